@@ -1,0 +1,1 @@
+"""Reinforcement learning of language models with fine-grained rewards."""

@@ -1,0 +1,1 @@
+"""Rows: reading, writing, rendering and generating them."""

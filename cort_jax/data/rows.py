@@ -1,0 +1,34 @@
+"""The typed records that every data source yields."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+Message: TypeAlias = dict[str, Any]
+Prompt: TypeAlias = str | list[Message]
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """One line of a rubric. A negative weight makes it a penalty."""
+
+    text: str
+    weight: float = 1.0
+    check: str | None = None
+    args: Mapping[str, Any] = field(default_factory=dict)
+    hidden: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    """One example. `place` locates it in messages, and `columns` is the record as it was read."""
+
+    place: str
+    prompt: Prompt | None = None
+    rubric: tuple[Criterion, ...] = ()
+    rubric_in_prompt: bool = False
+    base_prompt: Prompt | None = None
+    answer: str | None = None
+    responses: tuple[str, ...] = ()
+    mean_logprobs: tuple[float, ...] | None = None
+    columns: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Jitted sampling, scoring and updates over groups, and their placement on devices."""

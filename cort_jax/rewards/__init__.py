@@ -1,0 +1,1 @@
+"""Each reward kind turns groups of responses into rewards."""

@@ -1,0 +1,54 @@
+"""What every reward kind takes and returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from cort_jax.data.rows import Row
+
+
+@dataclass(frozen=True)
+class Response:
+    """A response as it was written, thinking block included and stop token left out of `text`."""
+
+    text: str
+    token_ids: Sequence[int] | None = None
+    truncated: bool = False
+    mean_logprob: float | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """One row and its G responses."""
+
+    row: Row
+    responses: Sequence[Response]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The result for one group.
+
+    Attributes:
+        rewards: `[G]`, NaN where a response is unscorable.
+        details: Named lists of G JSON values, such as `verdicts`, that are written beside the responses.
+        metrics: Named lists of observations. Logs and evaluations report the mean of each over all groups.
+        gate: Multiplies the group's advantages after they are standardised.
+    """
+
+    rewards: np.ndarray
+    details: dict[str, list[Any]] = field(default_factory=dict)
+    metrics: dict[str, list[float]] = field(default_factory=dict)
+    gate: float = 1.0
+
+
+class Reward(Protocol):
+    """A reward kind."""
+
+    def check_row(self, row: Row) -> None:
+        """Raises `UserError` if this reward cannot score the row. Runs before any weights load."""
+
+    def __call__(self, groups: Sequence[Group]) -> list[Scores]:
+        """Scores each group."""

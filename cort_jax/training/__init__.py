@@ -1,0 +1,1 @@
+"""The config, the loop, evaluation, checkpoints and logs."""
