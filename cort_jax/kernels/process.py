@@ -1,0 +1,71 @@
+"""The process reward: how many of a gold solution's step values a response reaches (arXiv 2607.02869)."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+STEP_TOLERANCE = 1e-5
+VERBOSE_RATIO = 1.5
+VERBOSE_FACTOR = 0.95
+
+
+@functools.partial(jax.jit, static_argnames="strict")
+def process_reward(
+    values: ArrayLike, mask: ArrayLike, gold: ArrayLike, gold_mask: ArrayLike, *, strict: bool = False
+) -> jax.Array:
+    """The share of gold values that lie within 1e-5 of some predicted value; 0 if either list is empty.
+
+    It is multiplied by 0.95 when there are more than 1.5 times as many predicted values as gold ones.
+    Float32 holds about seven digits, so number the distinct values first if they have more.
+
+    Args:
+        values: `[..., S]`, the response's step values.
+        mask: `[..., S]`, true on real steps.
+        gold: `[..., S']`, the gold solution's step values.
+        gold_mask: `[..., S']`, true on real steps.
+        strict: Matches one to one and divides by the longer list's length, with no further penalty,
+            so that listing many numbers does not pay.
+
+    Returns:
+        `[...]`.
+
+    Example:
+        >>> values, gold = jnp.array([9.0, 18.0, 1.0, 2.0]), jnp.array([9.0, 18.0])
+        >>> round(process_reward(values, jnp.ones(4), gold, jnp.ones(2)).item(), 4)
+        0.95
+        >>> process_reward(values, jnp.ones(4), gold, jnp.ones(2), strict=True).item()
+        0.5
+    """
+    values, gold = jnp.asarray(values, jnp.float32), jnp.asarray(gold, jnp.float32)
+    mask, gold_mask = jnp.asarray(mask, bool), jnp.asarray(gold_mask, bool)
+    chex.assert_equal_shape_suffix([values, mask], 1)
+    chex.assert_equal_shape_suffix([gold, gold_mask], 1)
+    steps, gold_steps = mask.sum(-1, dtype=jnp.float32), gold_mask.sum(-1, dtype=jnp.float32)
+    # NaN is near nothing, so padding needs no further care.
+    values, gold = jnp.where(mask, values, jnp.nan), jnp.where(gold_mask, gold, jnp.nan)
+    if strict:
+        return _count_pairs(values, gold) / jnp.maximum(jnp.maximum(steps, gold_steps), 1.0)
+    reached = (jnp.abs(values[..., None, :] - gold[..., None]) <= STEP_TOLERANCE).any(-1)
+    share = reached.sum(-1, dtype=jnp.float32) / jnp.maximum(gold_steps, 1.0)
+    return jnp.where(steps > VERBOSE_RATIO * gold_steps, VERBOSE_FACTOR * share, share)
+
+
+def _count_pairs(values: jax.Array, gold: jax.Array) -> jax.Array:
+    """The size of the largest one-to-one matching.
+
+    On a line, it is enough to give each gold value, in rising order, the lowest free value in its range.
+    """
+    gaps = values[..., None, :] - jnp.sort(gold, axis=-1)[..., None]
+    starts = jnp.moveaxis((gaps < -STEP_TOLERANCE).sum(-1), -1, 0)
+    ends = jnp.moveaxis((gaps <= STEP_TOLERANCE).sum(-1), -1, 0)
+
+    def take(first_free: jax.Array, span: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        candidate = jnp.maximum(first_free, span[0])
+        found = candidate < span[1]
+        return candidate + found, found
+
+    _, found = jax.lax.scan(take, jnp.zeros(starts.shape[1:], starts.dtype), (starts, ends))
+    return found.sum(0, dtype=jnp.float32)
