@@ -32,3 +32,4 @@ class Row:
     responses: tuple[str, ...] = ()
     mean_logprobs: tuple[float, ...] | None = None
     columns: Mapping[str, Any] = field(default_factory=dict)
+    responses_listed: bool = False  # the record had `responses`, not `response`, so its results are lists

@@ -1,0 +1,96 @@
+"""Reads a row's rubric, in our form or in IFEval's. Errors here carry no place."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from cort_jax.data.fields import as_list, as_number, as_text, from_json_text, is_blank, plain_name
+from cort_jax.data.limits import MAX_CRITERIA
+from cort_jax.data.rows import Criterion
+from cort_jax.errors import UserError, suggest
+from cort_jax.verifiers import constraints
+
+_KEYS = ("text", "weight", "check", "args", "hidden")
+_WEIGHTS = {"critical": 3.0, "important": 2.0, "optional": 1.0}
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def parse_rubric(value: Any, *, in_prompt: bool) -> tuple[Criterion, ...]:
+    """`in_prompt` says that the prompt already states the criteria, so none is hidden by default."""
+    if is_blank(value):
+        return ()
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        value = from_json_text("rubric", value)
+    items = [value] if isinstance(value, str | Mapping) else as_list("rubric", value)
+    if len(items) > MAX_CRITERIA:
+        raise UserError(f"{len(items):,} criteria are over the limit of {MAX_CRITERIA:,}. Split the row.")
+    rubric = []
+    for number, item in enumerate(items, 1):
+        try:
+            rubric.append(_parse_criterion(item, in_prompt))
+        except UserError as error:
+            raise UserError(f"criterion {number}: {error}") from None
+    if rubric and not any(criterion.weight for criterion in rubric):
+        raise UserError("every criterion has weight 0, so nothing could be scored. Give one a weight.")
+    return tuple(rubric)
+
+
+def parse_ifeval(ids: Any, kwargs: Any) -> tuple[Criterion, ...]:
+    if is_blank(ids):
+        return ()
+    checks = as_list("instruction_id_list", ids)
+    args = [None] * len(checks) if is_blank(kwargs) else as_list("kwargs", kwargs)
+    if len(args) != len(checks):
+        raise UserError(
+            f"`instruction_id_list` has {len(checks)} entries and `kwargs` has {len(args)}. "
+            "Give {} for an instruction without arguments."
+        )
+    return parse_rubric([{"check": c, "args": a} for c, a in zip(checks, args, strict=True)], in_prompt=True)
+
+
+def _parse_criterion(item: Any, in_prompt: bool) -> Criterion:
+    if isinstance(item, str):
+        item = {"text": item}
+    if not isinstance(item, Mapping):
+        raise UserError(f"it must be text or an object with `text` or `check`, not {item!r:.60}.")
+    given = {plain_name(key): value for key, value in item.items() if not is_blank(value)}
+    for key in given:
+        if key not in _KEYS:
+            raise UserError(f"unknown key '{key}'. {suggest(key, _KEYS)}")
+    check = as_text("check", given["check"]).strip() if "check" in given else None
+    args = _parse_args(given.get("args", {}))
+    if check is not None:
+        args = constraints.validate(check, args)
+    elif args:
+        raise UserError("it has `args` but no `check`. Name the checker that takes them.")
+    if "text" in given:
+        text = as_text("text", given["text"])
+    elif check is not None:
+        text = constraints.describe(check, args)
+    else:
+        raise UserError("it is empty. Give it a `text`, a `check` or both.")
+    hidden = _FLAGS.get(str(given.get("hidden", check is None and not in_prompt)).strip().lower())
+    if hidden is None:
+        raise UserError(f"`hidden` must be true or false, not {given['hidden']!r:.60}.")
+    return Criterion(text, _parse_weight(given.get("weight", 1.0)), check, args, hidden)
+
+
+def _parse_args(value: Any) -> dict[str, Any]:
+    value = from_json_text("args", value)
+    if not isinstance(value, Mapping):
+        raise UserError(f"`args` must be an object of names and values, not {value!r:.60}.")
+    # Tables give every criterion every argument, with null for the unused ones.
+    return {plain_name(key): item for key, item in value.items() if item is not None}
+
+
+def _parse_weight(value: Any) -> float:
+    try:
+        weight = _WEIGHTS.get(str(value).strip().lower()) or as_number("weight", value)
+    except UserError:
+        weight = math.nan
+    if not abs(weight) <= 1e30:  # rewards are summed in float32
+        raise UserError(
+            f"`weight` must be a number such as 2 or -0.5, or one of {', '.join(_WEIGHTS)}; "
+            f"not {value!r:.60}."
+        )
+    return weight

@@ -1,0 +1,92 @@
+"""Reads one field's value in the forms in which files hold it. Errors here carry no place."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from cort_jax.data.limits import TOO_DEEP, check_record
+from cort_jax.data.rows import Message, Prompt
+from cort_jax.errors import UserError
+
+_MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'“](role|content)["'”]\s*:""", re.IGNORECASE)
+
+
+def plain_name(name: Any) -> str:
+    """`Base Prompt` and `base_prompt` name the same thing."""
+    return re.sub(r"[\s-]+", "_", str(name).strip().lower())
+
+
+def is_blank(value: Any) -> bool:
+    """An empty cell: null in JSON and Parquet, no text in CSV, NaN from pandas."""
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def as_text(name: str, value: Any) -> str:
+    """Text as it is, or a number in positional notation."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int | np.integer):
+        return str(value)
+    if isinstance(value, float | np.floating | Decimal) and math.isfinite(value):
+        return format(Decimal(str(value)), "f")
+    raise UserError(f"`{name}` must be text, not {value!r:.60}.")
+
+
+def as_number(name: str, value: Any) -> float:
+    if not isinstance(value, bool):
+        try:
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+    raise UserError(f"`{name}` must be a number such as 2 or -0.5, not {value!r:.60}.")
+
+
+def from_json_text(name: str, value: Any) -> Any:
+    """Decodes a list or object that was saved as text, as in a CSV cell."""
+    if not isinstance(value, str):
+        return value
+    try:
+        decoded = json.loads(value, strict=False)
+    except RecursionError:
+        raise UserError(TOO_DEEP) from None
+    except ValueError as error:
+        raise UserError(
+            f"`{name}` is not valid JSON ({error}): {value!r:.60}. "
+            "Write it with straight double quotes, as json.dumps does."
+        ) from None
+    check_record(decoded)
+    return decoded
+
+
+def as_list(name: str, value: Any) -> list[Any]:
+    value = from_json_text(name, value)
+    if not isinstance(value, list | tuple | np.ndarray):
+        raise UserError(f"`{name}` must be a list, not {value!r:.60}.")
+    return list(value)
+
+
+def as_prompt(name: str, value: Any) -> Prompt | None:
+    if is_blank(value):
+        return None
+    is_chat = isinstance(value, list | tuple | np.ndarray)
+    if not is_chat and not (isinstance(value, str) and _MESSAGES_AS_TEXT.match(value)):
+        return as_text(name, value)
+    return [_as_message(f"{name}[{i}]", item) for i, item in enumerate(as_list(name, value))] or None
+
+
+def _as_message(name: str, value: Any) -> Message:
+    items = value.items() if isinstance(value, Mapping) else ()
+    message = {plain_name(key): item for key, item in items if item is not None}
+    if "tool_calls" in message:
+        message.setdefault("content", "")
+    if not isinstance(message.get("role"), str) or "content" not in message:
+        raise UserError(f'`{name}` must be like {{"role": "user", "content": "..."}}, not {value!r:.60}.')
+    content = as_text(f"{name}.content", message["content"])
+    return {**message, "role": message["role"].strip().lower(), "content": content}

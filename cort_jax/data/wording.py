@@ -1,0 +1,114 @@
+"""What a row's prompt says, with and without its criteria. No tokenizer is involved."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from cort_jax.data.records import missing_field
+from cort_jax.data.rows import Criterion, Message, Prompt, Row
+from cort_jax.errors import UserError
+from cort_jax.section import Section
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+class PromptConfig(Section):
+    """How a row becomes the text that the policy reads, in training and evaluation alike."""
+
+    system: str | None = None
+    """A system prompt, for rows that have none of their own."""
+
+    template: str = "{prompt}"
+    """Wraps the last user turn and its criteria. Only `{prompt}` is replaced; other braces stay."""
+
+    chat_template: str = "model"
+    """`model` (its own, if it has one), `none`, or the path of a Jinja file."""
+
+    chat_template_args: dict[str, Any] = Field(default_factory=dict)
+    """Variables for the chat template, such as `{enable_thinking: false}`."""
+
+    rubric: Literal["shown", "hidden"] = "shown"
+    """Whether the policy sees the criteria. One that is marked `hidden` is never shown."""
+
+    max_tokens: int = Field(default=2048, ge=1)
+    """The longest prompt allowed. Prompts are never cut."""
+
+    too_long: Literal["error", "skip"] = "error"
+    """Whether a longer prompt stops the run, or is skipped and counted."""
+
+    @field_validator("template")
+    @classmethod
+    def _has_a_slot(cls, template: str) -> str:
+        if "{prompt}" not in template:
+            raise ValueError("it must contain {prompt}, where each row's text goes.")
+        return template
+
+
+def prompt_forms(row: Row, config: PromptConfig) -> tuple[Prompt, Prompt | None, Prompt | None]:
+    """The sampling prompt, x⁺ and x⁻. The last two are None if the row has no criteria-free form."""
+    if row.prompt is None:
+        raise missing_field(row, "prompt")
+    for prompt in (row.prompt, row.base_prompt):
+        if isinstance(prompt, list):
+            _check_roles(prompt, row.place)
+    hide = config.rubric == "hidden"
+    if not row.rubric_in_prompt and row.base_prompt is None:
+        if not row.rubric:
+            return row.prompt, None, None
+        shown = [] if hide else [criterion for criterion in row.rubric if not criterion.hidden]
+        return _with_criteria(row.prompt, shown), _with_criteria(row.prompt, row.rubric), row.prompt
+    if row.base_prompt is None:
+        if hide:
+            raise UserError(
+                f"{row.place}: the prompt contains its criteria, so they cannot be hidden. "
+                "Add `base_prompt` to the row, or use prompt.rubric=shown."
+            )
+        return row.prompt, None, None
+    hidden = [criterion for criterion in row.rubric if criterion.hidden]
+    if not hide and any(c.text in message["content"] for c in hidden for message in as_messages(row.prompt)):
+        raise UserError(
+            f"{row.place}: a criterion is marked hidden, but `prompt` contains its text. "
+            "Take it out of the prompt, or use prompt.rubric=hidden to sample from `base_prompt`."
+        )
+    return row.base_prompt if hide else row.prompt, _with_criteria(row.prompt, hidden), row.base_prompt
+
+
+def as_messages(prompt: Prompt) -> list[Message]:
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    return [dict(message) for message in prompt]
+
+
+def frame(prompt: Prompt, config: PromptConfig) -> list[Message]:
+    """The conversation with the config's template and system prompt applied."""
+    messages = as_messages(prompt)
+    turn = _last_user_turn(messages)
+    turn["content"] = config.template.replace("{prompt}", turn["content"])
+    if config.system is not None and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": config.system})
+    return messages
+
+
+def _with_criteria(prompt: Prompt, criteria: Sequence[Criterion]) -> Prompt:
+    wanted = "".join(f"\n- {criterion.text}" for criterion in criteria if criterion.weight >= 0)
+    avoided = "".join(f"\n- {criterion.text}" for criterion in criteria if criterion.weight < 0)
+    suffix = (wanted and f"\n\nRequirements:{wanted}") + (avoided and f"\n\nAvoid the following:{avoided}")
+    if isinstance(prompt, str):
+        return prompt + suffix
+    messages = as_messages(prompt)
+    _last_user_turn(messages)["content"] += suffix
+    return messages
+
+
+def _last_user_turn(messages: list[Message]) -> Message:
+    return next(message for message in reversed(messages) if message["role"] == "user")
+
+
+def _check_roles(messages: list[Message], place: str) -> None:
+    roles = [message["role"] for message in messages]
+    for role in roles:
+        if role not in _ROLES:  # many templates would drop the turn without a word
+            raise UserError(f"{place}: '{role:.40}' is not a chat role. Use one of {', '.join(_ROLES)}.")
+    if "user" not in roles or roles[-1] == "assistant":
+        raise UserError(f"{place}: the prompt leaves nothing to answer. End it with a `user` message.")

@@ -1,0 +1,114 @@
+"""Scores responses that were written elsewhere."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cort_jax.data.records import missing_field
+from cort_jax.data.rows import Row
+from cort_jax.data.sources import load_rows, parse_rows
+from cort_jax.data.writers import check_output, to_json, write_jsonl
+from cort_jax.errors import UserError
+from cort_jax.rewards.base import Group, Response, Scores
+from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.config import RewardConfig
+from cort_jax.section import parse_section
+
+Data: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+_BATCH_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Counts, and each mean with the number of observations behind it. The reward's comes first."""
+
+    rows: int
+    responses: int
+    unscorable: int
+    means: dict[str, tuple[float, int]]
+
+
+def score(
+    data: Data,
+    *,
+    reward: str | Mapping[str, Any] | None = None,
+    columns: Mapping[str, str] | None = None,
+    reward_functions: Sequence[Callable[..., Any]] | None = None,
+    out: str | Path | None = None,
+) -> list[dict[str, Any]]:
+    """Each row with its `reward` (None if unscorable) and details; lists of them for `responses`.
+
+    Args:
+        data: A path, an `hf:` or `builtin:` source, or dicts.
+        reward: A kind, or the config's `reward` section as a dict. The default is `rubric`, or `function`
+            if functions are given.
+        columns: Maps our field names to the data's own, as in `{"response": "output"}`.
+        reward_functions: Functions with TRL's signature.
+        out: A JSONL file to write the result to.
+    """
+    return score_and_summarize(data, reward, columns, reward_functions, out)[0]
+
+
+def score_and_summarize(
+    data: Data,
+    reward: str | Mapping[str, Any] | None,
+    columns: Mapping[str, str] | None,
+    reward_functions: Sequence[Callable[..., Any]] | None,
+    out: str | Path | None,
+) -> tuple[list[dict[str, Any]], Summary]:
+    """What `score` returns, and its summary."""
+    settings = {"kind": reward} if isinstance(reward, str) else reward or {}
+    config = parse_section(RewardConfig, settings, where="score", prefix="reward")
+    source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+    if out is not None and check_output(out, source=source).suffix.lower() in (".csv", ".parquet", ".py"):
+        raise UserError(f"{out}: the output is JSONL. Give it a name that ends in .jsonl.")
+    scorer = build_reward(config, reward_functions)
+    if isinstance(data, str | os.PathLike):
+        rows = load_rows(data, columns=columns)
+    else:
+        rows = parse_rows(data, columns=columns)
+    for row in rows:
+        if not row.responses:
+            raise missing_field(row, "response")
+        scorer.check_row(row)
+    scores: list[Scores] = []
+    for start in range(0, len(rows), _BATCH_ROWS):
+        scores += scorer([_group(row) for row in rows[start : start + _BATCH_ROWS]])
+    records = [_record(row, result) for row, result in zip(rows, scores, strict=True)]
+    if out is not None:
+        write_jsonl(out, records, source=source)
+    return records, _summarize(scores)
+
+
+def _group(row: Row) -> Group:
+    logprobs = row.mean_logprobs or (None,) * len(row.responses)
+    pairs = zip(row.responses, logprobs, strict=True)
+    return Group(row, [Response(text, mean_logprob=logprob) for text, logprob in pairs])
+
+
+def _record(row: Row, scores: Scores) -> dict[str, Any]:
+    results = to_json({"reward": np.asarray(scores.rewards), **scores.details})
+    if not row.responses_listed:
+        results = {name: values[0] for name, values in results.items()}
+    return {**row.columns, **results}
+
+
+def _summarize(scores: Sequence[Scores]) -> Summary:
+    observed: dict[str, list[float]] = defaultdict(list)
+    for result in scores:
+        for name, values in result.metrics.items():
+            observed[name].extend(values)
+    rewards = np.concatenate([result.rewards for result in scores])
+    means = {}
+    for name, numbers in [("reward", rewards), *sorted(observed.items())]:
+        known = np.asarray(numbers, dtype=np.float64)
+        known = known[~np.isnan(known)]
+        if known.size:
+            means[name] = (float(known.mean()), known.size)
+    return Summary(len(scores), len(rewards), int(np.isnan(rewards).sum()), means)
