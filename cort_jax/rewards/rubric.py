@@ -16,7 +16,6 @@ from cort_jax.verifiers import constraints
 from cort_jax.verifiers.thinking import visible_text
 
 _log = logging.getLogger(__name__)
-_rubric_reward = jax.jit(rubric_reward, static_argnames=("all_or_nothing", "clip"))
 
 
 @dataclass(frozen=True)
@@ -90,6 +89,6 @@ class RubricReward:
         padded = np.pad(verdicts, padding), np.pad(np.broadcast_to(weights, verdicts.shape), padding)
         inputs = jax.device_put(padded, jax.local_devices(backend="cpu")[0])
         return {
-            name: np.asarray(_rubric_reward(*inputs, all_or_nothing=strict, clip=self.clip))[: len(verdicts)]
+            name: np.asarray(rubric_reward(*inputs, all_or_nothing=strict, clip=self.clip))[: len(verdicts)]
             for name, strict in [("csr", False), ("aon", True)]
         }

@@ -18,7 +18,10 @@ def validate(check: str, args: Mapping[str, Any] | None) -> dict[str, Any]:
         UserError: The id or an argument is wrong. The caller adds the place.
     """
     if not isinstance(check, str) or check not in CHECKERS:
-        raise UserError(f"unknown check {check!r}. {suggest(str(check), CHECKERS)}")
+        # An id typed without its category is too short for `suggest` to find among the rest.
+        known = [name for name in CHECKERS if name.endswith(f":{check}")]
+        cure = f"Did you mean '{known[0]}'?" if known else suggest(str(check), CHECKERS)
+        raise UserError(f"unknown check {check!r}. {cure}")
     return clean_arguments(check, CHECKERS[check].arguments, args)
 
 

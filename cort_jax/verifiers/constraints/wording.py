@@ -34,7 +34,7 @@ _TEMPLATES = {
         "Highlight at least {num_highlights:phrase} with asterisks, *like this*."
     ),
     "detectable_format:multiple_sections": (
-        'Write at least {num_sections:section}, headed "{section_spliter} 1", "{section_spliter} 2" and so on.'
+        'Write at least {num_sections:section}, numbered from "{section_spliter} 1" onwards.'
     ),
     "detectable_format:json_format": "Write your whole response as valid JSON.",
     "detectable_format:title": "Include a title in double angle brackets, <<like this>>.",

@@ -1,0 +1,1 @@
+"""Generated tasks. `builtin:NAME` calls `generate(Options(...))` in the module of that name."""
