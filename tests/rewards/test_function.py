@@ -1,0 +1,123 @@
+import functools
+import math
+import sys
+
+import numpy as np
+import pytest
+
+from cort_jax.data.prompts import PromptConfig
+from cort_jax.data.sources import parse_rows
+from cort_jax.errors import UserError
+from cort_jax.rewards.base import Group, Response
+from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.config import RewardConfig
+
+
+def groups_of(*records):
+    return [Group(row, [Response("a", [1]), Response("bcd", [2, 3])]) for row in parse_rows(records)]
+
+
+def arguments_for(groups, prompt=None, checked=()):
+    seen = {}
+
+    def spy(**arguments):
+        seen.update(arguments)
+        return [0] * len(arguments["completions"])
+
+    reward = build_reward(RewardConfig(), [spy], prompt)
+    for group in checked:
+        reward.check_row(group.row)
+    reward(groups)
+    return seen
+
+
+def test_text_rows_get_strings_and_their_columns():
+    assert arguments_for(groups_of({"prompt": "p", "level": 1}, {"prompt": "q", "answer": 7})) == {
+        "prompts": ["p", "p", "q", "q"],
+        "completions": ["a", "bcd", "a", "bcd"],
+        "completion_ids": [[1], [2, 3], [1], [2, 3]],
+        "level": [1, 1, None, None],
+        "answer": [None, None, 7, 7],
+    }
+
+
+def test_chat_rows_get_messages_as_the_policy_saw_them():
+    rubric = [{"text": "Shown.", "hidden": False}, "Secret."]
+    groups = groups_of({"prompt": [{"role": "user", "content": "p"}], "rubric": rubric})
+    arguments = arguments_for(groups)
+    assert arguments["prompts"][0] == [{"role": "user", "content": "p\n\nRequirements:\n- Shown."}]
+    assert arguments["completions"][1] == [{"role": "assistant", "content": "bcd"}]
+    hidden = arguments_for(groups, PromptConfig(rubric="hidden", system="s", template="Q: {prompt}"))
+    assert hidden["prompts"][0] == [{"role": "system", "content": "s"}, {"role": "user", "content": "Q: p"}]
+
+
+def test_a_column_that_few_rows_have_is_in_every_batch():
+    groups = groups_of({"prompt": "p"}, {"prompt": "q", "rare": 1})
+    assert arguments_for(groups[:1], checked=groups)["rare"] == [None, None]
+
+
+def test_parts_are_summed_and_none_skips():
+    def constant(values, **_):
+        return values
+
+    parts = [[1, None, None, -2], np.array([0.5, 2, math.nan, 2])]
+    reward = build_reward(RewardConfig(), [functools.partial(constant, values) for values in parts])
+    first, second = reward(groups_of({"prompt": "p"}, {"prompt": "q"}))
+    np.testing.assert_array_equal([first.rewards, second.rewards], [[1.5, 2], [np.nan, 0]])
+    assert first.metrics == {"function/constant": [1], "function/constant_2": [0.5, 2]}
+    assert first.details["reward_parts"][1] == {"constant": None, "constant_2": 2}
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda n, **_: [1 / each for each in n], r"row 3: .*ZeroDivisionError.*test_function.py, line"),
+        (lambda n, **_: [each or -math.inf for each in n], "row 3: .*returned -inf"),
+        (lambda n, **_: [each or "1" for each in n], "row 3: .*returned '1'"),
+        (lambda **_: [1], "row 1: .*returned 1 values for 8 completions"),
+        (lambda **_: 1.0, "returned 1.0 for 8 completions"),
+        (lambda completions: [], r"Add \*\*kwargs"),
+    ],
+)
+def test_faulty_functions_are_named_with_the_row(function, message):
+    with pytest.raises(UserError, match=message) as error:
+        build_reward(RewardConfig(), [function])(groups_of(*({"prompt": "p", "n": n} for n in (1, 2, 0, 3))))
+    assert "'<lambda>'" in str(error.value)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "reward_neighbour.py").write_text(
+        "def length(completions, **_):\n    return [len(text) for text in completions]\n"
+    )
+    (tmp_path / "mine.py").write_text(
+        "from reward_neighbour import length\nprint('imported')\n"
+        "def ten(prompts, **_):\n    return [10] * len(prompts)\n"
+        "async def later(**_):\n    return []\n"
+    )
+    (tmp_path / "broken.py").write_text("\nimport a_module_that_is_not_installed\n")
+
+
+def test_functions_from_a_file_and_a_module(folder, capsys):
+    config = RewardConfig(functions=["mine.py:length", "mine.py:ten", "reward_neighbour:length"])
+    assert build_reward(config)(groups_of({"prompt": "p"}))[0].rewards.tolist() == [12, 16]
+    assert capsys.readouterr().out == "imported\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"functions": "mine.py"}, "file.py:name or module:name"),
+        ({"functions": "absent.py:f"}, "absent.py does not exist"),
+        ({"functions": "mine.py:lenght"}, "Did you mean 'length'"),
+        ({"functions": "broken.py:f"}, r"ModuleNotFoundError.*broken.py, line 2"),
+        ({"functions": "mine.py:later"}, "is async"),
+        ({"kind": "function"}, "has no functions"),
+        ({"kind": "rubric", "functions": "mine.py:ten"}, "would not call them"),
+    ],
+)
+def test_functions_that_cannot_be_used(folder, settings, message):
+    with pytest.raises(UserError, match=message):
+        build_reward(RewardConfig(**settings))
