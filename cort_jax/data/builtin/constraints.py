@@ -4,10 +4,10 @@ import functools
 import itertools
 import random
 from importlib import resources
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import yaml
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from cort_jax.data.builtin import constraints_levels as levels
 from cort_jax.section import Section
@@ -29,6 +29,12 @@ class Options(Section):
     """A file of your own instructions, to use in place of the built-in prompts."""
     column: str = "instruction"
     """The column of that file that holds them."""
+
+    @model_validator(mode="after")
+    def _column_needs_a_file(self) -> Self:
+        if "column" in self.model_fields_set and self.instructions is None:
+            raise ValueError("`column` names a column of a file: add `instructions=PATH`")
+        return self
 
 
 def generate(options: Options) -> list[dict[str, Any]]:

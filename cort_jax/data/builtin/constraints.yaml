@@ -22,6 +22,7 @@ split:
     holidays, mushrooms, markets, rockets, snakes, drawing, muffins, glaciers, pillows, zebras,
     homework, cherries, villages, trucks, camels, sailing, pumpkins, fireworks, gloves, eagles,
     teachers, peanuts, kitchens, magnets, dinosaurs, skating, coconuts, roses, windows, pandas,
+    melons, tractors, swans, stamps, waffles, canyons, buses, cartoons, otters, gymnastics,
   ]
   keywords: [
     often, people, good, always, really, many, great, every, love, very,
@@ -29,9 +30,10 @@ split:
     best, different, happy, popular, wonderful, together, little, also, favorite, sometimes,
     family, friends, amazing, everyone, perfect, help, make, around, today, interesting,
   ]
+  # None contains a keyword, which would make one word meet two criteria.
   first_words: [
-    Well, Honestly, Today, Many, Most, Actually, Sometimes, Usually, Overall, Often,
-    People, Generally, Some, Indeed, Clearly, Personally, Naturally, Everyone, Truly, Basically,
+    Well, Honestly, "Yes", Sure, Most, Actually, Typically, Nowadays, Overall, Luckily,
+    Frankly, Generally, Some, Indeed, Clearly, Personally, Naturally, Certainly, Truly, Basically,
   ]
   openings: [
     I think, I believe, In short, To me, I know, In general, I feel, Of course, For me, In fact,

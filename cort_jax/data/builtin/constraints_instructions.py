@@ -14,7 +14,7 @@ from cort_jax.errors import UserError, suggest
 def read_instructions(
     path: str, column: str, split: str, task_words: Collection[str]
 ) -> list[tuple[str, str]]:
-    """The split's distinct instructions, each with its topic word. A tenth are held out, whatever the seed."""
+    """The split's distinct instructions, each with its topic word. A fixed tenth are held out."""
     instructions: dict[str, tuple[str, Counter[str]]] = {}
     for place, record in read_records(path):
         if column not in record:

@@ -18,13 +18,9 @@ EASY_MIX = {
     ("opening", "no_comma"): 1,
 }
 
-_FIRST_WORD = "length_constraints:nth_paragraph_first_word"
 _EASY: dict[str, Callable[[Pick], Constraint]] = {
     "keyword": lambda pick: ("keywords:existence", {"keywords": [pick("keywords")]}),
-    "first_word": lambda pick: (
-        _FIRST_WORD,
-        {"num_paragraphs": 1, "nth_paragraph": 1, "first_word": pick("first_words")},
-    ),
+    "first_word": lambda pick: ("combination:repeat_prompt", {"prompt_to_repeat": pick("first_words")}),
     "opening": lambda pick: ("combination:repeat_prompt", {"prompt_to_repeat": pick("openings")}),
     "word_limit": lambda pick: (
         "length_constraints:number_words",
@@ -35,7 +31,10 @@ _EASY: dict[str, Callable[[Pick], Constraint]] = {
 
 # A row of the full level has at most one check from each line. Ids are without their category.
 _EXCLUSIVE = [
-    "number_paragraphs nth_paragraph_first_word number_bullet_lists multiple_sections two_responses json_format",
+    (
+        "number_paragraphs nth_paragraph_first_word number_bullet_lists multiple_sections two_responses "
+        "json_format"
+    ),
     "nth_paragraph_first_word repeat_prompt quotation json_format",
     "end_checker postscript json_format",
     "end_checker quotation",
@@ -46,7 +45,9 @@ _EXCLUSIVE = [
 ]
 # These two fix the response's words, in another language or as the prompt has them.
 _RULES_OUT = {
-    "response_language": "existence frequency forbidden_words nth_paragraph_first_word end_checker repeat_prompt",
+    "response_language": (
+        "existence frequency forbidden_words nth_paragraph_first_word end_checker repeat_prompt"
+    ),
     "repeat_prompt": (
         "frequency forbidden_words letter_frequency number_words number_sentences no_comma "
         "capital_word_frequency english_capital english_lowercase number_paragraphs number_bullet_lists "

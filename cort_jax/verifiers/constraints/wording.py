@@ -68,6 +68,8 @@ def instruction(check: str, args: dict[str, Any]) -> str:
     """The sentence for a check with validated arguments."""
     if args.get("num_paragraphs") == 1 and "first_word" in args:
         return f'Start with the word "{args["first_word"]}" and write one paragraph.'
+    if args.get("prompt_to_repeat", "").endswith((".", "?", "!")):
+        return f'First repeat this word for word, then answer: "{args["prompt_to_repeat"]}"'
     if "language" in args:
         args = {"language": LANGUAGES[args["language"]]}
     fields = {name: value if isinstance(value, str) else _Counted(value) for name, value in args.items()}
