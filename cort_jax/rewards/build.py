@@ -36,6 +36,15 @@ def build_reward(
             f"Reward functions were given, but reward.kind is '{kind}', which would not call them. "
             "Set reward.kind=function, or leave the functions out."
         )
+    if kind in ("outcome", "process", "hybrid"):
+        from cort_jax.rewards.supervised import SupervisedReward
+
+        weight = {"outcome": 0.0, "process": 1.0, "hybrid": config.process_weight}[kind]
+        return SupervisedReward(weight, strict=config.process_mode == "strict")
+    if config.votes:
+        from cort_jax.rewards.voting import VotingReward
+
+        return VotingReward(config)
     from cort_jax.rewards.rubric import RubricReward
 
     return RubricReward(aggregate=config.aggregate, loose=config.loose, clip=config.clip)
