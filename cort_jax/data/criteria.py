@@ -53,7 +53,8 @@ def _parse_criterion(item: Any, in_prompt: bool) -> Criterion:
         item = {"text": item}
     if not isinstance(item, Mapping):
         raise UserError(f"it must be text or an object with `text` or `check`, not {item!r:.60}.")
-    given = {plain_name(key): value for key, value in item.items() if not is_blank(value)}
+    # Null means the default, but a NaN weight is a failed calculation and must be refused.
+    given = {plain_name(k): v for k, v in item.items() if isinstance(v, float) or not is_blank(v)}
     for key in given:
         if key not in _KEYS:
             raise UserError(f"unknown key '{key}'. {suggest(key, _KEYS)}")

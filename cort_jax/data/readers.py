@@ -36,7 +36,7 @@ def _lines(path: Path, file: TextIO) -> Iterator[str]:
         if len(line) > MAX_ROW_CHARACTERS:
             raise UserError(f"{path}, line {number}: {TOO_LARGE}")
         if "\0" in line:
-            raise UserError(f"{path}, line {number} has NUL bytes, as UTF-16 does. Save the file as UTF-8.")
+            raise UserError(f"{path}, line {number} has NUL bytes. Remove them, or save the file as UTF-8.")
         yield line
 
 

@@ -102,7 +102,7 @@ BROKEN = {
     "text.jsonl": (b'"hello"\n', "line 1: a row must be an object"),
     "empty.jsonl": (b"\n", "has no rows"),
     "latin.csv": ("prompt\ncafé\n".encode("cp1252"), "not UTF-8"),
-    "wide.jsonl": ('{"prompt": "a"}'.encode("utf-16-le"), "Save the file as UTF-8"),
+    "wide.jsonl": ('{"prompt": "a"}'.encode("utf-16-le"), "save the file as UTF-8"),
     "half.jsonl": (b'{"prompt": "a\\ud83d"}', "line 1: .* is half of a character"),
     "open_quote.csv": (b'prompt,answer\n"a,1\nb,2\n', "line 2: not valid CSV"),
     "unquoted.csv": (b"prompt,answer\nWell, why?,1\n", "line 2 has 3 cells"),

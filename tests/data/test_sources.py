@@ -77,6 +77,7 @@ def test_a_mapped_column_is_renamed_and_all_columns_are_carried():
         ({"rubric": [{"text": "a", "hidden": "maybe"}]}, "true or false"),
         ({"rubric": [{"text": "a", "weight": "1,5"}]}, "`weight` must be a number"),
         ({"rubric": [{"text": "a", "weight": math.inf}]}, "`weight` must be a number"),
+        ({"rubric": [{"text": "a", "weight": math.nan}]}, "`weight` must be a number"),
         ({"rubric": [{"text": "a", "weight": 0}]}, "weight 0"),
         ({"rubric": [{"text": "a", "args": {"n": 1}}]}, "no `check`"),
         ({"rubric": [{}]}, "is empty"),

@@ -1,6 +1,7 @@
 import functools
 import math
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -85,6 +86,10 @@ def test_faulty_functions_are_named_with_the_row(function, message):
     assert "'<lambda>'" in str(error.value)
 
 
+def test_an_implied_kind_survives_saving_the_config():
+    assert RewardConfig(**RewardConfig(functions="mine.py:ten").model_dump()).kind == "function"
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -121,3 +126,26 @@ def test_functions_from_a_file_and_a_module(folder, capsys):
 def test_functions_that_cannot_be_used(folder, settings, message):
     with pytest.raises(UserError, match=message):
         build_reward(RewardConfig(**settings))
+
+
+@pytest.mark.peers
+def test_functions_get_the_lists_that_trl_passes():
+    from accelerate import Accelerator
+    from transformers import TrainerState
+    from trl import GRPOTrainer
+
+    records = [{"prompt": "p", "level": 1, "answer": "7"}, {"prompt": "q", "level": 2, "answer": "8"}]
+    theirs = {}
+    trainer = mock.Mock(
+        accelerator=Accelerator(cpu=True),
+        args=mock.Mock(report_to=[]),
+        state=TrainerState(),
+        reward_funcs=[lambda **arguments: theirs.update(arguments) or [0] * 4],
+        reward_processing_classes=[None],
+        reward_func_names=["spy"],
+        environments=None,
+    )
+    inputs = [record for record in records for _ in range(2)]
+    GRPOTrainer._calculate_rewards(trainer, inputs, list("ppqq"), ["a", "bcd"] * 2, [[1], [2, 3]] * 2)
+    lists = {name: value for name, value in theirs.items() if isinstance(value, list)}
+    assert arguments_for(groups_of(*records)) == lists
