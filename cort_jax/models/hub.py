@@ -1,0 +1,133 @@
+"""Hugging Face model folders: finding, reading and writing them."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import snapshot_download, split_state_dict_into_shards_factory
+from huggingface_hub.errors import HFValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+from transformers import AutoTokenizer
+
+from cort_jax.errors import UserError
+from cort_jax.models.decoder import Decoder
+from cort_jax.models.spec import Spec, read_spec
+from cort_jax.models.weights import build_decoder, tensor_shapes
+
+_INDEX = "model.safetensors.index.json"
+_CONFIGS = ["config.json", "generation_config.json"]
+_TOKENIZER = [
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "*.jinja",
+]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """All of a model but its weights, so that a run can be checked before those load."""
+
+    name: str
+    folder: Path
+    spec: Spec
+    tokenizer: Any
+    stop_ids: tuple[int, ...]
+
+    @property
+    def vocabulary(self) -> int:
+        """How many ids can be sampled. Qwen's embedding table has rows that its tokenizer lacks."""
+        return min(self.spec.vocabulary, len(self.tokenizer))
+
+
+def open_model(name: str) -> ModelFiles:
+    """Reads the configs and the tokenizer of a Hub model or a folder."""
+    folder = _fetch(name, _CONFIGS + _TOKENIZER)
+    spec = read_spec(folder)
+    if not any(folder.glob("tokenizer*")):
+        raise UserError(f"{name}: there is no tokenizer. Save the model's tokenizer into this folder.")
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise UserError(f"{name}: cannot read the tokenizer ({error}). Save or download it again.") from error
+    configs = [json.loads((folder / file).read_bytes()) for file in _CONFIGS if (folder / file).exists()]
+    stops = [tokenizer.eos_token_id, *(config.get("eos_token_id") for config in configs[-1:])]
+    stop_ids = {int(token) for stop in stops if stop is not None for token in np.ravel(stop)}
+    return ModelFiles(name, folder, spec, tokenizer, tuple(sorted(stop_ids)))
+
+
+def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any]) -> Decoder:
+    """Reads safetensors weights, single or sharded."""
+    folder = _fetch(files.name, ["model*.safetensors", _INDEX])
+    shards = ["model.safetensors"]
+    if not (folder / shards[0]).exists() and (folder / _INDEX).exists():
+        shards = sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))
+    with ExitStack() as stack:
+        try:
+            readers = [stack.enter_context(safe_open(folder / shard, "numpy")) for shard in shards]
+        except (OSError, SafetensorError) as error:
+            raise UserError(
+                f"{files.name}: cannot read the weights ({error}). Save or download them as safetensors."
+            ) from error
+        reader_of = {name: reader for reader in readers for name in reader.keys()}  # noqa: SIM118
+        for name, shape in tensor_shapes(files.spec).items():
+            found = tuple(reader_of[name].get_slice(name).get_shape()) if name in reader_of else "missing"
+            if found != shape:
+                raise UserError(
+                    f"{files.name}: config.json needs '{name}' of shape {shape}, but it is {found}. "
+                    "Use the config and the weights of one causal language model."
+                )
+        return build_decoder(files.spec, lambda name: reader_of[name].get_tensor(name), place)
+
+
+def copy_model_files(files: ModelFiles, folder: Path) -> None:
+    """Copies the configs and the tokenizer."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for pattern in _CONFIGS + _TOKENIZER:
+        for path in files.folder.glob(pattern):
+            shutil.copyfile(path, folder / path.name)
+
+
+def write_model(
+    files: ModelFiles, tensors: Iterable[tuple[str, np.ndarray]], folder: Path, shard_bytes: int = 5 * 10**9
+) -> None:
+    """Writes a folder that `transformers` loads. The config names the tensors' type."""
+    arrays = dict(tensors)
+    copy_model_files(files, folder)
+    config = json.loads((folder / "config.json").read_bytes())
+    config["dtype"] = config["torch_dtype"] = next(iter(arrays.values())).dtype.name
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+    split = split_state_dict_into_shards_factory(
+        arrays,
+        get_storage_size=lambda array: array.nbytes,
+        filename_pattern="model{suffix}.safetensors",
+        max_shard_size=shard_bytes,
+    )
+    for shard, names in split.filename_to_tensors.items():
+        save_file(
+            {name: np.ascontiguousarray(arrays[name]) for name in names}, folder / shard, {"format": "pt"}
+        )
+    if split.is_sharded:
+        (folder / _INDEX).write_text(
+            json.dumps({"metadata": split.metadata, "weight_map": split.tensor_to_filename})
+        )
+
+
+def _fetch(name: str, patterns: list[str]) -> Path:
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns))
+    except (OSError, HFValidationError) as error:
+        raise UserError(
+            f"The model '{name}' is not a folder, and the Hugging Face Hub did not supply it "
+            f"({str(error).strip().splitlines()[0]}). Check the name; for a gated model run `hf auth login`."
+        ) from error
