@@ -1,0 +1,107 @@
+"""Teacher-forced passes over groups: scoring, gradients and the optimiser's update."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import jax
+import numpy as np
+import optax
+
+from cort_jax.engine import forward
+from cort_jax.engine.config import EngineConfig
+from cort_jax.engine.cudnn import use_cudnn, with_rows
+from cort_jax.engine.devices import Devices, stack
+from cort_jax.engine.objective import Objective, Signals
+from cort_jax.engine.stream import Packed, ResponseId, TokenGroup, pack, plan_streams, round_up, stream_length
+from cort_jax.engine.update import AdamW, State, accumulate, apply_gradients, zeros_like
+from cort_jax.models.decoder import Decoder
+from cort_jax.models.spec import Spec
+
+
+class Passes:
+    """Cuts groups into micro-batches, and runs one on each device at a time."""
+
+    def __init__(self, spec: Spec, vocabulary: int, config: EngineConfig, devices: Devices) -> None:
+        self._config, self._devices, self._cudnn = config, devices, use_cudnn(config, spec)
+        compute = forward.Compute(config.compute_type, vocabulary, config.block, config.remat)
+        self._score = devices.each(functools.partial(forward.score, compute=compute), shared=2)
+        self._accumulate = devices.each(functools.partial(accumulate, compute=compute), 2, donated=1)
+        self._zeros = devices.each(lambda decoder, _: zeros_like(decoder), shared=1)
+        self._new_adam = devices.shared(optax.scale_by_adam().init)
+        self._apply = devices.reduce(apply_gradients)
+
+    def new_state(self, decoder: Decoder) -> State:
+        return State(decoder, self._new_adam(decoder))
+
+    def score(
+        self, decoder: Decoder, groups: Sequence[TokenGroup], temperature: float
+    ) -> dict[ResponseId, np.ndarray]:
+        """Each non-empty response's `[T]` log-probabilities."""
+        running = [
+            (
+                streams,
+                self._score(decoder, np.float32(temperature), stack([packed.stream for packed in streams])),
+            )
+            for streams in self._micro_batches(groups)
+        ]
+        return {
+            response: logp[span]
+            for streams, result in running
+            for packed, logp in zip(streams, np.asarray(result), strict=True)
+            for response, span in packed.responses.items()
+        }
+
+    def gradients(
+        self,
+        decoder: Decoder,
+        groups: Sequence[TokenGroup],
+        signals: Mapping[ResponseId, Signals],
+        objective: Objective,
+    ) -> tuple[Decoder, Counter[str]]:
+        """Each device's sum of gradients, and the sums for the logs."""
+        grads, sums = self._zeros(decoder, np.zeros(self._devices.count)), []
+        objective = jax.tree.map(np.float32, objective)
+        for streams in self._micro_batches(groups):
+            batch = stack([(packed.stream, _lay_out(packed, signals)) for packed in streams])
+            grads, part = self._accumulate(decoder, objective, grads, *batch)
+            sums.append(part)
+        totals: Counter[str] = Counter()
+        for part in jax.device_get(sums):
+            totals.update({name: values.sum(dtype=float).item() for name, values in part.items()})
+        return grads, totals
+
+    def update(
+        self,
+        state: State,
+        groups: Sequence[TokenGroup],
+        signals: Mapping[ResponseId, Signals],
+        objective: Objective,
+        adamw: AdamW,
+    ) -> tuple[State, Counter[str], float]:
+        """One optimiser update, which uses up `state`. Also returns the sums and the gradient's norm."""
+        grads, sums = self.gradients(state.decoder, groups, signals, objective)
+        state, norm = self._apply(state, adamw, grads)
+        return state, sums, float(norm)
+
+    def _micro_batches(self, groups: Sequence[TokenGroup]) -> Iterator[list[Packed]]:
+        budget, count = self._config.pass_budget, self._devices.count
+        step = round_up(-(-budget // self._config.buckets), self._config.block)
+        plan = plan_streams(groups, budget, count)
+        for first in range(0, len(plan), count):
+            parts = plan[first : first + count]
+            longest = max(stream_length(groups, slices) for slices in parts)
+            # Past the budget, buckets widen with the length, so that their number stays small.
+            length = round_up(longest, step << (max(longest - 1, 0) // budget).bit_length())
+            if length:
+                streams = [pack(groups, slices, length) for slices in parts]
+                yield with_rows(streams) if self._cudnn else streams
+
+
+def _lay_out(packed: Packed, signals: Mapping[ResponseId, Signals]) -> Signals:
+    """Spreads each response's signals over its tokens in the stream."""
+    table = np.zeros((len(Signals._fields), len(packed.stream.tokens)), np.float32)
+    for response, span in packed.responses.items():
+        for row, value in zip(table, signals[response], strict=True):
+            row[span] = value
+    return Signals(*table)
