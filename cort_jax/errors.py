@@ -1,4 +1,4 @@
-"""The error for mistakes that a user can mend."""
+"""The errors that commands print without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -13,3 +13,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = sorted(known)
     nearest = difflib.get_close_matches(name, names, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+class TrainingError(RuntimeError):
+    """A run cannot go on, though its input was valid. Commands print it and exit with status 1."""

@@ -1,0 +1,30 @@
+"""The `cort` command. Each command imports what it needs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from cort_jax.cli import consensus, model_commands, score
+from cort_jax.errors import TrainingError, UserError
+
+app = typer.Typer(
+    help="Reinforcement learning of language models with fine-grained rewards.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(model_commands.train)
+app.command("eval")(model_commands.evaluate)
+app.command()(score.score)
+app.command()(consensus.consensus)
+app.command()(model_commands.explain)
+app.command()(model_commands.export)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="cort")
+    except (UserError, TrainingError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)

@@ -1,0 +1,74 @@
+"""The commands that run a model: `train`, `eval`, `explain` and `export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cort_jax
+from cort_jax.cli.score import parse_columns
+
+_MODEL_HELP = "A Hub name, a model folder or a run folder."
+Overrides = Annotated[list[str] | None, typer.Argument(help="Config settings, as section.key=value.")]
+Columns = Annotated[
+    list[str] | None, typer.Option(help="field=name: the column for a row field. Repeatable.")
+]
+Step = Annotated[int | None, typer.Option(help="A run's checkpoint. Default: the newest.")]
+
+
+def train(
+    config: Annotated[Path, typer.Argument(help="A YAML config.")], overrides: Overrides = None
+) -> None:
+    """Train a model. The same command again resumes the run."""
+    from cort_jax.training.config import load_config
+
+    settings = load_config(config, overrides or ())
+    from cort_jax.training.loop import run
+
+    run(settings)
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
+    data: Annotated[str, typer.Argument(help="A file, hf:NAME or builtin:NAME.")],
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(help="A JSONL file for the responses and their scores.")] = None,
+    column: Columns = None,
+    step: Step = None,
+) -> None:
+    """Sample responses, and print each metric with its 95% interval."""
+    result = cort_jax.evaluate(
+        model, data, overrides=overrides or (), columns=parse_columns(column), step=step, out=out
+    )
+    width = max(map(len, result.means))
+    print(f"{'metric':<{width}}  {'mean':>8}  {'95% interval':>20}  {'rows':>6}")
+    for name, mean in result.means.items():
+        interval = "{:.4f} to {:.4f}".format(*result.intervals[name]) if result.counts[name] > 1 else "-"
+        print(f"{name:<{width}}  {mean:8.4f}  {interval:>20}  {result.counts[name]:6,}")
+    if out is not None:
+        print(f"Wrote {out}")
+
+
+def explain(
+    file: Annotated[str, typer.Argument(help="Rows with criteria and a `response`.")],
+    model: Annotated[str, typer.Option(help=_MODEL_HELP)],
+    out: Annotated[Path, typer.Option(help="A JSONL file for the rows with their tokens and weights.")],
+    overrides: Overrides = None,
+    column: Columns = None,
+    step: Step = None,
+) -> None:
+    """Write the credit that CoRT gives to each token of a response."""
+    records = cort_jax.explain(
+        file, model=model, overrides=overrides or (), columns=parse_columns(column), step=step, out=out
+    )
+    print(f"Wrote {len(records):,} rows to {out}")
+
+
+def export(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    step: Step = None,
+    dtype: Annotated[str, typer.Option(help="float32, or bfloat16 for half the size.")] = "float32",
+) -> None:
+    """Write a run's weights as a Hugging Face model folder."""
+    print(f"The model is in {cort_jax.export(run, folder, step=step, dtype=dtype)}")

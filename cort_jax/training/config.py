@@ -1,0 +1,233 @@
+"""A run's config: its sections, and reading it from YAML."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+import yaml
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from cort_jax.data.wording import PromptConfig
+from cort_jax.engine.config import EngineConfig
+from cort_jax.errors import UserError
+from cort_jax.rewards.config import RewardConfig
+from cort_jax.section import Section, apply_overrides, parse_section
+
+ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+Location = Annotated[
+    str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x), Field(min_length=1)
+]
+Share = Annotated[float, Field(gt=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+Texts = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...],
+    BeforeValidator(lambda x: [x] if isinstance(x, str) else x),
+]
+
+
+class ModelConfig(Section):
+    name: Location = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """A Hub name or a folder."""
+
+
+class DataConfig(Section):
+    train: Location | None = None
+    """A file, `hf:NAME` or `builtin:NAME`."""
+    eval: Location | None = None
+    """Held-out rows, in the same forms. Without them nothing is evaluated."""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """Maps a row field to the data's own column, such as `{prompt: instruction}`."""
+
+
+class CreditConfig(Section):
+    kind: Literal["uniform", "cort"] = "uniform"
+    """`cort` weights each token by how much the criteria raise its probability."""
+    eta: float = Field(default=0.5, ge=0, lt=2)
+    """CoRT's strength. Below 2, every weight is positive."""
+    tau: PositiveFloat = 1.0
+    """The sharpness of CoRT's sigmoid."""
+    bias: float = 0.0
+    """The contrast that earns a neutral weight."""
+    ramp_steps: NonNegativeInt = 100
+    """Steps over which CoRT's strength rises from 0. Short runs need fewer."""
+
+
+class LossConfig(Section):
+    kind: Literal["grpo", "dr_grpo", "dapo", "gspo"] = "grpo"
+    """Sets the ratio, and the default of each key below that is null."""
+    aggregate: Literal["response", "token", "constant"] | None = None
+    """Average by response, over all tokens, or over responses × `max_new_tokens`."""
+    clip_low: Decay | None = None
+    """The ratio's lower bound is 1 minus this."""
+    clip_high: NonNegativeFloat | None = None
+    """The ratio's upper bound is 1 plus this."""
+    normalize: bool | None = None
+    """Divide advantages by the group's std. True except for `dr_grpo`."""
+    sampling_rounds: PositiveInt | None = None
+    """Above 1, constant groups are replaced by new prompts for up to this many rounds. 10 for `dapo`, else 1."""
+    overlong_buffer: NonNegativeInt | None = None
+    """Rewards fall by up to 1 over this many last tokens. A fifth of `max_new_tokens` for `dapo`, else 0."""
+    mask_truncated: bool = False
+    """Leave responses that hit the length limit out of the loss."""
+    kl_coef: NonNegativeFloat = 0.0
+    """The weight of the KL term to the starting model."""
+
+
+class RolloutConfig(Section):
+    prompts: PositiveInt = 4
+    """Prompts in a step, over all devices."""
+    group_size: int = Field(default=8, ge=2, le=4096)
+    """Responses to each prompt that are trained on."""
+    votes: int | None = Field(default=None, le=4096)
+    """For `majority` and `consensus`: responses sampled for the vote, if more than `group_size`."""
+    min_new_tokens: NonNegativeInt = 0
+    """No stop token is drawn before this many tokens."""
+    max_new_tokens: PositiveInt = 256
+    """The longest response, its stop token included."""
+    temperature: PositiveFloat = 1.0
+    """Used for sampling and for every log-probability."""
+    top_p: Share = 1.0
+    """Sample from the likeliest tokens that hold this much probability."""
+    top_k: NonNegativeInt = 0
+    """Sample from this many likeliest tokens; 0 for all."""
+    stop: Texts = ()
+    """Strings that end a response, in training and evaluation. Rewards see the text before them."""
+
+
+class OptimConfig(Section):
+    lr: NonNegativeFloat = 1e-6
+    """AdamW's peak learning rate."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the rate falls to 0 at `run.steps`, after the warm-up."""
+    warmup_steps: NonNegativeInt = 0
+    """Steps over which the rate rises linearly."""
+    b1: Decay = 0.9
+    """The decay of Adam's first moment."""
+    b2: Decay = 0.999
+    """The decay of Adam's second moment."""
+    eps: PositiveFloat = 1e-8
+    """Adam's epsilon."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Decoupled decay, on matrices only."""
+    max_grad_norm: PositiveFloat | None = 1.0
+    """Gradients are clipped to this norm; null for no clipping."""
+    mini_batches: PositiveInt = 1
+    """Updates into which a step's groups are split."""
+    epochs: PositiveInt = 1
+    """Passes over a step's groups."""
+
+
+class EvalConfig(Section):
+    every: PositiveInt | None = None
+    """Steps between evaluations. There is always one before the first step and one after the last."""
+    limit: PositiveInt | None = None
+    """Use only the first this many rows."""
+    samples: int = Field(default=1, ge=1, le=4096)
+    """Responses to each prompt."""
+    temperature: NonNegativeFloat | None = None
+    """0 is greedy, the default for one sample. Several samples default to `rollout.temperature`."""
+    max_new_tokens: PositiveInt | None = None
+    """Defaults to `rollout.max_new_tokens`."""
+
+
+class ParallelConfig(Section):
+    kind: Literal["pmap"] = "pmap"
+    """`pmap` keeps a whole copy of the state on each device."""
+    devices: PositiveInt | None = None
+    """How many local devices to use; all by default."""
+
+
+class RunConfig(Section):
+    dir: Location = "runs/default"
+    """The run's folder. If it holds a checkpoint, the run resumes."""
+    steps: PositiveInt = 100
+    """The step at which the run ends."""
+    seed: NonNegativeInt = 0
+    """Decides the order of the rows and every sample."""
+    save_every: PositiveInt = 50
+    """Steps between checkpoints. The last step is always saved."""
+    keep: PositiveInt = 2
+    """How many of the newest checkpoints to keep."""
+    logged_groups: NonNegativeInt = 1
+    """Groups of each step to write to `samples.jsonl`."""
+    tensorboard: bool = True
+    """Also write the metrics for TensorBoard."""
+
+
+class Config(Section):
+    objective: Literal["rl"] = "rl"
+    """`rl` samples responses and learns from their rewards."""
+    model: ModelConfig = ModelConfig()
+    data: DataConfig = DataConfig()
+    prompt: PromptConfig = PromptConfig()
+    reward: RewardConfig = RewardConfig.model_validate({})
+    credit: CreditConfig = CreditConfig()
+    loss: LossConfig = LossConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    optim: OptimConfig = OptimConfig()
+    eval: EvalConfig = EvalConfig()
+    engine: EngineConfig = EngineConfig()
+    parallel: ParallelConfig = ParallelConfig()
+    run: RunConfig = RunConfig()
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        rollout = self.rollout
+        if rollout.min_new_tokens > rollout.max_new_tokens:
+            raise ValueError("rollout.min_new_tokens is over rollout.max_new_tokens. Lower it.")
+        if (self.loss.overlong_buffer or 0) > rollout.max_new_tokens:
+            raise ValueError("loss.overlong_buffer is over rollout.max_new_tokens. Lower it.")
+        if self.optim.mini_batches > rollout.prompts:
+            raise ValueError("optim.mini_batches is over rollout.prompts, but groups stay whole. Lower it.")
+        if rollout.votes is not None and not (self.reward.votes and rollout.votes >= rollout.group_size):
+            raise ValueError(
+                "rollout.votes must be at least rollout.group_size, with reward.kind majority or consensus. "
+                "Otherwise set it to null."
+            )
+        return self
+
+
+def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+    """Reads a YAML file or a dict, and applies `section.key=value` overrides."""
+    where, settings = (
+        ("the config", source) if isinstance(source, Mapping) else (str(source), _read(Path(source)))
+    )
+    # A section whose keys are all commented out is null.
+    settings = {
+        key: value for key, value in settings.items() if value is not None or key not in Config.model_fields
+    }
+    return parse_section(Config, apply_overrides(settings, overrides, Config), where=where)
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """YAML would keep only the last of two sections with one name, and lose the first one's settings."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats '{key.value}'. Merge the two.")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        settings = yaml.load(path.expanduser().read_bytes(), _UniqueKeyLoader)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Give the path of a YAML config.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(settings, dict):
+        raise UserError(f"{path}: a config holds sections, such as `data: {{train: rows.jsonl}}`.")
+    return settings

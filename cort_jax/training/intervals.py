@@ -1,0 +1,24 @@
+"""Confidence intervals over rows. A row's samples are not independent, so each row counts once."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+
+def mean_interval(values: Sequence[float], *, share: bool = False) -> tuple[float, float]:
+    """A 95% interval of the mean: Student's, or Wilson's for a `share` whose values are all 0 or 1.
+
+    NaN values are left out, and fewer than two values give NaN.
+    """
+    known = np.asarray(values, float)
+    known = known[~np.isnan(known)]
+    if len(known) < 2:
+        return math.nan, math.nan
+    if share and np.isin(known, (0, 1)).all():
+        low, high = stats.binomtest(int(known.sum()), len(known)).proportion_ci(method="wilson")
+        return float(low), float(high)
+    margin = stats.t.ppf(0.975, len(known) - 1) * stats.sem(known)
+    low, high = np.clip(known.mean() + np.array([-margin, margin]), *((0, 1) if share else (None, None)))
+    return float(low), float(high)

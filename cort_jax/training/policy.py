@@ -1,0 +1,116 @@
+"""A model ready to run: its tokenizer, its prompts and its compiled programs. Weights are kept apart."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from cort_jax.data.prompts import PromptRenderer, RenderedPrompt, render_rows
+from cort_jax.data.rows import Row
+from cort_jax.engine.devices import Devices
+from cort_jax.engine.passes import Passes
+from cort_jax.engine.sampler import Sample, Sampler, Sampling
+from cort_jax.engine.stream import Tokens
+from cort_jax.errors import UserError
+from cort_jax.models.decoder import Decoder
+from cort_jax.models.hub import ModelFiles
+from cort_jax.rewards.base import Group, Response
+from cort_jax.training.config import Config
+
+
+class Example(NamedTuple):
+    row: Row
+    prompt: RenderedPrompt
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """A prompt's samples, as tokens and as the text that rewards see."""
+
+    prompt: RenderedPrompt
+    samples: Sequence[Sample]
+    group: Group
+
+
+class Policy:
+    def __init__(self, files: ModelFiles, config: Config) -> None:
+        wanted, present = config.parallel.devices, jax.local_devices()
+        if wanted and wanted > len(present):
+            raise UserError(f"parallel.devices is {wanted}, but JAX finds {len(present)}. Lower it.")
+        _cache_compiles()
+        self.files, self._rollout = files, config.rollout
+        self.devices = Devices(present[:wanted])
+        self.renderer = PromptRenderer(files.tokenizer, config.prompt)
+        self.sampler = Sampler(files.vocabulary, files.stop_ids, config.engine, self.devices)
+        self.passes = Passes(files.spec, files.vocabulary, config.engine, self.devices)
+
+    def examples(self, rows: Sequence[Row], new_tokens: int, *, contrast: bool) -> tuple[list[Example], int]:
+        """The rows that fit, with their prompts, and how many were skipped."""
+        rendered, skipped = render_rows(rows, self.renderer, contrast=contrast)
+        for row, prompt in rendered:
+            self.check_fit(row, prompt, new_tokens, contrast=contrast)
+        return [Example(*pair) for pair in rendered], skipped
+
+    def check_fit(self, row: Row, prompt: RenderedPrompt, new_tokens: int, *, contrast: bool) -> None:
+        forms = [
+            prompt.sampled,
+            *([prompt.with_criteria or (), prompt.without_criteria or ()] if contrast else []),
+        ]
+        longest, positions = max(map(len, forms)), self.files.spec.max_positions
+        if not all(forms):
+            raise UserError(f"{row.place}: the prompt has no tokens. Give it some text.")
+        if longest + new_tokens > positions:
+            raise UserError(
+                f"{row.place}: {longest:,} prompt tokens and {new_tokens:,} response tokens are over the model's "
+                f"{positions:,} positions. Lower max_new_tokens or prompt.max_tokens."
+            )
+
+    def sampling(self, temperature: float, max_new_tokens: int) -> Sampling:
+        rollout = self._rollout
+        stops_at = self._holds_stop_string if rollout.stop else None
+        return Sampling(
+            max_new_tokens, rollout.min_new_tokens, temperature, rollout.top_k, rollout.top_p, stops_at
+        )
+
+    def respond(
+        self,
+        decoder: Decoder,
+        examples: Sequence[Example],
+        count: int,
+        sampling: Sampling,
+        seed: Sequence[int],
+    ) -> list[Rollout]:
+        groups = self.sampler.sample(
+            decoder, [prompt.sampled for _, prompt in examples], count, sampling, seed
+        )
+        return [
+            Rollout(prompt, samples, Group(row, [self._response(prompt, sample) for sample in samples]))
+            for (row, prompt), samples in zip(examples, groups, strict=True)
+        ]
+
+    def _response(self, prompt: RenderedPrompt, sample: Sample) -> Response:
+        tokens = sample.tokens
+        text = self._decode(tokens[:-1] if tokens[-1] in self.files.stop_ids else tokens)
+        text = text[: min((text.index(stop) for stop in self._rollout.stop if stop in text), default=None)]
+        opening = "<think>" if prompt.opens_thinking else ""
+        return Response(opening + text, tokens, not sample.stopped, sum(sample.logp) / len(tokens))
+
+    def _holds_stop_string(self, tokens: Tokens) -> bool:
+        text = self.files.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+        return any(stop in text for stop in self._rollout.stop)
+
+    def _decode(self, tokens: Tokens) -> str:
+        return self.files.tokenizer.decode(
+            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+
+
+def _cache_compiles() -> None:
+    """Turns on JAX's persistent cache, unless the user has placed it already."""
+    if jax.config.jax_compilation_cache_dir is None:
+        compilation_cache.set_cache_dir(str(Path.home() / ".cache" / "cort_jax" / "xla"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        compilation_cache.reset_cache()

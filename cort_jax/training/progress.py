@@ -1,0 +1,107 @@
+"""What a run shows while it works: a live line on a terminal, and plain lines elsewhere."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+import jax
+import numpy as np
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from cort_jax.training.evaluation import Evaluation
+from cort_jax.training.intervals import mean_interval
+
+_COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SHOWN_RESPONSES = 4
+
+
+class Progress:
+    """Also counts XLA's compiles, from JAX's monitoring events."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._spinner = Spinner("dots")
+        self._live = Live(self._spinner, console=self._console, transient=True, refresh_per_second=4)
+        self._activity, self._last_step, self._said_compiling = "", "", False
+        self._step_seconds: list[float] = []
+        self.compiles, self.compile_seconds = 0, 0.0
+
+    def __enter__(self) -> Self:
+        jax.monitoring.register_scalar_listener(self._compile_started)
+        jax.monitoring.register_event_duration_secs_listener(self._compile_ended)
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+        jax.monitoring.unregister_scalar_listener(self._compile_started)
+        jax.monitoring.unregister_event_duration_listener(self._compile_ended)
+
+    def say(self, text: str) -> None:
+        """Prints text as text: a response cannot move the cursor or recolour the terminal."""
+        print(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text), flush=True)
+
+    def doing(self, activity: str, *, announce: bool = True) -> None:
+        self._activity, self._said_compiling = activity, False
+        self._show(activity, announce)
+
+    def step(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
+        self._step_seconds.append(metrics["seconds"] - metrics["compile_seconds"])
+        left = timedelta(seconds=round(np.median(self._step_seconds[-10:]) * (steps - step)))
+        self._last_step = f"step {step}/{steps}  reward {metrics['reward']:.3f}"
+        self.say(
+            f"{self._last_step}  grad norm {metrics['grad_norm']:.2f}  length {metrics['length']:.0f}  "
+            f"constant groups {metrics['constant_groups']:.0%}  {metrics['tokens_per_second']:,.0f} tokens/s  {left} left"
+        )
+
+    def evaluation(self, step: int, result: Evaluation) -> None:
+        names = [name for name in ("reward", "csr", "aon", "accuracy") if name in result.means]
+        self.say(
+            f"held-out at step {step}: " + "  ".join(f"{name} {result.means[name]:.3f}" for name in names)
+        )
+
+    def before_and_after(self, before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> None:
+        """The first held-out responses, and the paired change in each headline metric."""
+        if not before or [row["rendered_prompt"] for row in before] != [
+            row["rendered_prompt"] for row in after
+        ]:
+            return
+        for old, new in list(zip(before, after, strict=True))[:_SHOWN_RESPONSES]:
+            prompt = old["prompt"] if isinstance(old["prompt"], str) else old["prompt"][-1]["content"]
+            self.say("\n".join([f"\n{prompt}", *(f"  - {text}" for text in old.get("criteria", ()))]))
+            for label, row in (("before", old), ("after ", new)):
+                reward = "none" if row["rewards"][0] is None else f"{row['rewards'][0]:.2f}"
+                self.say(f"  {label} ({reward}): {row['responses'][0]!r}")
+        self.say("")
+        for name in ("reward", "csr", "aon", "accuracy"):
+            pairs = np.array(
+                [[row["metrics"].get(name) for row in pair] for pair in zip(before, after, strict=True)],
+                float,
+            )
+            if len(pairs := pairs[~np.isnan(pairs).any(1)]):
+                (start, end), (low, high) = pairs.mean(0), mean_interval(pairs[:, 1] - pairs[:, 0])
+                self.say(
+                    f"Held-out {name} on {len(pairs)} rows: {start:.3f} -> {end:.3f} "
+                    f"(change {end - start:+.3f}, paired 95% interval {low:+.3f} to {high:+.3f})"
+                )
+
+    def _show(self, activity: str, announce: bool) -> None:
+        self._spinner.update(text=Text(f"{activity}  {self._last_step}"))
+        if announce and not self._console.is_terminal:
+            self._console.print(f"{activity}...")
+
+    def _compile_started(self, event: str, *_: Any, **__: Any) -> None:
+        if event == _COMPILE_EVENT:
+            self._show(f"{self._activity}: compiling", announce=not self._said_compiling)
+            self._said_compiling = True
+
+    def _compile_ended(self, event: str, duration_secs: float, **_: Any) -> None:
+        if event == _COMPILE_EVENT:
+            self.compiles, self.compile_seconds = self.compiles + 1, self.compile_seconds + duration_secs
+            self._show(self._activity, announce=False)
