@@ -5,17 +5,20 @@ import re
 from cort_jax.verifiers.normal_form import CHOICE, SCALES, has_prose, normal_form
 from cort_jax.verifiers.numbers import NUMBER
 
-# How far past a marker the answer is sought. It keeps the search linear on responses that loop.
+# How far past a marker the answer is sought, and after how many markers. Responses that loop have thousands.
 _REACH = 1000
+_MARKERS = 50
 
 ANSWER_PHRASE = re.compile(r"\banswer\b[*_]{0,2}(?: to (?:\w+ ){1,3}?(?=is))? ?(?:is\b|:)", re.IGNORECASE)
 _BRACE = re.compile(r"\\(?:boxed|fbox) ?\{|\\.|[{}]", re.DOTALL)
 _MATH_SPAN = re.compile(
     r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$([^$\n]+?)(?<!\\)\$(?!\d)", re.DOTALL
 )
-_LEAD_IN = re.compile(r"(?:[\s:*_]|\b(?:option|choice|approximately|about|therefore|thus)\b,?)*", re.I)
+_LEAD_IN = re.compile(r"^(?:[\s:*_]|\b(?:option|choice|approximately|about|therefore|thus)\b,?)+", re.I)
 _SENTENCE_END = re.compile(r"\.[*_]*(?:\s|$)|\n|[,;]? (?:because|since|which|so|as)\b")
 _REMARK = re.compile(r"(?:in|un)?(?:not|correct|right|wrong|known|clear|valid|deed|the|as)\b", re.IGNORECASE)
+_LIST_START = re.compile(r"[:* \r]*\n\s*1[.)] ")
+_WORKING_START = re.compile(r"[A-Za-z]{2}.*\d|\d[^\n]*=", re.DOTALL)
 _QUANTITY = re.compile(
     rf"(?:(?<![\w.,/])\d{{1,9}} (?=\d/\d)|(?<![\w.,/])\d{{1,9}} ?(?=\\[dt]?frac))?{NUMBER.pattern}"
     rf"(?: ?\\?%| (?:percent|{'|'.join(SCALES)})\b)?"
@@ -49,12 +52,12 @@ def gold_answer(text: str) -> str | None:
 
 
 def _last_number(text: str) -> str | None:
-    numbers = _QUANTITY.findall(text)
-    return numbers[-1] if numbers else None
+    lines = map(_QUANTITY.findall, reversed(text.splitlines()))
+    return next((numbers[-1] for numbers in lines if numbers), None)
 
 
 def _after_hashes(text: str) -> str | None:
-    pieces = text.split("####")[1:]
+    pieces = text.split("####")[1:][-_MARKERS:]
     for distance, piece in enumerate(reversed(pieces)):
         line, _, rest = piece.strip().partition("\n")
         line = line[:_REACH].strip("#: \r")
@@ -89,15 +92,18 @@ def _boxed(text: str) -> str | None:
 
 
 def _after_phrase(text: str) -> str | None:
-    for match in reversed(list(ANSWER_PHRASE.finditer(text))):
-        if answer := _opening_answer(text[match.end() : match.end() + _REACH]):
+    for match in reversed(list(ANSWER_PHRASE.finditer(text))[-_MARKERS:]):
+        following = text[match.end() : match.end() + _REACH]
+        # "Answer:" often introduces the whole working, whose first number is not the result.
+        is_working = match[0].endswith(":") and _WORKING_START.match(_LEAD_IN.sub("", following))
+        if not (is_working or _LIST_START.match(following)) and (answer := _opening_answer(following)):
             return answer
     return None
 
 
 def _opening_answer(text: str) -> str | None:
     """The answer with which `text` begins, or None if it begins with a remark such as "correct"."""
-    text = text[len(_LEAD_IN.match(text)[0]) :]  # type: ignore[index]
+    text = _LEAD_IN.sub("", text)
     phrase = _SENTENCE_END.split(text, maxsplit=1)[0].strip(" \r*_")
     span = _MATH_SPAN.match(text)
     if span and span.end() >= len(phrase):

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-MAX_DIGITS = 200
+MAX_DIGITS = 100  # with two-digit exponents, every value then fits a float
 
 _SEPARATOR = r"(?:,\\!\s?|\{,\}|\\,|,)"
 _DECIMAL = (

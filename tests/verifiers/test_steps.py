@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from cort_jax.verifiers.similarity import tfidf_similarity
 from cort_jax.verifiers.steps import find_steps, is_valid_trace, value_codes
@@ -62,3 +63,10 @@ def test_similarity_equals_tfidf_worked_from_tokens():
     vectors[:3] /= np.linalg.norm(vectors[:3], axis=1, keepdims=True)
     np.testing.assert_allclose(tfidf_similarity(texts), vectors @ vectors.T, atol=1e-6)
     assert tfidf_similarity(["", "?"]).tolist() == [[0, 0], [0, 0]]
+
+
+def test_similarity_equals_scikit_learns():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(["add", "the", "7", "12", "+", "="], size)) for size in (1, 5, 40, 200)]
+    vectors = TfidfVectorizer(token_pattern=r"\S+", ngram_range=(1, 2)).fit_transform(texts)
+    np.testing.assert_allclose(tfidf_similarity(texts), (vectors @ vectors.T).toarray(), atol=1e-6)
