@@ -75,7 +75,8 @@ class SymbolicChecker:
             self._worker = None
 
     def _inspect(self, answer: str) -> Any:
-        return self._ask(answer) if len(answer) <= MAX_ANSWER_LENGTH else Verdict.ERROR
+        # An answer this long is a loop. As a failure it would escape the negative advantage that it earns.
+        return self._ask(answer) if len(answer) <= MAX_ANSWER_LENGTH else {"valid": False}
 
     def _request(self, *answers: str) -> Any:
         with self._lock:

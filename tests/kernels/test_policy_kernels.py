@@ -23,7 +23,10 @@ def test_docstring_examples(name):
 
 
 def test_the_import_is_light():
-    script = "import sys, cort_jax; print([m for m in ('transformers', 'flax', 'orbax') if m in sys.modules])"
+    script = (
+        "import sys; from cort_jax import consensus_rewards, group_advantages, policy_loss, token_logprobs; "
+        "print([name for name in ('transformers', 'flax', 'orbax') if name in sys.modules])"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 

@@ -10,6 +10,7 @@ from cort_jax.rewards.build import build_reward
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics, pass_at_k
 from cort_jax.rewards.scoring import score
+from cort_jax.verifiers.symbolic import SymbolicChecker, Verdict
 
 GOLD = "16 - 7 = <<16-7=9>>9\n9 * 2 = <<9*2=18>>18\n#### 18"
 TEXTS = [
@@ -62,10 +63,12 @@ def test_large_step_values_stay_apart():
     assert result.rewards.tolist() == [0, 1]
 
 
-def test_a_checker_failure_is_counted_apart_from_a_wrong_answer():
-    result = scores(["\\boxed{" + "x+" * 600 + "1}", "#### 17"], kind="outcome")
+@pytest.mark.parametrize("failure", [Verdict.ERROR, Verdict.TIMEOUT])
+def test_a_checker_failure_is_counted_apart_from_a_wrong_answer(monkeypatch, failure):
+    monkeypatch.setattr(SymbolicChecker, "compare", lambda *_: failure)
+    result = scores(["\\boxed{x + 1}", "#### 17"], kind="outcome")
     np.testing.assert_array_equal(result.rewards, [np.nan, 0])
-    assert result.metrics["checker_error"] == [1, 0]
+    assert result.metrics[f"checker_{failure.value}"] == [1, 0]
     assert result.details["correct"] == [None, False]
 
 
@@ -116,7 +119,7 @@ def test_outcome_agrees_with_the_published_gsm8k_labels(test_data):
     ]
     agreements = [row["reward"] == row["published"] for row in score(rows, reward="outcome")]
     assert len(agreements) == 5276
-    assert np.mean(agreements) >= 0.995
+    assert all(agreements)
 
 
 def test_every_gsm8k_solution_scores_one_against_itself(test_data):
