@@ -4,15 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cort_jax.errors import UserError
-from cort_jax.kernels.advantages import group_advantages
-from cort_jax.kernels.consensus import Consensus, consensus_rewards, majority_rewards, replicator_dynamics
-from cort_jax.kernels.credit import margin_weights, smoothstep, token_advantages, token_contrast
-from cort_jax.kernels.logprobs import token_logprobs
-from cort_jax.kernels.loss import policy_loss
-from cort_jax.kernels.process import process_reward
-from cort_jax.kernels.rubric import rubric_reward
 
 if TYPE_CHECKING:
+    from cort_jax.kernels.advantages import group_advantages
+    from cort_jax.kernels.consensus import Consensus, consensus_rewards, majority_rewards, replicator_dynamics
+    from cort_jax.kernels.credit import margin_weights, smoothstep, token_advantages, token_contrast
+    from cort_jax.kernels.logprobs import token_logprobs
+    from cort_jax.kernels.loss import policy_loss
+    from cort_jax.kernels.process import process_reward
+    from cort_jax.kernels.rubric import rubric_reward
     from cort_jax.rewards.scoring import score
     from cort_jax.training.evaluate import evaluate
     from cort_jax.training.explain import explain
@@ -41,17 +41,29 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that the primitives alone load no transformers, Flax or Orbax.
-_LAZY = {
-    "evaluate": "training.evaluate",
-    "explain": "training.explain",
-    "export": "training.saved",
-    "score": "rewards.scoring",
-    "train": "training.loop",
+# Imported on first use, so `cort --help` loads no JAX, and the primitives no transformers, Flax or Orbax.
+_HOMES = {
+    "kernels.advantages": ["group_advantages"],
+    "kernels.consensus": ["Consensus", "consensus_rewards", "majority_rewards", "replicator_dynamics"],
+    "kernels.credit": ["margin_weights", "smoothstep", "token_advantages", "token_contrast"],
+    "kernels.logprobs": ["token_logprobs"],
+    "kernels.loss": ["policy_loss"],
+    "kernels.process": ["process_reward"],
+    "kernels.rubric": ["rubric_reward"],
+    "rewards.scoring": ["score"],
+    "training.evaluate": ["evaluate"],
+    "training.explain": ["explain"],
+    "training.loop": ["train"],
+    "training.saved": ["export"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'cort_jax' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"cort_jax.{_LAZY[name]}"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"cort_jax.{module}"), name)
+    raise AttributeError(f"module 'cort_jax' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

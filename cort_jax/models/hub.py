@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import snapshot_download, split_state_dict_into_shards_factory
+from huggingface_hub import snapshot_download, split_state_dict_into_shards_factory, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils.tqdm import tqdm
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 from transformers import AutoTokenizer
 
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
-from cort_jax.models.spec import Spec, read_spec
+from cort_jax.models.spec import Spec, read_json, read_spec
 from cort_jax.models.weights import build_decoder, tensor_shapes
 
 _INDEX = "model.safetensors.index.json"
+_HEAD = "lm_head.weight"
 _CONFIGS = ["config.json", "generation_config.json"]
 _TOKENIZER = [
     "tokenizer*",
@@ -56,20 +58,21 @@ def open_model(name: str) -> ModelFiles:
         raise UserError(f"{name}: there is no tokenizer. Save the model's tokenizer into this folder.")
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the tokenizers library raises plain Exception
         raise UserError(f"{name}: cannot read the tokenizer ({error}). Save or download it again.") from error
-    configs = [json.loads((folder / file).read_bytes()) for file in _CONFIGS if (folder / file).exists()]
-    stops = [tokenizer.eos_token_id, *(config.get("eos_token_id") for config in configs[-1:])]
+    declared = [read_json(folder / file).get("eos_token_id") for file in _CONFIGS if (folder / file).exists()]
+    # The generation config's ids replace config.json's, which may be a family's stale default.
+    stops = [tokenizer.eos_token_id, *[ids for ids in declared if ids is not None][-1:]]
     stop_ids = {int(token) for stop in stops if stop is not None for token in np.ravel(stop)}
     return ModelFiles(name, folder, spec, tokenizer, tuple(sorted(stop_ids)))
 
 
 def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any]) -> Decoder:
     """Reads safetensors weights, single or sharded."""
-    folder = _fetch(files.name, ["model*.safetensors", _INDEX])
+    folder = _fetch(files.name, ["model.safetensors", "model*.safetensors", _INDEX])
     shards = ["model.safetensors"]
     if not (folder / shards[0]).exists() and (folder / _INDEX).exists():
-        shards = sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))
+        shards = sorted(set(read_json(folder / _INDEX).get("weight_map", {}).values()))
     with ExitStack() as stack:
         try:
             readers = [stack.enter_context(safe_open(folder / shard, "numpy")) for shard in shards]
@@ -85,7 +88,17 @@ def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any]) -> Decod
                     f"{files.name}: config.json needs '{name}' of shape {shape}, but it is {found}. "
                     "Use the config and the weights of one causal language model."
                 )
-        return build_decoder(files.spec, lambda name: reader_of[name].get_tensor(name), place)
+
+        def read(name: str) -> np.ndarray:
+            return reader_of[name].get_tensor(name)
+
+        has_second_head = files.spec.tied and _HEAD in reader_of
+        if has_second_head and not np.array_equal(read(_HEAD), read("model.embed_tokens.weight")):
+            raise UserError(
+                f"{files.name}: config.json ties the embeddings, but '{_HEAD}' differs from them. "
+                "Set tie_word_embeddings to false there."
+            )
+        return build_decoder(files.spec, read, place)
 
 
 def copy_model_files(files: ModelFiles, folder: Path) -> None:
@@ -93,7 +106,8 @@ def copy_model_files(files: ModelFiles, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for pattern in _CONFIGS + _TOKENIZER:
         for path in files.folder.glob(pattern):
-            shutil.copyfile(path, folder / path.name)
+            if path.is_file():
+                shutil.copyfile(path, folder / path.name)
 
 
 def write_model(
@@ -102,7 +116,7 @@ def write_model(
     """Writes a folder that `transformers` loads. The config names the tensors' type."""
     arrays = dict(tensors)
     copy_model_files(files, folder)
-    config = json.loads((folder / "config.json").read_bytes())
+    config = read_json(folder / "config.json")
     config["dtype"] = config["torch_dtype"] = next(iter(arrays.values())).dtype.name
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     split = split_state_dict_into_shards_factory(
@@ -121,11 +135,18 @@ def write_model(
         )
 
 
+class _NoBar(tqdm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"disable": True})
+
+
 def _fetch(name: str, patterns: list[str]) -> Path:
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        # The Hub's client draws its bars even when every file is cached.
+        cached = any(isinstance(try_to_load_from_cache(name, pattern), str) for pattern in patterns)
+        return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=_NoBar if cached else None))
     except (OSError, HFValidationError) as error:
         raise UserError(
             f"The model '{name}' is not a folder, and the Hugging Face Hub did not supply it "

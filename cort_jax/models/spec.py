@@ -43,20 +43,33 @@ class Spec:
         return len(self.windows)
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"{path}: cannot read it ({error}). Give a Hugging Face model folder, "
+            "such as `cort export` makes of a run."
+        ) from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold a JSON object. Save or download the model again.")
+    return content
+
+
 def read_spec(folder: Path) -> Spec:
     """Reads `config.json`, and refuses every setting that the decoder would not honour."""
     path = folder / "config.json"
-    try:
-        raw = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path}: cannot read it ({error}). Give a Hugging Face model folder.") from error
+    raw = read_json(path)
     family = raw.get("model_type")
     if family not in FAMILIES:
         raise UserError(f"{path}: the architecture '{family}' is not supported. Use {', '.join(FAMILIES)}.")
     if raw.get("quantization_config"):
         raise UserError(f"{path}: quantised weights cannot be trained. Use the unquantised model.")
     # transformers fills in each family's defaults and reads both spellings of the RoPE settings.
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # its checks raise many types
+        raise UserError(f"{path}: transformers refuses it ({error}). Correct that setting.") from error
     if config.hidden_act not in ("silu", "swish"):
         raise UserError(f"{path}: hidden_act '{config.hidden_act}' is not supported. Use a model with silu.")
     head_width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads

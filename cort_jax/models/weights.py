@@ -37,7 +37,7 @@ def named_tensors(decoder: Decoder) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def tensor_shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for path, leaf in jax.tree.leaves_with_path(abstract_decoder(spec)):
         names = _names(path, spec)
         shapes |= {names: leaf.shape} if isinstance(names, str) else dict.fromkeys(names, leaf.shape[1:])

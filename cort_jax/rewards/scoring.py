@@ -19,9 +19,11 @@ from cort_jax.rewards.build import build_reward
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.section import parse_section
 
-Data: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+Location: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = Location | Iterable[Mapping[str, Any]]
 
 _BATCH_ROWS = 256
+_OTHER_FORMATS = (".csv", ".html", ".parquet", ".py", ".yaml")
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,8 @@ def score_and_summarize(
     """What `score` returns, and its summary."""
     settings = {"kind": reward} if isinstance(reward, str) else reward or {}
     config = parse_section(RewardConfig, settings, where="score", prefix="reward")
-    source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-    if out is not None and check_output(out, source=source).suffix.lower() in (".csv", ".parquet", ".py"):
-        raise UserError(f"{out}: the output is JSONL. Give it a name that ends in .jsonl.")
     scorer = build_reward(config, reward_functions)
-    if isinstance(data, str | os.PathLike):
-        rows = load_rows(data, columns=columns)
-    else:
-        rows = parse_rows(data, columns=columns)
+    rows = read_rows(data, columns, out)
     for row in rows:
         if not row.responses:
             raise missing_field(row, "response")
@@ -82,8 +78,18 @@ def score_and_summarize(
         scores += scorer([_group(row) for row in rows[start : start + _BATCH_ROWS]])
     records = [_record(row, result) for row, result in zip(rows, scores, strict=True)]
     if out is not None:
-        write_jsonl(out, records, source=source)
+        write_jsonl(out, records)
     return records, _summarize(scores)
+
+
+def read_rows(data: Data, columns: Mapping[str, str] | None, out: Location | None) -> list[Row]:
+    """The rows, once it is clear that `out` can take the results as JSONL."""
+    source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+    if out is not None and check_output(Path(out), source=source).suffix.lower() in _OTHER_FORMATS:
+        raise UserError(f"{out}: the output is JSONL. Give it a name that ends in .jsonl.")
+    if isinstance(data, str | os.PathLike):
+        return load_rows(data, columns=columns)
+    return parse_rows(data, columns=columns)
 
 
 def _group(row: Row) -> Group:

@@ -14,7 +14,7 @@ from cort_jax.training.policy import Rollout
 
 @dataclass(frozen=True)
 class ScoredGroup:
-    """`advantages` and `trained` are `[G]`, for the first G responses; `scores` covers all that were sampled."""
+    """`advantages` and `trained` are `[G]`, for the first G responses; `scores` covers every sample."""
 
     rollout: Rollout
     scores: Scores
@@ -44,11 +44,9 @@ def add_advantages(
     rewards = np.array([result.rewards[:size] for result in scores], np.float32)
     lengths = np.array([[len(sample.tokens) for sample in rollout.samples[:size]] for rollout in rollouts])
     stopped = np.array([[sample.stopped for sample in rollout.samples[:size]] for rollout in rollouts])
-    if (
-        buffer := (limit // 5 if loss.kind == "dapo" else 0)
-        if loss.overlong_buffer is None
-        else loss.overlong_buffer
-    ):
+    default_buffer = limit // 5 if loss.kind == "dapo" else 0
+    buffer = default_buffer if loss.overlong_buffer is None else loss.overlong_buffer
+    if buffer:
         rewards -= np.maximum(lengths - (limit - buffer), 0) / buffer
     normalize = loss.kind != "dr_grpo" if loss.normalize is None else loss.normalize
     advantages = np.asarray(

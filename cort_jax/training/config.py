@@ -74,7 +74,7 @@ class LossConfig(Section):
     normalize: bool | None = None
     """Divide advantages by the group's std. True except for `dr_grpo`."""
     sampling_rounds: PositiveInt | None = None
-    """Above 1, constant groups are replaced by new prompts for up to this many rounds. 10 for `dapo`, else 1."""
+    """Above 1, new prompts replace constant groups for up to this many rounds. 10 for `dapo`, else 1."""
     overlong_buffer: NonNegativeInt | None = None
     """Rewards fall by up to 1 over this many last tokens. A fifth of `max_new_tokens` for `dapo`, else 0."""
     mask_truncated: bool = False
@@ -196,12 +196,14 @@ class Config(Section):
             )
         return self
 
+    def with_reward(self, **settings: Any) -> Self:
+        return self.model_copy(update={"reward": self.reward.model_copy(update=settings)})
+
 
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     """Reads a YAML file or a dict, and applies `section.key=value` overrides."""
-    where, settings = (
-        ("the config", source) if isinstance(source, Mapping) else (str(source), _read(Path(source)))
-    )
+    where = "the config" if isinstance(source, Mapping) else str(source)
+    settings = source if isinstance(source, Mapping) else _read(Path(source))
     # A section whose keys are all commented out is null.
     settings = {
         key: value for key, value in settings.items() if value is not None or key not in Config.model_fields
@@ -226,7 +228,7 @@ def _read(path: Path) -> dict[str, Any]:
         settings = yaml.load(path.expanduser().read_bytes(), _UniqueKeyLoader)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Give the path of a YAML config.") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(settings, dict):
         raise UserError(f"{path}: a config holds sections, such as `data: {{train: rows.jsonl}}`.")

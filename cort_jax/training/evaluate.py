@@ -4,11 +4,15 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from cort_jax.data.rows import Row
 from cort_jax.data.writers import write_jsonl
+from cort_jax.errors import UserError
 from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.scoring import Data, Location, read_rows
+from cort_jax.training.config import Config
 from cort_jax.training.evaluation import Evaluation, Evaluator
 from cort_jax.training.progress import Progress
-from cort_jax.training.saved import Data, Location, SavedModel, read_data
+from cort_jax.training.saved import SavedModel
 
 
 def evaluate(
@@ -32,24 +36,14 @@ def evaluate(
         step: A run's checkpoint; the newest by default.
         out: A JSONL file for the records.
     """
-    rows = read_data(data, columns, out)
+    rows = read_rows(data, columns, out)
     with Progress() as progress:
         progress.doing("downloading or reading the tokenizer")
         saved = SavedModel(model, overrides, step)
-        config, kind = saved.config, saved.config.reward.kind
-        if not any(override.startswith("reward.kind") for override in overrides):
-            if reward_functions:
-                kind = "function"
-            elif kind == "rubric" and not any(row.rubric for row in rows) and any(row.answer for row in rows):
-                kind = "outcome"
-            elif (
-                kind != "function" and any(row.rubric for row in rows) and not any(row.answer for row in rows)
-            ):
-                kind = "rubric"
-        config = config.model_copy(update={"reward": config.reward.model_copy(update={"kind": kind})})
-        evaluator = Evaluator(
-            config, saved.policy, rows, build_reward(config.reward, reward_functions, config.prompt)
-        )
+        typed = {override.partition("=")[0].strip() for override in overrides}
+        config = _choose_reward(saved.config, typed, rows, bool(reward_functions))
+        reward = build_reward(config.reward, reward_functions, config.prompt)
+        evaluator = Evaluator(config, saved.policy, rows, reward)
         if evaluator.skipped:
             progress.say(
                 f"Skipped {evaluator.skipped:,} rows over prompt.max_tokens={config.prompt.max_tokens}."
@@ -59,3 +53,27 @@ def evaluate(
     if out is not None:
         write_jsonl(os.fspath(out), result.records)
     return result
+
+
+def _choose_reward(config: Config, typed: set[str], rows: Sequence[Row], has_callables: bool) -> Config:
+    """The reward that the user asks for now; else the run's own; else one that can score these rows."""
+    reward = config.reward
+    # What is asked for now replaces the functions that the run was trained with.
+    asks_for_another = has_callables or ("reward.kind" in typed and reward.kind != "function")
+    if asks_for_another and "reward.functions" not in typed:
+        config = config.with_reward(functions=())
+    if "reward.kind" in typed:
+        return config
+    if has_callables or config.reward.functions:
+        return config.with_reward(kind="function")
+    has_rubrics, has_answers = any(row.rubric for row in rows), any(row.answer for row in rows)
+    if reward.kind == "function":
+        raise UserError(
+            "This run was trained with Python reward functions, which a run does not store. "
+            "Set reward.functions=file.py:name or another reward.kind, or pass reward_functions."
+        )
+    if has_rubrics and not has_answers:
+        return config.with_reward(kind="rubric")
+    if has_answers and not has_rubrics and reward.kind == "rubric":
+        return config.with_reward(kind="outcome")
+    return config

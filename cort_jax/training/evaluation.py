@@ -1,5 +1,6 @@
 """Measures a policy on held-out rows."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -41,41 +42,34 @@ class Evaluator:
         temperature = settings.temperature
         if temperature is None:
             temperature = config.rollout.temperature if settings.samples > 1 else 0.0
-        self._sampling = policy.sampling(
-            temperature, settings.max_new_tokens or config.rollout.max_new_tokens
-        )
-        self.examples, self.skipped = policy.examples(rows, self._sampling.max_new_tokens, contrast=False)
-        self._policy, self._reward, self._samples, self._seed = (
-            policy,
-            reward,
-            settings.samples,
-            config.run.seed,
-        )
+        limit = settings.max_new_tokens or config.rollout.max_new_tokens
+        self._sampling = policy.sampling(temperature, limit)
+        self.examples, self.skipped = policy.examples(rows, limit, contrast=False)
+        self._policy, self._reward = policy, reward
+        self._samples, self._seed = settings.samples, config.run.seed
 
     def __call__(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
-        records, by_row = [], defaultdict(list)
+        records: list[dict[str, Any]] = []
+        by_row: dict[str, list[float]] = defaultdict(list)
         chunk = max(1, _CHUNK_RESPONSES // self._samples)
         for first in range(0, len(self.examples), chunk):
             report(f"evaluating, {first:,} of {len(self.examples):,} rows")
             examples, seed = self.examples[first : first + chunk], (0, first, 0, self._seed)
             rollouts = self._policy.respond(decoder, examples, self._samples, self._sampling, seed)
-            for rollout, scores in zip(
-                rollouts, self._reward([each.group for each in rollouts]), strict=True
-            ):
+            results = self._reward([rollout.group for rollout in rollouts])
+            for rollout, scores in zip(rollouts, results, strict=True):
                 metrics = self._row_metrics(rollout, scores)
                 records.append(to_json({**group_record(rollout, scores), "metrics": metrics}))
                 for name, value in metrics.items():
                     by_row[name].append(value)
-        names = sorted(by_row, key=lambda name: name if "/" in name else "")
-        return Evaluation(
-            {name: known_mean(by_row[name]) for name in names},
-            {
-                name: mean_interval(by_row[name], share=all(0 <= x <= 1 for x in by_row[name] if x == x))
-                for name in names
-            },
-            {name: sum(x == x for x in by_row[name]) for name in names},
-            records,
-        )
+        names = sorted(by_row, key=lambda name: name if "/" in name else "")  # breakdowns come last
+        known = {name: [value for value in by_row[name] if not math.isnan(value)] for name in names}
+        intervals = {
+            name: mean_interval(values, share=all(0 <= value <= 1 for value in values))
+            for name, values in known.items()
+        }
+        means = {name: known_mean(values) for name, values in known.items()}
+        return Evaluation(means, intervals, {name: len(values) for name, values in known.items()}, records)
 
     def _row_metrics(self, rollout: Rollout, scores: Scores) -> dict[str, float]:
         metrics = {name: known_mean(values) for name, values in observations(rollout, scores).items()}
@@ -88,7 +82,7 @@ class Evaluator:
 
 
 def group_record(rollout: Rollout, scores: Scores) -> dict[str, Any]:
-    """A group as it is logged. `cort consensus` reads these, and `cort score` too where they have an answer."""
+    """A group as it is logged. `cort consensus` reads these, and `cort score` those with an answer."""
     row, responses = rollout.group.row, rollout.group.responses
     return {
         "place": row.place,

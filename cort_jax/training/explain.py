@@ -10,9 +10,10 @@ from cort_jax.data.records import missing_field
 from cort_jax.data.writers import to_json, write_jsonl
 from cort_jax.engine.stream import TokenGroup, round_up
 from cort_jax.kernels.credit import margin_weights
+from cort_jax.rewards.scoring import Data, Location, read_rows
 from cort_jax.training.config import CreditConfig
 from cort_jax.training.progress import Progress
-from cort_jax.training.saved import Data, Location, SavedModel, read_data
+from cort_jax.training.saved import SavedModel
 
 
 def explain(
@@ -28,7 +29,7 @@ def explain(
 
     A row with `responses` gets a list of each. The arguments are those of `evaluate`.
     """
-    rows = read_data(data, columns, out)
+    rows = read_rows(data, columns, out)
     for row in rows:
         if not row.responses:
             raise missing_field(row, "response")

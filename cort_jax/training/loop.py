@@ -41,6 +41,7 @@ def run(
     records: Iterable[Mapping[str, Any]] | None = None,
     functions: Sequence[Callable[..., Any]] | None = None,
 ) -> Path:
+    """`train`, for a config that is already read."""
     folder = RunFolder(config.run.dir)
     with Progress() as progress:
         trainer, evaluator, done = prepare(config, records, functions, folder, progress)
@@ -71,6 +72,8 @@ def prepare(
         raise UserError("There is nothing to train on. Set data.train to a file, hf:NAME or builtin:NAME.")
     held_out = load_rows(data.eval, columns=data.columns) if data.eval else None
     reward = build_reward(config.reward, functions, config.prompt)
+    if functions:
+        config = config.with_reward(kind="function")
     for row in rows:
         reward.check_row(row)
 

@@ -55,17 +55,16 @@ class Policy:
         return [Example(*pair) for pair in rendered], skipped
 
     def check_fit(self, row: Row, prompt: RenderedPrompt, new_tokens: int, *, contrast: bool) -> None:
-        forms = [
-            prompt.sampled,
-            *([prompt.with_criteria or (), prompt.without_criteria or ()] if contrast else []),
-        ]
+        forms = [prompt.sampled]
+        if contrast:
+            forms += [prompt.with_criteria or (), prompt.without_criteria or ()]
         longest, positions = max(map(len, forms)), self.files.spec.max_positions
         if not all(forms):
             raise UserError(f"{row.place}: the prompt has no tokens. Give it some text.")
         if longest + new_tokens > positions:
             raise UserError(
-                f"{row.place}: {longest:,} prompt tokens and {new_tokens:,} response tokens are over the model's "
-                f"{positions:,} positions. Lower max_new_tokens or prompt.max_tokens."
+                f"{row.place}: {longest:,} prompt tokens and {new_tokens:,} response tokens are over the "
+                f"model's {positions:,} positions. Shorten the row, or lower max_new_tokens."
             )
 
     def sampling(self, temperature: float, max_new_tokens: int) -> Sampling:
@@ -109,8 +108,9 @@ class Policy:
 
 
 def _cache_compiles() -> None:
-    """Turns on JAX's persistent cache, unless the user has placed it already."""
-    if jax.config.jax_compilation_cache_dir is None:
+    """Turns on JAX's persistent cache, unless the user has placed it or turned it off."""
+    flags = jax.config.values
+    if flags["jax_enable_compilation_cache"] and flags["jax_compilation_cache_dir"] is None:
         compilation_cache.set_cache_dir(str(Path.home() / ".cache" / "cort_jax" / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         compilation_cache.reset_cache()

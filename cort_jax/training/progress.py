@@ -1,6 +1,7 @@
 """What a run shows while it works: a live line on a terminal, and plain lines elsewhere."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self
@@ -18,6 +19,7 @@ from cort_jax.training.intervals import mean_interval
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SHOWN_RESPONSES = 4
+_HEADLINES = ("reward", "csr", "aon", "accuracy")
 
 
 class Progress:
@@ -26,7 +28,10 @@ class Progress:
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._spinner = Spinner("dots")
-        self._live = Live(self._spinner, console=self._console, transient=True, refresh_per_second=4)
+        # Rich prints stdout's lines above the spinner, which would take them from `cort train > log`.
+        self._live = Live(
+            self._spinner, console=self._console, transient=True, redirect_stdout=sys.stdout.isatty()
+        )
         self._activity, self._last_step, self._said_compiling = "", "", False
         self._step_seconds: list[float] = []
         self.compiles, self.compile_seconds = 0, 0.0
@@ -57,20 +62,20 @@ class Progress:
         self._last_step = f"step {step}/{steps}  reward {metrics['reward']:.3f}"
         self.say(
             f"{self._last_step}  grad norm {metrics['grad_norm']:.2f}  length {metrics['length']:.0f}  "
-            f"constant groups {metrics['constant_groups']:.0%}  {metrics['tokens_per_second']:,.0f} tokens/s  {left} left"
+            f"constant groups {metrics['constant_groups']:.0%}  "
+            f"{metrics['tokens_per_second']:,.0f} tokens/s  {left} left"
         )
 
     def evaluation(self, step: int, result: Evaluation) -> None:
-        names = [name for name in ("reward", "csr", "aon", "accuracy") if name in result.means]
+        names = [name for name in _HEADLINES if name in result.means]
         self.say(
             f"held-out at step {step}: " + "  ".join(f"{name} {result.means[name]:.3f}" for name in names)
         )
 
     def before_and_after(self, before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> None:
         """The first held-out responses, and the paired change in each headline metric."""
-        if not before or [row["rendered_prompt"] for row in before] != [
-            row["rendered_prompt"] for row in after
-        ]:
+        old_prompts, new_prompts = ([row["rendered_prompt"] for row in rows] for rows in (before, after))
+        if not before or old_prompts != new_prompts:
             return
         for old, new in list(zip(before, after, strict=True))[:_SHOWN_RESPONSES]:
             prompt = old["prompt"] if isinstance(old["prompt"], str) else old["prompt"][-1]["content"]
@@ -79,13 +84,11 @@ class Progress:
                 reward = "none" if row["rewards"][0] is None else f"{row['rewards'][0]:.2f}"
                 self.say(f"  {label} ({reward}): {row['responses'][0]!r}")
         self.say("")
-        for name in ("reward", "csr", "aon", "accuracy"):
-            pairs = np.array(
-                [[row["metrics"].get(name) for row in pair] for pair in zip(before, after, strict=True)],
-                float,
-            )
-            if len(pairs := pairs[~np.isnan(pairs).any(1)]):
-                (start, end), (low, high) = pairs.mean(0), mean_interval(pairs[:, 1] - pairs[:, 0])
+        for name in _HEADLINES:
+            values = np.array([[row["metrics"].get(name) for row in rows] for rows in (before, after)], float)
+            pairs = values.T[~np.isnan(values).any(0)]
+            if len(pairs):
+                (start, end), (low, high) = pairs.mean(0), mean_interval(np.diff(pairs)[:, 0].tolist())
                 self.say(
                     f"Held-out {name} on {len(pairs)} rows: {start:.3f} -> {end:.3f} "
                     f"(change {end - start:+.3f}, paired 95% interval {low:+.3f} to {high:+.3f})"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,10 @@ class RunFolder:
         for example in examples:
             prompts.update(repr(example.prompt.sampled).encode())
         manifest = {"format": FORMAT_VERSION, "prompts": prompts.hexdigest()}
-        done, changes = 0, {}
+        if files.folder.resolve() == self.base.resolve():
+            raise UserError(f"{files.name} holds no weights. Set model.name to a model, or an exported run.")
+        done = 0
+        changes: dict[str, str] = {}
         if not self.is_run():
             if taken := [name for name in _ENTRIES.split() if (self.path / name).exists()]:
                 raise UserError(
@@ -72,6 +76,8 @@ class RunFolder:
         )
         partial.replace(self._config)
         if not done:
+            # An earlier start may have left another model's files, such as its chat template.
+            shutil.rmtree(self.base, ignore_errors=True)
             copy_model_files(files, self.base)
         return done, list(changes.values())
 

@@ -2,25 +2,20 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 
-from cort_jax.data.rows import Row
-from cort_jax.data.sources import load_rows, parse_rows
 from cort_jax.data.writers import check_output
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import load_decoder, open_model, write_model
 from cort_jax.models.weights import build_decoder
+from cort_jax.rewards.scoring import Location
 from cort_jax.training.config import load_config
 from cort_jax.training.policy import Policy
 from cort_jax.training.run_folder import RunFolder
-
-Location: TypeAlias = str | os.PathLike[str]
-Data: TypeAlias = Location | Iterable[Mapping[str, Any]]
 
 
 class SavedModel:
@@ -44,18 +39,6 @@ class SavedModel:
         if self.is_run:
             return build_decoder(files.spec, self._folder.checkpoints.tensors(self._step).pop, place)
         return load_decoder(files, place)
-
-
-def read_data(data: Data, columns: Mapping[str, str] | None, out: Location | None) -> list[Row]:
-    """The rows, once it is clear that `out` can take the results as JSONL."""
-    source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-    if out is not None and check_output(os.fspath(out), source=source).suffix.lower() != ".jsonl":
-        raise UserError(f"{out}: the output is JSONL. Give it a name that ends in .jsonl.")
-    return (
-        load_rows(data, columns=columns)
-        if isinstance(data, str | os.PathLike)
-        else parse_rows(data, columns=columns)
-    )
 
 
 def export(run: Location, folder: Location, *, step: int | None = None, dtype: str = "float32") -> Path:

@@ -86,9 +86,9 @@ def mini_batch(
     """One update's groups and signals. Its denominator counts every trained response, computed or not."""
     chosen = [batch[index] for index in indices]
     lengths = {
-        (place, int(member)): len(group.rollout.samples[member].tokens)
+        (place, member): len(group.rollout.samples[member].tokens)
         for place, group in enumerate(chosen)
-        for member in np.flatnonzero(group.trained)
+        for member in np.flatnonzero(group.trained).tolist()
     }
     tokens = sum(lengths.values())
     denominators: dict[str, Callable[[int], int]] = {

@@ -74,19 +74,15 @@ class Trainer:
     def _learn(self, batch: Sequence[ScoredGroup], step: int) -> dict[str, float]:
         config, optim, passes = self.config, self.config.optim, self.policy.passes
         objective, lr = signals.objective_at(config, step), learning_rate(config, step)
-        adamw = AdamW(
-            *np.float32(
-                [lr, optim.b1, optim.b2, optim.eps, optim.weight_decay, optim.max_grad_norm or math.inf]
-            )
-        )
+        max_norm = optim.max_grad_norm or math.inf
+        adamw = AdamW(*map(np.float32, (lr, optim.b1, optim.b2, optim.eps, optim.weight_decay, max_norm)))
         with self._timed("replay"):
             replays = signals.replay(passes, self.state.decoder, self.reference, batch, config, step)
         updates: list[tuple[Counter[str], float]] = []
         with self._timed("update"):
             for epoch in range(optim.epochs):
-                order = np.random.default_rng([_SHUFFLING, step, epoch, config.run.seed]).permutation(
-                    len(batch)
-                )
+                shuffler = np.random.default_rng([_SHUFFLING, step, epoch, config.run.seed])
+                order = shuffler.permutation(len(batch))
                 for indices in np.array_split(order, max(1, min(optim.mini_batches, len(batch)))):
                     groups, table = signals.mini_batch(batch, sorted(indices), replays, config)
                     self.state, sums, norm = passes.update(self.state, groups, table, objective, adamw)
@@ -99,7 +95,7 @@ class Trainer:
         if self._skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
             raise TrainingError(
                 f"Step {step + 1}: the gradient was not finite in {self._skipped_in_a_row} updates in a row. "
-                "None reached the weights. Lower optim.lr or set engine.dtype=float32, and run again to resume."
+                "None reached the weights. Lower optim.lr or set engine.dtype=float32, and run again."
             )
 
     @contextmanager
