@@ -53,7 +53,8 @@ class Drawn(NamedTuple):
     entropy: Any
 
 
-# For each layer, keys and values: [S, K, P, E] for prompts and [S, G, K, T, E] for responses.
+# Each layer's keys and values, laid out so that no product transposes them: [S, K, E, P] and [S, K, P, E]
+# for prompts, [S, K, G, E, T] and [S, K, G, T, E] for responses.
 Cache = list[tuple[Array, Array]]
 
 
@@ -71,26 +72,26 @@ def sampling_weights(decoder: Decoder, *, compute: Compute) -> tuple[Decoder, li
 def prefill(decoder: Decoder, stream: Stream, sources: Array, *, compute: Compute) -> Cache:
     """Computes a stream of prompts, and gathers each slice's cache from the stream indices `[S, P]`."""
     keys, values = (x[:, sources].swapaxes(2, 3) for x in run_layers(decoder, stream, compute)[1])
-    return list(zip(keys, values, strict=True))
+    return list(zip(keys.mT, values, strict=True))
 
 
 def regroup(
     prompts: Cache, responses: Cache, slices: Array, rows: Array, growth: Array
 ) -> tuple[Cache, Cache]:
     """Keeps the old `slices [S']` and their `rows [S', G']`, with room for `len(growth)` more tokens."""
-    padding = [(0, 0)] * 3 + [(0, len(growth)), (0, 0)]
-    return (
-        jax.tree.map(lambda x: x[slices], prompts),
-        jax.tree.map(lambda x: jnp.pad(x[slices[:, None], rows], padding), responses),
-    )
+
+    def keep(cached: Array, token_axis: int) -> Array:
+        padding = [(0, len(growth) if axis == token_axis else 0) for axis in range(cached.ndim)]
+        return jnp.pad(cached[slices[:, None], :, rows].swapaxes(1, 2), padding)
+
+    return jax.tree.map(lambda x: x[slices], prompts), [(keep(k, 4), keep(v, 3)) for k, v in responses]
 
 
 def empty_cache(prompts: Cache, places: Array) -> Cache:
     """A response cache for `places [S, G, T]`."""
-    slices, rows, capacity = places.shape
-    return jax.tree.map(
-        lambda x: jnp.zeros((slices, rows, x.shape[1], capacity, x.shape[3]), x.dtype), prompts
-    )
+    like = prompts[0][1]
+    values = jnp.zeros((*like.shape[:2], *places.shape[1:], like.shape[3]), like.dtype)
+    return [(values.mT, values)] * len(prompts)
 
 
 def decode_burst(
@@ -162,24 +163,26 @@ def _layer_step(
     window: Array,
 ) -> tuple[Array, tuple[Array, Array]]:
     """One layer on one new token of each row, `[S x G, D]`."""
-    slices, rows, kv_heads, capacity, width = cached[0].shape
-    prompt_age = (prompt_length[:, None] - jnp.arange(prompt[0].shape[2]))[:, None, None, None]
+    slices, kv_heads, rows, width, capacity = cached[0].shape
+    prompt_age = (prompt_length[:, None] - jnp.arange(prompt[0].shape[3]))[:, None, None]
     own_age = index - jnp.arange(capacity)
-    product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+    product = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 
-    def attend(q: Array, k: Array, v: Array) -> tuple[Array, tuple[Array, ...]]:
-        keys, values = (
-            lax.dynamic_update_slice_in_dim(past, new.reshape(slices, rows, kv_heads, 1, width), index, 3)
-            for past, new in zip(cached, (k, v), strict=True)
-        )
-        queries = (q * width**-0.5).reshape(slices, rows, kv_heads, -1, width)
-        shared = product("sgkhe,skpe->sgkhp", queries, prompt[0])
-        own = product("sgkhe,sgkte->sgkht", queries, keys)
+    def by_row(x: Array) -> Array:
+        return x.reshape(slices, kv_heads, rows, -1, x.shape[-1])
+
+    def by_slice(x: Array) -> Array:
+        return x.reshape(slices, kv_heads, -1, x.shape[-1])
+
+    def attend(q: Array, k: Array, v: Array) -> tuple[Array, tuple[Array, Array]]:
+        queries, k, v = (x.reshape(slices, rows, kv_heads, -1, width).swapaxes(1, 2) for x in (q * width**-0.5, k, v))
+        keys = lax.dynamic_update_slice_in_dim(cached[0], k.mT, index, 4)
+        values = lax.dynamic_update_slice_in_dim(cached[1], v, index, 3)
+        shared = product(by_slice(queries), prompt[0])
         shared = jnp.where((prompt_age > 0) & (prompt_age + index < window), shared, MASKED)
-        own = jnp.where((own_age >= 0) & (own_age < window), own, MASKED)
+        own = jnp.where((own_age >= 0) & (own_age < window), by_slice(product(queries, keys)), MASKED)
         weights = jax.nn.softmax(jnp.concatenate([shared, own], -1)).astype(q.dtype)
-        mixed = product("sgkhp,skpe->sgkhe", weights[..., :-capacity], prompt[1])
-        mixed += product("sgkht,sgkte->sgkhe", weights[..., -capacity:], values)
-        return mixed.reshape(q.shape).astype(q.dtype), (keys, values)
+        mixed = by_row(product(weights[..., :-capacity], prompt[1])) + product(by_row(weights[..., -capacity:]), values)
+        return mixed.swapaxes(1, 2).reshape(q.shape).astype(q.dtype), (keys, values)
 
     return layer(x, angles, attend)

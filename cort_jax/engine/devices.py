@@ -42,8 +42,12 @@ class Devices:
 
     def reduce(self, function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
         """Compiles `function(state, settings, total)`, summing its last argument over devices and using up `state`."""
+
+        def total(parts: Any) -> Any:
+            return parts if self.count == 1 else jax.lax.psum(parts, _AXIS)  # even a sum of one is a copy
+
         return jax.pmap(
-            lambda state, settings, parts: function(state, settings, jax.lax.psum(parts, _AXIS)),
+            lambda state, settings, parts: function(state, settings, total(parts)),
             _AXIS,
             in_axes=(None, None, 0),
             out_axes=None,

@@ -16,7 +16,6 @@ from cort_jax.engine.stream import Slice, TokenGroup, Tokens, pack, round_up
 from cort_jax.models.decoder import Decoder
 
 _FIRST_CAPACITY = 64
-_FEWEST_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -192,7 +191,7 @@ def _bucket(size: int, unit: int) -> int:
 def _halve(shape: tuple[int, int]) -> tuple[int, int] | None:
     """The next smaller cache: fewer rows in a slice, and then fewer slices."""
     slices, rows = shape
-    if slices * rows <= _FEWEST_ROWS:
+    if slices * rows == 1:
         return None
     return (slices, -(-rows // 2)) if rows > 1 else (-(-slices // 2), 1)
 

@@ -1,5 +1,6 @@
 """The training state, and the step functions that change it. None holds a collective."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -45,20 +46,33 @@ def accumulate(
     compute: Compute,
 ) -> tuple[Decoder, dict[str, Array]]:
     """Adds one stream's gradient to `grads`, and returns its sums for the logs."""
-    part, sums = jax.grad(stream_loss, has_aux=True)(decoder, objective, stream, signals, compute=compute)
-    return jax.tree.map(jnp.add, grads, part), sums
+    loss = functools.partial(stream_loss, objective=objective, stream=stream, signals=signals, compute=compute)
+    _, backward, sums = jax.vjp(loss, decoder, has_aux=True)
+    # Each layer's gradient is added in place, so no second copy of the gradients ever exists.
+    totals = jax.tree.map(jax.new_ref, grads)
+    backward.with_refs(totals)(jnp.ones(()))
+    return jax.tree.map(jax.ref.freeze, totals), sums
 
 
 def apply_gradients(state: State, settings: AdamW, grads: Decoder) -> tuple[State, Array]:
     """One clipped AdamW update, and the norm before clipping. A norm that is not finite changes nothing."""
     norm = optax.tree.norm(grads)
-    grads = optax.tree.scale(jnp.minimum(1, settings.max_grad_norm / norm), grads)
-    directions, adam = optax.scale_by_adam(settings.b1, settings.b2, settings.eps).update(grads, state.adam)
+    scale = jnp.minimum(1, settings.max_grad_norm / norm)
 
-    def move(path: tuple[Any, ...], weight: Array, direction: Array) -> Array:
+    def update_moments(adam: optax.ScaleByAdamState) -> optax.ScaleByAdamState:
+        return optax.scale_by_adam(settings.b1, settings.b2).update(optax.tree.scale(scale, grads), adam)[1]
+
+    def move(path: tuple[Any, ...], weight: Array, mu: Array, nu: Array) -> Array:
         name = jax.tree_util.keystr(path)
         decay = 0 if "norm" in name or "bias" in name else settings.weight_decay
-        return weight - settings.lr * (direction + decay * weight)
+        mu = optax.tree.bias_correction(mu, settings.b1, adam.count)
+        nu = optax.tree.bias_correction(nu, settings.b2, adam.count)
+        return weight - settings.lr * (mu / (jnp.sqrt(nu) + settings.eps) + decay * weight)
 
-    updated = State(jax.tree.map_with_path(move, state.decoder, directions), adam)
-    return optax.tree.where(jnp.isfinite(norm), updated, state), norm
+    def update_weights(decoder: Decoder) -> Decoder:
+        return jax.tree.map_with_path(move, decoder, adam.mu, adam.nu)
+
+    # In two steps, because XLA would otherwise copy the old moments for the weights to read.
+    adam = jax.lax.cond(jnp.isfinite(norm), update_moments, lambda same: same, state.adam)
+    decoder = jax.lax.cond(jnp.isfinite(norm), update_weights, lambda same: same, state.decoder)
+    return State(decoder, adam), norm
