@@ -1,7 +1,29 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_disable_most_optimizations", True)  # compiling, not running, is what takes the time
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Identical programs compile once in a session, and nothing is written to the user's own cache."""
+    from jax.experimental.compilation_cache import compilation_cache
+
+    compilation_cache.set_cache_dir(str(tmp_path_factory.mktemp("xla")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    compilation_cache.reset_cache()
+
+
+@pytest.fixture(autouse=True)
+def offline(request, monkeypatch):
+    """Only `peers` tests may ask the Hugging Face Hub."""
+    if not request.node.get_closest_marker("peers"):
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +32,41 @@ def test_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set CORT_TEST_DATA to the folder of public data sets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a two-layer Llama that writes short runs of five characters."""
+    from tests.tiny_models import write_narrow_model
+
+    return write_narrow_model(tmp_path_factory.mktemp("tiny_model"), "12 ,=")
+
+
+@pytest.fixture(scope="session")
+def engine_parts():
+    return {}
+
+
+@pytest.fixture
+def traced_once(engine_parts, monkeypatch):
+    """Lets runs share samplers and passes. Tracing their programs again would take most of a test's time."""
+    from cort_jax.training import policy
+
+    def shared(build):
+        def find(*settings):
+            key = (build, *settings[:-1], settings[-1].count)
+            if key not in engine_parts:
+                engine_parts[key] = build(*settings)
+            return engine_parts[key]
+
+        return find
+
+    monkeypatch.setattr(policy, "Sampler", shared(policy.Sampler))
+    monkeypatch.setattr(policy, "Passes", shared(policy.Passes))
+
+
+@pytest.fixture
+def runs(tiny_model, tmp_path):
+    from tests.tiny_runs import Runs
+
+    return Runs(tiny_model, tmp_path)

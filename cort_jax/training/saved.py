@@ -23,20 +23,23 @@ class SavedModel:
 
     def __init__(self, source: Location, overrides: Sequence[str] = (), step: int | None = None) -> None:
         self._folder = RunFolder(os.fspath(source))
-        self.is_run = self._folder.is_run()
-        if self.is_run:
+        self._is_run = self._folder.is_run()
+        if self._is_run:
             self._step = self._folder.saved_step(step)
-            # The run may have been trained on another machine.
-            self.config = self._folder.config(["parallel.devices=null", "engine.attention=auto", *overrides])
+            # These were chosen for the run's own machine and held-out rows.
+            reset = ["parallel.devices=null", "engine.attention=auto", "eval.limit=null"]
+            self.config = self._folder.config([*reset, *overrides])
         elif step is not None:
             raise UserError(f"{source} is not a run, so it has no step {step}. Leave the step out.")
         else:
             self.config = load_config({}, overrides)
-        self.policy = Policy(open_model(os.fspath(self._folder.base if self.is_run else source)), self.config)
+        self.policy = Policy(
+            open_model(os.fspath(self._folder.base if self._is_run else source)), self.config
+        )
 
     def load(self) -> Decoder:
         files, place = self.policy.files, self.policy.devices.share
-        if self.is_run:
+        if self._is_run:
             return build_decoder(files.spec, self._folder.checkpoints.tensors(self._step).pop, place)
         return load_decoder(files, place)
 

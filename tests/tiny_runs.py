@@ -1,0 +1,57 @@
+"""Short runs of the tiny model, and readers of what they leave."""
+
+import json
+
+import numpy as np
+
+import cort_jax
+from cort_jax.section import apply_overrides
+from cort_jax.training.checkpoints import Checkpoints
+
+RUBRIC = [
+    {"text": "No comma.", "check": "punctuation:no_comma"},
+    {"text": "Say 1.", "check": "keywords:existence", "args": {"keywords": ["1"]}},
+]
+RUBRIC_ROWS = [{"prompt": f"Task {name}.", "rubric": RUBRIC, "tag": name} for name in "ABCD"]
+MATH_ROWS = [
+    {"prompt": f"Sum {name}?", "answer": "So 1+1=<<1+1=2>>2 and 2-1=<<2-1=1>>1.\n#### 1"} for name in "ABCD"
+]
+ENGINE = ["parallel.devices=1", "engine.micro_batch_tokens=256", "engine.buckets=1"]
+
+
+class Runs:
+    def __init__(self, model, folder):
+        self.model, self.folder = model, folder
+
+    def config(self, *overrides, name="run"):
+        settings = {
+            "model": {"name": str(self.model)},
+            "rollout": {"prompts": 2, "group_size": 8, "max_new_tokens": 10},
+            "optim": {"lr": 1e-3},
+            "run": {"dir": str(self.folder / name), "steps": 2, "logged_groups": 99, "tensorboard": False},
+        }
+        return apply_overrides(settings, [*ENGINE, *overrides])
+
+    def train(self, *overrides, name="run", rows=RUBRIC_ROWS, functions=None):
+        return cort_jax.train(self.config(*overrides, name=name), rows=rows, reward_functions=functions)
+
+    def file(self, rows, name="rows.jsonl"):
+        (self.folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return self.folder / name
+
+
+def read(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def column(run, name):
+    return [line[name] for line in read(run / "metrics.jsonl")]
+
+
+def saved(run, part="weights"):
+    checkpoints = Checkpoints(run / "checkpoints")
+    return checkpoints.tensors(checkpoints.steps()[-1], part)
+
+
+def same_tensors(first, second):
+    return first.keys() == second.keys() and all(np.array_equal(first[key], second[key]) for key in first)

@@ -1,0 +1,108 @@
+import json
+import shutil
+
+import pytest
+
+import cort_jax
+from cort_jax.training.batches import row_indices
+from cort_jax.training.checkpoints import Checkpoints
+from cort_jax.training.trainer import Trainer
+from tests.tiny_runs import RUBRIC_ROWS, column, read, same_tensors, saved
+
+pytestmark = pytest.mark.usefixtures("traced_once")
+
+
+def untimed(path):
+    return [
+        {name: value for name, value in line.items() if "second" not in name and name != "compiles"}
+        for line in read(path)
+    ]
+
+
+def test_a_resumed_run_repeats_the_uninterrupted_one_exactly(runs, monkeypatch):
+    """The checkpoint lies at an epoch's edge, and the crash comes a step later, in the middle of a line."""
+    settings = (
+        *("credit.kind=cort", "credit.ramp_steps=4", "loss.kind=dapo", "loss.kl_coef=0.1"),
+        *("optim.mini_batches=2", "optim.schedule=cosine", "run.steps=5", "run.save_every=2"),
+        *(f"data.eval={runs.file(RUBRIC_ROWS[:2])}", "eval.every=1", "eval.samples=8"),
+    )
+    whole, step = runs.train(*settings, name="whole"), Trainer.step
+
+    def crashing(self, index):
+        if index == 3:
+            raise KeyboardInterrupt
+        return step(self, index)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Trainer, "step", crashing)
+        runs.train(*settings)
+    assert column(runs.folder / "run", "step") == [1, 2, 3]
+    with (runs.folder / "run" / "metrics.jsonl").open("a") as log:
+        log.write('{"step": 4, "rew')
+
+    resumed = runs.train(*settings)
+    for part in ("weights", "adam_mu", "adam_nu", "counters"):
+        assert same_tensors(saved(resumed, part), saved(whole, part))
+    for log in ("metrics.jsonl", "eval.jsonl", "samples.jsonl"):
+        assert untimed(resumed / log) == untimed(whole / log)
+    assert Checkpoints(resumed / "checkpoints").steps() == [4, 5]
+
+
+@pytest.mark.parametrize("prompts", [1, 3, 7, 14])
+def test_every_epoch_holds_each_row_once_in_its_own_order(prompts):
+    order = [row for step in range(42 // prompts) for row in row_indices(7, prompts, 0, step, 0)]
+    epochs = [tuple(order[first : first + 7]) for first in range(0, 42, 7)]
+    assert all(sorted(epoch) == list(range(7)) for epoch in epochs)
+    assert len(set(epochs)) == 6
+
+
+def test_a_finished_run_is_left_as_it_is(runs):
+    before = (runs.train() / "metrics.jsonl").read_bytes()
+    assert (runs.train() / "metrics.jsonl").read_bytes() == before
+
+
+def test_another_run_cannot_take_over_the_folder(runs):
+    run = runs.train()
+    before = {path: path.read_bytes() for path in run.iterdir() if path.is_file()}
+    with pytest.raises(cort_jax.UserError, match=r"run\.seed was 0 and is now 1"):
+        runs.train("run.seed=1")
+    with pytest.raises(cort_jax.UserError, match="training prompts differ"):
+        runs.train(rows=RUBRIC_ROWS[:3])
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_folder_of_other_files_is_not_overwritten(runs):
+    mine = runs.file([{"mine": 1}], "metrics.jsonl")
+    with pytest.raises(cort_jax.UserError, match=r"not a run, but holds metrics\.jsonl"):
+        runs.train(name=".")
+    assert read(mine) == [{"mine": 1}]
+
+
+def test_a_failed_start_leaves_nothing_of_its_model_to_the_next(runs):
+    other = shutil.copytree(runs.model, runs.folder / "other")
+    (other / "model.safetensors").unlink()
+    (other / "generation_config.json").write_text('{"eos_token_id": 5}')
+    with pytest.raises(cort_jax.UserError, match="cannot read the weights"):
+        runs.train(f"model.name={other}")
+    assert not (runs.train() / "base" / "generation_config.json").exists()
+
+
+def test_a_damaged_checkpoint_is_named_and_the_one_before_it_still_serves(runs):
+    run = runs.train("run.save_every=1")
+    expected = saved(run)
+    for path in (run / "checkpoints" / "2" / "weights").rglob("*"):
+        if path.is_file():
+            path.write_bytes(path.read_bytes()[:10])
+    with pytest.raises(cort_jax.UserError, match="2 cannot be read"):
+        runs.train()
+    shutil.move(run / "checkpoints" / "2", runs.folder / "damaged")
+    assert same_tensors(saved(runs.train()), expected)
+
+
+def test_a_later_format_is_refused(runs):
+    run = runs.train()
+    (run / "run.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(cort_jax.UserError, match="format 99"):
+        runs.train()
+    with pytest.raises(cort_jax.UserError, match="format 99"):
+        cort_jax.export(run, runs.folder / "model")
