@@ -18,8 +18,8 @@ fi
 extras=("$@")
 if nvidia-smi -L 2>/dev/null | grep -q '^GPU'; then
   extras+=(cuda)
-elif grep -qsx 0x1ae0 /sys/class/accel/*/device/vendor /sys/bus/pci/drivers/vfio-pci/*/vendor; then
-  extras+=(tpu) # Google's PCI vendor id, on an accelerator or a pass-through device
+elif grep -qsE '^PCI_ID=1AE0:00(27|56|5E|62|63|6F|76)$' /sys/bus/pci/devices/*/uevent; then
+  extras+=(tpu) # the PCI ids by which JAX itself recognises TPUs
 fi
 target=".$(IFS=,; echo "${extras[*]+[${extras[*]}]}")"
 

@@ -1,7 +1,7 @@
 """Attention over a stream, in memory linear in its length.
 
-The stream is cut into blocks of B tokens. A loop visits only the pairs of blocks in which some query sees some
-key, and keeps a running softmax. The backward pass visits the same pairs and computes their scores again.
+The stream is cut into blocks of B tokens. A loop visits only the pairs of blocks in which a query sees a key,
+and keeps a running softmax. The backward pass visits the same pairs and computes their scores again.
 """
 
 from typing import Any, NamedTuple

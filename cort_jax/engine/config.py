@@ -11,7 +11,7 @@ from cort_jax.section import Section
 
 class EngineConfig(Section):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The type of activations: `auto` is float32 on a CPU, else bfloat16. Weights and moments stay float32."""
+    """The type of activations: `auto` is float32 on a CPU, else bfloat16. The state stays float32."""
     micro_batch_tokens: PositiveInt | None = None
     """Tokens in one pass on one device, each prompt counted once: 1,024 on a CPU, else 8,192."""
     buckets: PositiveInt = 16

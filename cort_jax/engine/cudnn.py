@@ -18,6 +18,7 @@ from cort_jax.errors import UserError
 from cort_jax.models.spec import Spec
 
 IMPLEMENTATION: Literal["cudnn", "xla"] = "cudnn"
+_MOST_EXPANSION = 8
 
 
 class Rows(NamedTuple):
@@ -34,16 +35,21 @@ def use_cudnn(config: EngineConfig, spec: Spec) -> bool:
     applies = fits and ampere and config.compute_type == jnp.bfloat16
     if config.attention == "cudnn" and not applies:
         raise UserError(
-            "engine.attention=cudnn needs bfloat16, an NVIDIA GPU from Ampere on, heads of at most 128 and one "
-            "window for all layers. Use engine.attention=auto."
+            "engine.attention=cudnn needs bfloat16, an NVIDIA GPU from Ampere on, heads of at most 128 "
+            "and one window for all layers. Use engine.attention=auto."
         )
     return applies and config.attention != "blockwise"
 
 
 def with_rows(streams: list[Packed]) -> list[Packed]:
-    """Adds rows of one shape to the streams that run side by side. Both sides are powers of two."""
+    """Adds rows of one shape to the streams that run side by side. Both sides are powers of two.
+
+    Streams whose rows would be mostly copies and padding get none, and so use blockwise attention.
+    """
     count = 1 << (max(len(packed.responses) for packed in streams) - 1).bit_length()
     length = max(64, 1 << int(max(packed.stream.positions.max() for packed in streams)).bit_length())
+    if count * length > _MOST_EXPANSION * len(streams[0].stream.tokens):
+        return streams
     result = []
     for packed in streams:
         size = len(packed.stream.tokens)
@@ -59,7 +65,7 @@ def with_rows(streams: list[Packed]) -> list[Packed]:
 def row_attention(q: Array, k: Array, v: Array, rows: Rows, window: int) -> Array:
     """Queries `[N, H, E]`, keys and values `[N, K, E]` -> `[N, H, E]`. Causality hides a row's padding."""
     mixed = jax.nn.dot_product_attention(
-        *(x.at[rows.sources].get(mode="fill", fill_value=0) for x in (q, k, v)),  # type: ignore[misc]
+        *(x.at[rows.sources].get(mode="fill", fill_value=0) for x in (q, k, v)),
         is_causal=True,
         local_window_size=(window - 1, 0) if window < rows.sources.shape[1] else None,
         implementation=IMPLEMENTATION,

@@ -175,14 +175,18 @@ def _layer_step(
         return x.reshape(slices, kv_heads, -1, x.shape[-1])
 
     def attend(q: Array, k: Array, v: Array) -> tuple[Array, tuple[Array, Array]]:
-        queries, k, v = (x.reshape(slices, rows, kv_heads, -1, width).swapaxes(1, 2) for x in (q * width**-0.5, k, v))
+        queries, k, v = (
+            x.reshape(slices, rows, kv_heads, -1, width).swapaxes(1, 2) for x in (q * width**-0.5, k, v)
+        )
         keys = lax.dynamic_update_slice_in_dim(cached[0], k.mT, index, 4)
         values = lax.dynamic_update_slice_in_dim(cached[1], v, index, 3)
         shared = product(by_slice(queries), prompt[0])
         shared = jnp.where((prompt_age > 0) & (prompt_age + index < window), shared, MASKED)
         own = jnp.where((own_age >= 0) & (own_age < window), by_slice(product(queries, keys)), MASKED)
         weights = jax.nn.softmax(jnp.concatenate([shared, own], -1)).astype(q.dtype)
-        mixed = by_row(product(weights[..., :-capacity], prompt[1])) + product(by_row(weights[..., -capacity:]), values)
+        mixed = by_row(product(weights[..., :-capacity], prompt[1])) + product(
+            by_row(weights[..., -capacity:]), values
+        )
         return mixed.swapaxes(1, 2).reshape(q.shape).astype(q.dtype), (keys, values)
 
     return layer(x, angles, attend)

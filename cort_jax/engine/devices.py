@@ -26,7 +26,7 @@ class Devices:
         return jax.jit(function, out_shardings=self._replicated)
 
     def each(self, function: Callable[..., Any], shared: int, donated: int = 0) -> Callable[..., Any]:
-        """Compiles a function whose first `shared` arguments are shared; the rest and its results are per device.
+        """Compiles a function whose first `shared` arguments are shared, and all else per device.
 
         The `donated` arguments after the shared ones are used up, so that their memory holds the results.
         """
@@ -41,7 +41,7 @@ class Devices:
         return lambda *args: mapped(args[:shared], args[shared:first_kept], args[first_kept:])
 
     def reduce(self, function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
-        """Compiles `function(state, settings, total)`, summing its last argument over devices and using up `state`."""
+        """Compiles `function(state, settings, total)`, where `total` is summed over devices. Uses up `state`."""
 
         def total(parts: Any) -> Any:
             return parts if self.count == 1 else jax.lax.psum(parts, _AXIS)  # even a sum of one is a copy

@@ -39,7 +39,7 @@ class Signals(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Objective:
-    """The settings of the loss. Numbers are traced, so the ramp compiles nothing. `eta = 0` is uniform credit."""
+    """The loss's settings, traced so that the ramp compiles nothing. `eta = 0` is uniform credit."""
 
     temperature: Any = 1.0
     clip_low: Any = 0.2

@@ -1,8 +1,12 @@
-"""Samples groups of responses: in waves under a memory budget, retiring finished rows on the way."""
+"""Samples groups of responses: in waves under a memory budget, retiring finished rows on the way.
+
+The device decodes in bursts. Between two bursts the host looks for stops, halves the cache if the
+unfinished rows allow it, and doubles its length when it is full.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,10 +16,11 @@ from cort_jax.engine import decode
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, stack
 from cort_jax.engine.forward import Compute
-from cort_jax.engine.stream import Slice, TokenGroup, Tokens, pack, round_up
+from cort_jax.engine.seating import Sample, Seat, Shape, next_inputs, plan_waves, reseat, smaller_shape
+from cort_jax.engine.stream import Slice, Stream, TokenGroup, Tokens, pack, round_up
 from cort_jax.models.decoder import Decoder
 
-_FIRST_CAPACITY = 64
+_CACHE_UNIT = 64  # tokens
 
 
 @dataclass(frozen=True)
@@ -28,25 +33,6 @@ class Sampling:
     top_k: int = 0
     top_p: float = 1.0
     stops_at: Callable[[Tokens], bool] | None = None
-
-
-@dataclass
-class Sample:
-    """A response with its stop token, and each token's log-probability and entropy as it was drawn."""
-
-    key: np.ndarray
-    tokens: list[int] = field(default_factory=list)
-    logp: list[float] = field(default_factory=list)
-    entropy: list[float] = field(default_factory=list)
-    stopped: bool = False
-
-
-@dataclass
-class _Seat:
-    """A slice in the cache: a prompt and the samples in its rows."""
-
-    prompt: Tokens
-    samples: list[Sample]
 
 
 class Sampler:
@@ -64,94 +50,68 @@ class Sampler:
     def sample(
         self, decoder: Decoder, prompts: Sequence[Tokens], count: int, sampling: Sampling, seed: Sequence[int]
     ) -> list[list[Sample]]:
-        """`count` samples of each prompt. A sample's randomness depends only on `seed` and its two indices."""
+        """`count` samples of each prompt. A sample's randomness depends on `seed` and its indices alone."""
+
+        def key(index: int, member: int) -> np.ndarray:
+            return np.random.SeedSequence([*seed, index, member]).generate_state(2)
+
         groups = [
-            [
-                Sample(np.random.SeedSequence([*seed, index, member]).generate_state(2))
-                for member in range(count)
-            ]
-            for index in range(len(prompts))
+            Seat(prompt, [Sample(key(index, member)) for member in range(count)])
+            for index, prompt in enumerate(prompts)
         ]
-        devices, budget = self._devices.count, self._config.cache_budget
-        longest = max(map(len, prompts), default=1)
-        rows = count
-        while rows > 1 and (
-            longest + rows * sampling.max_new_tokens > budget or len(prompts) * -(-count // rows) < devices
-        ):
-            rows = -(-rows // 2)
-        seats = [
-            _Seat(prompts[index], groups[index][first : first + rows])
-            for index in sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
-            for first in range(0, count, rows)
-        ]
-        fitting = max(1, budget // (longest + rows * sampling.max_new_tokens)) * devices
-        waves = -(-len(seats) // fitting)
-        weights = self._weights(decoder)
-        for wave in range(waves):
-            size = -(-len(seats) // waves)
-            self._run_wave(decoder, weights, seats[wave * size : (wave + 1) * size], size, rows, sampling)
-        return groups
+        devices, weights = self._devices.count, self._weights(decoder)
+        waves = plan_waves(groups, sampling.max_new_tokens, self._config.cache_budget, devices)
+        shape = -(-len(waves[0]) // devices), len(waves[0][0].samples)
+        for wave in waves:
+            self._run_wave(
+                decoder, weights, [wave[device::devices] for device in range(devices)], shape, sampling
+            )
+        return [group.samples for group in groups]
 
     def _run_wave(
-        self, decoder: Decoder, weights: Any, wave: list[_Seat], size: int, rows: int, sampling: Sampling
+        self, decoder: Decoder, weights: Any, seats: list[list[Seat]], shape: Shape, sampling: Sampling
     ) -> None:
-        if not wave:
-            return
-        devices, limit = self._devices.count, sampling.max_new_tokens
-        seats = [wave[device::devices] for device in range(devices)]
-        shape, capacity = (-(-size // devices), rows), min(limit, _FIRST_CAPACITY)
+        devices, limit, burst = len(seats), sampling.max_new_tokens, self._burst(sampling)
+        capacity = min(limit, _CACHE_UNIT)
         prompts = self._prefill(decoder, *self._pack_prompts(seats, shape[0]))
         responses = self._empty_cache(prompts, np.zeros((devices, *shape, capacity), bool))
-        burst = self._burst(sampling)
         for first in range(0, limit, decode.BURST):
             end = min(limit, first + decode.BURST)
-            # One change at a time, so that few pairs of shapes are ever compiled.
-            while (smaller := _halve(shape)) and all(
-                len(_reseat(own, smaller[1])[0]) <= smaller[0] for own in seats
-            ):
-                shape = smaller
-                seats, moves = zip(*(_move(own, shape) for own in seats), strict=True)  # type: ignore[assignment]
-                prompts, responses = self._regroup(prompts, responses, *stack(moves), np.zeros((devices, 0)))
+            # One change at a time, and none for the last burst, so that few shapes are ever compiled.
+            while end < limit and (smaller := smaller_shape(seats, shape)):
+                moved = [reseat(own, smaller) for own in seats]
+                shape, seats, origins = smaller, [own for own, _ in moved], stack([old for _, old in moved])
+                prompts, responses = self._regroup(prompts, responses, *origins, np.zeros((devices, 0)))
             if end > capacity:
                 growth = min(capacity, limit - capacity)
+                origins = stack([(np.arange(shape[0]), np.indices(shape)[1])] * devices)
+                prompts, responses = self._regroup(prompts, responses, *origins, np.zeros((devices, growth)))
                 capacity += growth
-                stay = np.arange(shape[0]), np.broadcast_to(np.arange(shape[1]), shape)
-                prompts, responses = self._regroup(
-                    prompts, responses, *stack([stay] * devices), np.zeros((devices, growth))
-                )
-            clock = decode.Clock(
-                *np.int32([first, end, sampling.min_new_tokens]), np.float32(sampling.temperature or 1)
-            )
-            responses, drawn = burst(
-                weights, clock, responses, prompts, stack([_rows(own, shape) for own in seats])
-            )
+            counts = map(np.int32, (first, end, sampling.min_new_tokens))
+            clock = decode.Clock._make([*counts, np.float32(sampling.temperature or 1)])
+            inputs = stack([next_inputs(own, shape) for own in seats])
+            responses, drawn = burst(weights, clock, responses, prompts, inputs)
             drawn = jax.device_get(drawn)
-            for device, own in enumerate(seats):
-                for place, seat in enumerate(own):
-                    for row, sample in enumerate(seat.samples):
-                        self._record(
-                            sample,
-                            *(x[device, place, row, : end - first].tolist() for x in drawn),
-                            sampling=sampling,
-                        )
-            if all(sample.stopped for seat in wave for sample in seat.samples):
+            for index, sample in _seated(seats):
+                self._record(
+                    sample, decode.Drawn(*(x[index][: end - first].tolist() for x in drawn)), sampling
+                )
+            if all(sample.stopped for _, sample in _seated(seats)):
                 return
 
-    def _pack_prompts(self, seats: list[list[_Seat]], slices: int) -> tuple[Any, np.ndarray]:
-        """Each device's prompts as a stream, and where in it each slice's prompt lies."""
+    def _pack_prompts(self, seats: list[list[Seat]], slices: int) -> tuple[Stream, np.ndarray]:
+        """Each device's prompts as a stream, and `[S, P]` where in it each slice's prompt lies."""
         distinct = [list(dict.fromkeys(tuple(seat.prompt) for seat in own)) for own in seats]
-        block = self._config.block
-        length = _bucket(max(sum(len(prompt) - 1 for prompt in own) for own in distinct), block)
-        width = _bucket(max(len(prompt) - 1 for own in distinct for prompt in own), 64)
+        length = _bucket(max(sum(len(prompt) - 1 for prompt in own) for own in distinct), self._config.block)
+        width = _bucket(max(len(prompt) - 1 for own in distinct for prompt in own), _CACHE_UNIT)
         streams, sources = [], np.zeros((len(seats), slices, width), np.int32)
         for device, (own, prompts) in enumerate(zip(seats, distinct, strict=True)):
             groups = [TokenGroup(prompt, ()) for prompt in prompts]
             packed = pack(groups, [Slice(index, ()) for index in range(len(groups))], length)
             streams.append(packed.stream)
             for place, seat in enumerate(own):
-                sources[device, place, : len(seat.prompt) - 1] = np.r_[
-                    packed.prompts[prompts.index(tuple(seat.prompt))]
-                ]
+                span = packed.prompts[prompts.index(tuple(seat.prompt))]
+                sources[device, place, : span.stop - span.start] = np.r_[span]
         return stack(streams), sources
 
     def _burst(self, sampling: Sampling) -> Callable[..., Any]:
@@ -161,72 +121,30 @@ class Sampler:
             self._bursts[rule] = self._devices.each(step, shared=2, donated=1)
         return self._bursts[rule]
 
-    def _record(
-        self,
-        sample: Sample,
-        tokens: list[int],
-        logp: list[float],
-        entropy: list[float],
-        *,
-        sampling: Sampling,
-    ) -> None:
-        # Stop strings are looked for token by token only in a burst that ends with one.
-        stops_at = (
-            sampling.stops_at if sampling.stops_at and sampling.stops_at(sample.tokens + tokens) else None
-        )
-        for index, token in enumerate(tokens):
+    def _record(self, sample: Sample, drawn: decode.Drawn, sampling: Sampling) -> None:
+        """Appends a burst's tokens up to the first stop."""
+        stops_at = sampling.stops_at
+        if stops_at and (sample.stopped or not stops_at(sample.tokens + drawn.tokens)):
+            stops_at = None  # so that only a burst that holds a stop string is searched token by token
+        for token, logp, entropy in zip(*drawn, strict=True):
             if sample.stopped:
                 return
             sample.tokens.append(token)
-            sample.logp.append(logp[index])
-            sample.entropy.append(entropy[index])
+            sample.logp.append(logp)
+            sample.entropy.append(entropy)
             sample.stopped = token in self._stop_ids or bool(stops_at and stops_at(sample.tokens))
 
 
-def _bucket(size: int, unit: int) -> int:
-    """The next of 1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 20... units."""
-    return round_up(max(size, 1), unit << max(0, ((size - 1) // unit).bit_length() - 3))
-
-
-def _halve(shape: tuple[int, int]) -> tuple[int, int] | None:
-    """The next smaller cache: fewer rows in a slice, and then fewer slices."""
-    slices, rows = shape
-    if slices * rows == 1:
-        return None
-    return (slices, -(-rows // 2)) if rows > 1 else (-(-slices // 2), 1)
-
-
-def _reseat(seats: Sequence[_Seat], rows: int) -> tuple[list[_Seat], list[tuple[int, list[int]]]]:
-    """The unfinished samples in slices of `rows`, and the old slice and rows of each."""
-    origins = []
-    for place, seat in enumerate(seats):
-        live = [row for row, sample in enumerate(seat.samples) if not sample.stopped]
-        origins += [(place, live[first : first + rows]) for first in range(0, len(live), rows)]
+def _seated(seats: list[list[Seat]]) -> list[tuple[tuple[int, int, int], Sample]]:
+    """Each sample with its device, slice and row."""
     return [
-        _Seat(seats[place].prompt, [seats[place].samples[row] for row in kept]) for place, kept in origins
-    ], origins
+        ((device, place, row), sample)
+        for device, own in enumerate(seats)
+        for place, seat in enumerate(own)
+        for row, sample in enumerate(seat.samples)
+    ]
 
 
-def _move(
-    seats: Sequence[_Seat], shape: tuple[int, int]
-) -> tuple[list[_Seat], tuple[np.ndarray, np.ndarray]]:
-    seats, origins = _reseat(seats, shape[1])
-    slices, rows = np.zeros(shape[0], int), np.zeros(shape, int)
-    for place, (origin, kept) in enumerate(origins):
-        slices[place], rows[place, : len(kept)] = origin, kept
-    return seats, (slices, rows)
-
-
-def _rows(seats: Sequence[_Seat], shape: tuple[int, int]) -> decode.Rows:
-    rows = decode.Rows(
-        np.zeros(shape[0], np.int32),
-        np.zeros(shape, np.int32),
-        np.zeros(shape, bool),
-        np.zeros((*shape, 2), np.uint32),
-    )
-    for place, seat in enumerate(seats):
-        rows.prompt_length[place] = len(seat.prompt) - 1
-        for row, sample in enumerate(seat.samples):
-            rows.token[place, row] = (sample.tokens or seat.prompt)[-1]
-            rows.live[place, row], rows.key[place, row] = not sample.stopped, sample.key
-    return rows
+def _bucket(size: int, unit: int) -> int:
+    """Rounds up to 1, 2, ... 8, 10, 12, 14, 16, 20... units: four sizes for each doubling."""
+    return round_up(max(size, 1), unit << max(0, ((size - 1) // unit).bit_length() - 3))

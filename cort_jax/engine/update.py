@@ -46,7 +46,9 @@ def accumulate(
     compute: Compute,
 ) -> tuple[Decoder, dict[str, Array]]:
     """Adds one stream's gradient to `grads`, and returns its sums for the logs."""
-    loss = functools.partial(stream_loss, objective=objective, stream=stream, signals=signals, compute=compute)
+    loss = functools.partial(
+        stream_loss, objective=objective, stream=stream, signals=signals, compute=compute
+    )
     _, backward, sums = jax.vjp(loss, decoder, has_aux=True)
     # Each layer's gradient is added in place, so no second copy of the gradients ever exists.
     totals = jax.tree.map(jax.new_ref, grads)

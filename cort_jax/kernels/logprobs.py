@@ -50,7 +50,7 @@ def token_logprobs(
 def stream_logprobs(
     hidden: Array, unembedding: Array, targets: Array, temperature: ArrayLike, vocabulary: int
 ) -> Array:
-    """`token_logprobs` of `[N, D]` over the first `vocabulary` ids. Nothing past the last target is computed."""
+    """`token_logprobs` of `[N, D]` over the first `vocabulary` ids. It stops after the last target."""
     if not len(targets):
         return jnp.zeros(0, jnp.float32)
     scored = (targets >= 0) & (targets < vocabulary)
@@ -60,7 +60,7 @@ def stream_logprobs(
 
 
 class _Tiling:
-    """Cuts the logits into tiles. The last tile of an axis overlaps the one before it, and masks the overlap."""
+    """Cuts the logits into tiles. An axis's last tile overlaps the one before, and masks the overlap."""
 
     def __init__(self, hidden: Array, unembedding: Array, targets: Array, vocabulary: int) -> None:
         rows, columns = _CPU_TILE if jax.default_backend() == "cpu" else _ACCELERATOR_TILE
