@@ -1,0 +1,14 @@
+# One of the five conditions of arXiv 2607.02869: GSM8K for 5 epochs. Needs the `datasets` extra.
+# The prompt, the stop string and the length limit are ours.
+model: {name: Qwen/Qwen2.5-0.5B}
+data:
+  train: "hf:openai/gsm8k?subset=main&split=train"
+  eval: "hf:openai/gsm8k?subset=main&split=test"
+prompt:
+  chat_template: none
+  template: "Question: {prompt}\nSolve it step by step, and give the final answer after ####.\nAnswer:"
+reward: {kind: hybrid, process_weight: 0.5}
+rollout: {prompts: 64, group_size: 5, max_new_tokens: 512, temperature: 0.6, stop: ["\nQuestion:"]}
+optim: {lr: 1.0e-6}
+eval: {every: 117}
+run: {dir: runs/gsm8k-hybrid-50, steps: 584, save_every: 117}

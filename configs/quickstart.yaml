@@ -1,0 +1,13 @@
+# CoRT on short constrained answers, sized for two CPU cores.
+model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
+data:
+  train: "builtin:constraints"
+  eval: "builtin:constraints?split=eval"
+prompt: {system: You are a helpful assistant.}  # 14 tokens shorter than the model's own
+reward: {kind: rubric, aggregate: csr}
+credit: {kind: cort, ramp_steps: 6}
+loss: {kind: grpo}
+rollout: {prompts: 4, group_size: 8, max_new_tokens: 32, temperature: 1.0}
+optim: {lr: 2.0e-5}
+engine: {buckets: 8}
+run: {dir: runs/quickstart, steps: 28, save_every: 14}
