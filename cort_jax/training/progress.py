@@ -50,7 +50,9 @@ class Progress:
 
     def say(self, text: str) -> None:
         """Prints text as text: a response cannot move the cursor or recolour the terminal."""
-        print(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text), flush=True)
+        text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
     def doing(self, activity: str, *, announce: bool = True) -> None:
         self._activity, self._said_compiling = activity, False
