@@ -52,7 +52,7 @@ def accumulate(
     _, backward, sums = jax.vjp(loss, decoder, has_aux=True)
     # Each layer's gradient is added in place, so no second copy of the gradients ever exists.
     totals = jax.tree.map(jax.new_ref, grads)
-    backward.with_refs(totals)(jnp.ones(()))
+    backward.with_refs(totals)(jnp.ones(()))  # type: ignore[attr-defined]
     return jax.tree.map(jax.ref.freeze, totals), sums
 
 
