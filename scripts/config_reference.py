@@ -8,8 +8,8 @@ from cort_jax.training.config import Config
 
 INTRODUCTION = """# Config reference
 
-A config is YAML, and `section.key=value` on the command line overrides it. Omitted keys have these defaults. An
-unknown or repeated key is an error. Relative paths start from the current folder.
+A config is YAML, and `section.key=value` on the command line overrides it. Omitted keys have these defaults.
+An unknown or repeated key is an error. Relative paths start from the current folder.
 """
 
 

@@ -6,13 +6,10 @@ from typing import Annotated
 import typer
 
 import cort_jax
-from cort_jax.cli.score import parse_columns
+from cort_jax.cli.shared import Columns, parse_columns
 
 _MODEL_HELP = "A Hub name, a model folder or a run folder."
 Overrides = Annotated[list[str] | None, typer.Argument(help="Config settings, as section.key=value.")]
-Columns = Annotated[
-    list[str] | None, typer.Option(help="field=name: the column for a row field. Repeatable.")
-]
 Step = Annotated[int | None, typer.Option(help="A run's checkpoint. Default: the newest.")]
 
 

@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,13 @@ class RenderedPrompt:
 
 
 class PromptRenderer:
-    """Applies the `prompt` section and a `transformers` tokenizer to rows."""
+    """Applies the `prompt` section and a `transformers` tokenizer to rows.
 
-    def __init__(self, tokenizer: Any, config: PromptConfig) -> None:
+    `now` is the time for templates that print the date, as Llama 3.2's does.
+    """
+
+    def __init__(self, tokenizer: Any, config: PromptConfig, now: datetime | None = None) -> None:
+        self._variables = {"strftime_now": (now or datetime.now()).strftime, **config.chat_template_args}
         self.tokenizer = tokenizer
         self.config = config
         self._template = _chat_template(tokenizer, config)
@@ -57,9 +62,6 @@ class PromptRenderer:
         self._ids = list(range(max(vocabulary.values()) + 1))
         if self._template is not None and "probe" not in self._text("probe", "prompt.chat_template").lower():
             raise UserError("prompt.chat_template leaves the prompt out. It must print each of `messages`.")
-
-    def render(self, row: Row) -> RenderedPrompt:
-        return self.encode([self.texts(row)])[0]
 
     def texts(self, row: Row) -> _Texts:
         """The sampling prompt, x⁺ and x⁻, in the form that `encode` takes."""
@@ -116,7 +118,7 @@ class PromptRenderer:
                 chat_template=self._template,
                 add_generation_prompt=True,
                 tokenize=False,
-                **self.config.chat_template_args,
+                **self._variables,
             )
         except Exception as error:  # a template is a program, and may raise anything
             raise UserError(

@@ -37,6 +37,10 @@ class PromptConfig(Section):
     too_long: Literal["error", "skip"] = "error"
     """Whether a longer prompt stops the run, or is skipped and counted."""
 
+    @property
+    def has_template_file(self) -> bool:
+        return self.chat_template not in ("model", "none")
+
     @field_validator("template")
     @classmethod
     def _has_a_slot(cls, template: str) -> str:

@@ -41,7 +41,7 @@ class Devices:
         return lambda *args: mapped(args[:shared], args[shared:first_kept], args[first_kept:])
 
     def reduce(self, function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
-        """Compiles `function(state, settings, total)`, where `total` is summed over devices. Uses up `state`."""
+        """Compiles `function(state, settings, total)`, with `total` summed over devices. Uses up `state`."""
 
         def total(parts: Any) -> Any:
             return parts if self.count == 1 else jax.lax.psum(parts, _AXIS)  # even a sum of one is a copy

@@ -52,3 +52,8 @@ class Reward(Protocol):
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
         """Scores each group."""
+
+
+def padded_size(size: int, smallest: int) -> int:
+    """The next power of two, so that the jitted primitives meet few shapes."""
+    return max(smallest, 1 << (size - 1).bit_length())

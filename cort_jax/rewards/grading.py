@@ -21,8 +21,3 @@ def answer_metrics(
         "checker_timeout": [float(verdict is Verdict.TIMEOUT) for verdict in verdicts],
         "checker_error": [float(verdict is Verdict.ERROR) for verdict in verdicts],
     }
-
-
-def padded_size(size: int, smallest: int) -> int:
-    """The next power of two, so that the jitted primitives meet few shapes."""
-    return max(smallest, 1 << (size - 1).bit_length())

@@ -7,11 +7,10 @@ from typing import Any
 
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
-from cort_jax.data.sources import load_rows
-from cort_jax.data.writers import check_output, write_jsonl
+from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.rewards.scoring import Summary, _group, _summarize
+from cort_jax.rewards.scoring import Summary, as_group, read_rows, summarize
 from cort_jax.rewards.voting import VotingReward
 from cort_jax.section import parse_section
 
@@ -34,12 +33,10 @@ def label_file(
     config = parse_section(RewardConfig, given, where="consensus", prefix="reward")
     if not config.votes:
         raise UserError(f"reward.kind={config.kind} takes no vote. Choose consensus or majority.")
-    if out is not None and check_output(out, source=source).suffix.lower() in (".csv", ".parquet", ".py"):
-        raise UserError(f"{out}: the output is JSONL. Give it a name that ends in .jsonl.")
-    rows = load_rows(source, columns=columns)
+    rows = read_rows(source, columns, out)
     for row in rows:
         _check_row(row)
-    votes = VotingReward(config).vote([_group(row) for row in rows])
+    votes = VotingReward(config).vote([as_group(row) for row in rows])
     records = [
         {
             **row.columns,
@@ -51,8 +48,8 @@ def label_file(
         for row, vote in zip(rows, votes, strict=True)
     ]
     if out is not None:
-        write_jsonl(out, records, source=source)
-    return records, _summarize([vote.scores for vote in votes])
+        write_jsonl(out, records)
+    return records, summarize([vote.scores for vote in votes])
 
 
 def _check_row(row: Row) -> None:

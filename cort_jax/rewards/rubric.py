@@ -11,7 +11,7 @@ import numpy as np
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.kernels.rubric import rubric_reward
-from cort_jax.rewards.base import Group, Scores
+from cort_jax.rewards.base import Group, Scores, padded_size
 from cort_jax.verifiers import constraints
 from cort_jax.verifiers.thinking import visible_text
 
@@ -85,7 +85,7 @@ class RubricReward:
 
     def _totals(self, verdicts: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
         """`[G, C]`, `[C]` -> `csr` and `aon`, each `[G]`. Padding keeps the compiled shapes few."""
-        padding = [(0, max(16, 1 << (size - 1).bit_length()) - size) for size in verdicts.shape]
+        padding = [(0, padded_size(size, 16) - size) for size in verdicts.shape]
         padded = np.pad(verdicts, padding), np.pad(np.broadcast_to(weights, verdicts.shape), padding)
         inputs = jax.device_put(padded, jax.local_devices(backend="cpu")[0])
         return {

@@ -75,11 +75,11 @@ def score_and_summarize(
         scorer.check_row(row)
     scores: list[Scores] = []
     for start in range(0, len(rows), _BATCH_ROWS):
-        scores += scorer([_group(row) for row in rows[start : start + _BATCH_ROWS]])
+        scores += scorer([as_group(row) for row in rows[start : start + _BATCH_ROWS]])
     records = [_record(row, result) for row, result in zip(rows, scores, strict=True)]
     if out is not None:
         write_jsonl(out, records)
-    return records, _summarize(scores)
+    return records, summarize(scores)
 
 
 def read_rows(data: Data, columns: Mapping[str, str] | None, out: Location | None) -> list[Row]:
@@ -92,7 +92,7 @@ def read_rows(data: Data, columns: Mapping[str, str] | None, out: Location | Non
     return parse_rows(data, columns=columns)
 
 
-def _group(row: Row) -> Group:
+def as_group(row: Row) -> Group:
     logprobs = row.mean_logprobs or (None,) * len(row.responses)
     pairs = zip(row.responses, logprobs, strict=True)
     return Group(row, [Response(text, mean_logprob=logprob) for text, logprob in pairs])
@@ -105,7 +105,7 @@ def _record(row: Row, scores: Scores) -> dict[str, Any]:
     return {**row.columns, **results}
 
 
-def _summarize(scores: Sequence[Scores]) -> Summary:
+def summarize(scores: Sequence[Scores]) -> Summary:
     observed: dict[str, list[float]] = defaultdict(list)
     for result in scores:
         for name, values in result.metrics.items():

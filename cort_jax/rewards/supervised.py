@@ -9,8 +9,8 @@ from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.kernels.process import process_reward
-from cort_jax.rewards.base import Group, Scores
-from cort_jax.rewards.grading import answer_metrics, final_answers, padded_size
+from cort_jax.rewards.base import Group, Scores, padded_size
+from cort_jax.rewards.grading import answer_metrics, final_answers
 from cort_jax.verifiers.answers import gold_answer
 from cort_jax.verifiers.equivalence import compare_answers
 from cort_jax.verifiers.steps import find_steps, value_codes
@@ -34,6 +34,14 @@ class SupervisedReward:
             raise missing_field(row, "answer")
         if gold_answer(row.answer) is None:
             raise UserError(f"{row.place}: nothing follows `####` in `answer`. Put the final answer there.")
+
+    def check_trainable(self, rows: Sequence[Row]) -> None:
+        """Refuses rows on which every response would be unscorable."""
+        if self.process_weight and not any(find_steps(row.answer or "", gold=True) for row in rows):
+            raise UserError(
+                f"{rows[0].place}: neither this `answer` nor any other has a step such as `3 + 4 = 7`, so a "
+                "process reward could score nothing. Give worked solutions, or use reward.kind=outcome."
+            )
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
         return [self._score(group) for group in groups]

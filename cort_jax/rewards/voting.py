@@ -10,9 +10,9 @@ import numpy as np
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.kernels.consensus import Consensus, consensus_rewards, majority_rewards
-from cort_jax.rewards.base import Group, Scores
+from cort_jax.rewards.base import Group, Scores, padded_size
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.rewards.grading import answer_metrics, final_answers, padded_size
+from cort_jax.rewards.grading import answer_metrics, final_answers
 from cort_jax.verifiers.answers import gold_answer
 from cort_jax.verifiers.equivalence import answer_classes, compare_answers
 from cort_jax.verifiers.similarity import tfidf_similarity

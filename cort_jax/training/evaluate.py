@@ -44,10 +44,7 @@ def evaluate(
         config = _choose_reward(saved.config, typed, rows, bool(reward_functions))
         reward = build_reward(config.reward, reward_functions, config.prompt)
         evaluator = Evaluator(config, saved.policy, rows, reward)
-        if evaluator.skipped:
-            progress.say(
-                f"Skipped {evaluator.skipped:,} rows over prompt.max_tokens={config.prompt.max_tokens}."
-            )
+        progress.skipped(evaluator.skipped, config.prompt.max_tokens)
         progress.doing("downloading or reading the weights")
         result = evaluator(saved.load(), progress.doing)
     if out is not None:

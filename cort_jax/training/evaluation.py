@@ -8,6 +8,7 @@ from typing import Any
 
 from cort_jax.data.rows import Row
 from cort_jax.data.writers import to_json
+from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.rewards.base import Reward, Scores
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics
@@ -35,8 +36,13 @@ class Evaluator:
 
     def __init__(self, config: Config, policy: Policy, rows: Sequence[Row], reward: Reward) -> None:
         settings, rows = config.eval, rows[: config.eval.limit]
-        if config.reward.votes and all(row.answer is not None for row in rows):
+        if config.reward.votes and any(row.answer is not None for row in rows):
             reward = SupervisedReward(0.0, strict=False)  # agreeing with oneself is not being right
+        elif config.reward.votes and settings.samples == 1:
+            raise UserError(
+                f"{rows[0].place}: the held-out rows have no `answer`, and one sample cannot take a vote. "
+                "Add answers, or raise eval.samples to measure agreement."
+            )
         for row in rows:
             reward.check_row(row)
         temperature = settings.temperature

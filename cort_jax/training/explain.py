@@ -38,8 +38,7 @@ def explain(
         saved = SavedModel(model, overrides, step)
         policy, tokenizer = saved.policy, saved.policy.files.tokenizer
         examples, skipped = policy.examples(rows, 0, contrast=True)
-        if skipped:
-            progress.say(f"Skipped {skipped:,} rows over prompt.max_tokens={saved.config.prompt.max_tokens}.")
+        progress.skipped(skipped, saved.config.prompt.max_tokens)
         groups, pieces = [], []
         for row, prompt in examples:
             encoded = tokenizer(

@@ -11,6 +11,7 @@ from cort_jax.data.sources import load_rows, parse_rows
 from cort_jax.errors import UserError
 from cort_jax.models.hub import load_decoder, open_model
 from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.training.config import Config, ConfigSource, load_config
 from cort_jax.training.evaluation import Evaluator
 from cort_jax.training.logs import Logs
@@ -76,9 +77,11 @@ def prepare(
         config = config.with_reward(kind="function")
     for row in rows:
         reward.check_row(row)
+    if isinstance(reward, SupervisedReward):
+        reward.check_trainable(rows)
 
     progress.doing("downloading or reading the tokenizer")
-    policy = Policy(open_model(config.model.name), config)
+    policy = Policy(open_model(config.model.name), config, folder.started)
     examples, skipped = policy.examples(
         rows, config.rollout.max_new_tokens, contrast=config.credit.kind == "cort"
     )
@@ -89,9 +92,8 @@ def prepare(
         f"Training {config.model.name} on {len(examples):,} rows, with {devices.count} x "
         f"{devices.devices[0].device_kind} in {config.engine.compute_type.name}."
     )
-    for kind, count in (("training", skipped), ("held-out", evaluator.skipped if evaluator else 0)):
-        if count:
-            progress.say(f"Skipped {count:,} {kind} rows over prompt.max_tokens={config.prompt.max_tokens}.")
+    progress.skipped(skipped, config.prompt.max_tokens, "training rows")
+    progress.skipped(evaluator.skipped if evaluator else 0, config.prompt.max_tokens, "held-out rows")
     progress.say(f"The first prompt:\n{examples[0].prompt.text}")
 
     progress.doing("downloading or reading the weights")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,14 +37,14 @@ class Rollout:
 
 
 class Policy:
-    def __init__(self, files: ModelFiles, config: Config) -> None:
+    def __init__(self, files: ModelFiles, config: Config, now: datetime | None = None) -> None:
         wanted, present = config.parallel.devices, jax.local_devices()
         if wanted and wanted > len(present):
             raise UserError(f"parallel.devices is {wanted}, but JAX finds {len(present)}. Lower it.")
         _cache_compiles()
         self.files, self._rollout = files, config.rollout
         self.devices = Devices(present[:wanted])
-        self.renderer = PromptRenderer(files.tokenizer, config.prompt)
+        self.renderer = PromptRenderer(files.tokenizer, config.prompt, now)
         self.sampler = Sampler(files.vocabulary, files.stop_ids, config.engine, self.devices)
         self.passes = Passes(files.spec, files.vocabulary, config.engine, self.devices)
 

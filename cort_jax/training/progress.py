@@ -54,6 +54,10 @@ class Progress:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
+    def skipped(self, count: int, limit: int, what: str = "rows") -> None:
+        if count:
+            self.say(f"Skipped {count:,} {what} over prompt.max_tokens={limit}.")
+
     def doing(self, activity: str, *, announce: bool = True) -> None:
         self._activity, self._said_compiling = activity, False
         self._show(activity, announce)

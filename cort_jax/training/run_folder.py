@@ -1,9 +1,11 @@
 """A run's folder: its format, what it was started with, and whether it may be resumed."""
 
+import functools
 import hashlib
 import json
 import shutil
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,11 @@ class RunFolder:
     def is_run(self) -> bool:
         return self._manifest.is_file()
 
+    @functools.cached_property
+    def started(self) -> datetime:
+        """When the run began. Its prompts keep that date, so that it resumes on a later day."""
+        return datetime.fromisoformat(self._read_manifest()["started"]) if self.is_run() else datetime.now()
+
     def config(self, overrides: Sequence[str] = ()) -> Config:
         self._read_manifest()
         return load_config(self._config, overrides)
@@ -50,7 +57,11 @@ class RunFolder:
         prompts = hashlib.sha256()
         for example in examples:
             prompts.update(repr(example.prompt.sampled).encode())
-        manifest = {"format": FORMAT_VERSION, "prompts": prompts.hexdigest()}
+        manifest = {
+            "format": FORMAT_VERSION,
+            "started": self.started.isoformat(),
+            "prompts": prompts.hexdigest(),
+        }
         if files.folder.resolve() == self.base.resolve():
             raise UserError(f"{files.name} holds no weights. Set model.name to a model, or an exported run.")
         done = 0
@@ -79,6 +90,9 @@ class RunFolder:
             # An earlier start may have left another model's files, such as its chat template.
             shutil.rmtree(self.base, ignore_errors=True)
             copy_model_files(files, self.base)
+            if config.prompt.has_template_file:  # it becomes the model's own, in exports too
+                template = Path(config.prompt.chat_template).expanduser().read_text("utf-8-sig")
+                (self.base / "chat_template.jinja").write_text(template, "utf-8")
         return done, list(changes.values())
 
     def _read_manifest(self) -> dict[str, Any]:

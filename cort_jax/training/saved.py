@@ -26,15 +26,24 @@ class SavedModel:
         self._is_run = self._folder.is_run()
         if self._is_run:
             self._step = self._folder.saved_step(step)
-            # These were chosen for the run's own machine and held-out rows.
-            reset = ["parallel.devices=null", "engine.attention=auto", "eval.limit=null"]
+            # These were chosen for the run's own machine, held-out rows and votes.
+            reset = [
+                "parallel.devices=null",
+                "engine.attention=auto",
+                "eval.limit=null",
+                "rollout.votes=null",
+            ]
+            if self._folder.config().prompt.has_template_file:
+                reset.append("prompt.chat_template=model")
             self.config = self._folder.config([*reset, *overrides])
         elif step is not None:
             raise UserError(f"{source} is not a run, so it has no step {step}. Leave the step out.")
         else:
             self.config = load_config({}, overrides)
         self.policy = Policy(
-            open_model(os.fspath(self._folder.base if self._is_run else source)), self.config
+            open_model(os.fspath(self._folder.base if self._is_run else source)),
+            self.config,
+            self._folder.started,
         )
 
     def load(self) -> Decoder:

@@ -17,7 +17,8 @@ IFEVAL = {"prompt": "Hi, no commas.", "instruction_id_list": ["punctuation:no_co
 
 
 def render(record, tokenizer=TOKENIZER, **settings):
-    return PromptRenderer(tokenizer, PromptConfig(**settings)).render(parse_rows([record])[0])
+    renderer = PromptRenderer(tokenizer, PromptConfig(**settings))
+    return renderer.encode([renderer.texts(parse_rows([record])[0])])[0]
 
 
 def forms(record, **settings):
@@ -74,7 +75,8 @@ def test_a_conversation_matches_transformers_and_the_row_is_not_changed():
     expected = TOKENIZER.apply_chat_template(
         [{"role": "system", "content": "Be brief."}, *history, last], add_generation_prompt=True
     )["input_ids"]
-    prompt = PromptRenderer(TOKENIZER, config).render(row)
+    renderer = PromptRenderer(TOKENIZER, config)
+    [prompt] = renderer.encode([renderer.texts(row)])
     assert prompt.sampled == prompt.with_criteria == tuple(expected)
     assert prompt.text == TOKENIZER.decode(expected)
     assert row.prompt[-1]["content"] == "{prompt}?"

@@ -10,6 +10,7 @@ from cort_jax.engine.choose import choose_token
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.sampler import Sampler, Sampling
 from cort_jax.models.weights import build_decoder
+from cort_jax.training.progress import Progress
 from tests.engine import plain
 from tests.tiny_models import TOKENS, random_tensors
 
@@ -138,3 +139,16 @@ def test_bfloat16_decoding_stays_near_float32(spec):
         for each, logp in zip(samples, plain_distributions(spec, samples, sampling), strict=True)
     ]
     assert 1e-4 < np.max(errors) < 0.15
+
+
+def test_a_shrinking_and_growing_cache_compiles_a_bounded_set_of_programs(spec):
+    counts, lengths = [], set()
+    with Progress() as progress:
+        for step in range(40):
+            before = progress.compiles
+            lengths |= {len(each.tokens) for each in sample(spec, LONG, seed=(step,))}
+            counts.append(progress.compiles - before)
+    assert min(lengths) < 16 and max(lengths) > 64
+    # 6 shapes x 2 lengths of cache, the 16 moves between them, and 3 programs that start a wave.
+    assert sum(counts) <= 31
+    assert not any(counts[-10:])

@@ -64,3 +64,20 @@ def test_evaluation_of_math_rows_needs_no_reward_setting(runs):
     assert 0 < result.means["accuracy"] == result.means["easy/accuracy"] == correct.mean()
     assert result.means["pass@8"] == correct.any(1).mean()
     assert result.counts["maj@8"] == 2
+
+
+def test_a_voting_run_can_be_evaluated_with_another_reward(runs):
+    run = runs.train("reward.kind=majority", "rollout.votes=8", "run.steps=1", rows=MATH_ROWS)
+    assert cort_jax.evaluate(run, MATH_ROWS[:2], overrides=["reward.kind=outcome"]).counts["accuracy"] == 2
+
+
+@pytest.mark.parametrize(("answers", "message"), [([None, None], "eval.samples"), (["1", None], "2.*answer")])
+def test_held_out_rows_that_would_give_a_meaningless_vote_are_refused(runs, answers, message):
+    held_out = runs.file([{"prompt": "Sum?", "answer": answer} for answer in answers])
+    with pytest.raises(cort_jax.UserError, match=message):
+        runs.train("reward.kind=consensus", f"data.eval={held_out}", rows=MATH_ROWS)
+
+
+def test_process_training_on_bare_answers_is_refused(runs):
+    with pytest.raises(cort_jax.UserError, match=r"reward\.kind=outcome"):
+        runs.train("reward.kind=hybrid", rows=[{"prompt": "Sum?", "answer": "3"}])

@@ -106,3 +106,14 @@ def test_a_later_format_is_refused(runs):
         runs.train()
     with pytest.raises(cort_jax.UserError, match="format 99"):
         cort_jax.export(run, runs.folder / "model")
+
+
+def test_a_run_keeps_its_template_file_and_the_date_that_it_prints(runs):
+    template = runs.folder / "dated.jinja"
+    template.write_text("{{ strftime_now('%f') }} {{ messages[0]['content'] }}")
+    runs.train(f"prompt.chat_template={template}", "run.steps=1")
+    run = runs.train(f"prompt.chat_template={template}", "run.steps=2")
+    template.unlink()
+    records = read(run / "samples.jsonl") + cort_jax.evaluate(run, RUBRIC_ROWS[:2]).records
+    [stamp] = {record["rendered_prompt"].split()[0] for record in records}
+    assert stamp.isdigit()

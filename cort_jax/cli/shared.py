@@ -1,0 +1,43 @@
+"""Options and output that several commands have."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cort_jax.errors import UserError
+
+Columns = Annotated[
+    list[str] | None, typer.Option(help="field=name: the column for a row field. Repeatable.")
+]
+
+
+def parse_columns(options: list[str] | None) -> dict[str, str]:
+    """The mapping that repeated `--column field=name` options give."""
+    columns = {}
+    for option in options or ():
+        field, _, name = option.partition("=")
+        if not name:
+            raise UserError(f"--column {option}: write field=name, such as --column response=output.")
+        columns[field.strip()] = name
+    return columns
+
+
+def reward_settings(given: Mapping[str, Any], overrides: list[str] | None) -> dict[str, Any]:
+    """The `reward` section, with each `reward.key=value` applied."""
+    from cort_jax.rewards.config import RewardConfig
+    from cort_jax.section import apply_overrides
+
+    for override in overrides or ():
+        if not override.startswith("reward."):
+            raise UserError(f"'{override}' is not a reward setting. Give one file, then reward.key=value.")
+    return apply_overrides(given, [item.removeprefix("reward.") for item in overrides or ()], RewardConfig)
+
+
+def print_means(means: Mapping[str, tuple[float, int]], out: Path | None) -> None:
+    width = max(map(len, means), default=0)
+    for name, (mean, count) in means.items():
+        print(f"  {name:<{width}}  {mean:8.4f}  n={count:,}")
+    if out is not None:
+        print(f"Wrote {out}")
