@@ -49,6 +49,7 @@ def numpy_question(answers: np.ndarray, similarity: np.ndarray, confidence: np.n
     for _ in range(1000):
         grown = mass * (calibrated @ mass)
         grown /= grown.sum()
+        grown *= grown > 1e-18  # subnormals slow the product, and XLA flushes them
         step, mass = grown - mass, grown
         if step @ step < 1e-12:
             break

@@ -76,7 +76,7 @@ def report(
     if as_json:
         print(json.dumps({"environment": machine, **tables}, indent=2))
         return
-    console = Console(width=160)
+    console = Console(width=200)
     print(", ".join(f"{name}: {value}" for name, value in machine.items()))
     for title, rows in tables.items():
         columns = list(dict.fromkeys(name for row in rows for name in row))

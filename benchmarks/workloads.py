@@ -1,0 +1,118 @@
+"""The training benchmark's workloads, and models with random weights that need no download."""
+
+import json
+import random
+import string
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Without `prompt_tokens`, prompts are real instructions and responses stop by themselves."""
+
+    prompts: int
+    new_tokens: int
+    prompt_tokens: int | None = None
+    criteria_tokens: int = 0
+    trl_micro_batch: int = 8
+    group_size: int = 8
+
+
+WORKLOADS = {
+    "short": Workload(2, 64, prompt_tokens=134, criteria_tokens=48),
+    "long": Workload(2, 64, prompt_tokens=512, criteria_tokens=448, trl_micro_batch=4),
+    "natural": Workload(2, 256),
+    "accelerator": Workload(16, 512, prompt_tokens=512, criteria_tokens=256, trl_micro_batch=16),
+}
+
+# The published configs' sizes.
+SHAPES: dict[str, dict[str, Any]] = {
+    "qwen2.5-0.5b": {
+        "model_type": "qwen2",
+        "architectures": ["Qwen2ForCausalLM"],
+        "hidden_size": 896,
+        "intermediate_size": 4864,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 14,
+        "num_key_value_heads": 2,
+    },
+    "qwen3-4b": {
+        "model_type": "qwen3",
+        "architectures": ["Qwen3ForCausalLM"],
+        "hidden_size": 2560,
+        "intermediate_size": 9728,
+        "num_hidden_layers": 36,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+    },
+}
+_QWEN = {
+    "vocab_size": 151_936,
+    "rope_theta": 1e6,
+    "tie_word_embeddings": True,
+    "max_position_embeddings": 32_768,
+}
+
+
+def make_rows(workload: Workload, count: int, instructions: Path | None) -> list[dict[str, Any]]:
+    if workload.prompt_tokens is None:
+        from cort_jax.data.sources import load_rows
+
+        source = f"builtin:constraints?level=full&size={count}&instructions={instructions}&column=instruction"
+        return [dict(row.columns) for row in load_rows(source)]
+    rng, rows = random.Random(0), []
+    for _ in range(count):
+        words = [
+            f" {rng.choice(string.ascii_lowercase)}" for _ in range(workload.prompt_tokens)
+        ]  # a token each
+        rows.append({"prompt": "".join(words), "base_prompt": "".join(words[: -workload.criteria_tokens])})
+    return rows
+
+
+def trl_rows(workload: Workload, records: list[dict[str, Any]], steps: int) -> list[dict[str, Any]]:
+    """The prompts that our steps sample from, in their order, each with its row's index."""
+    from cort_jax.data.sources import parse_rows
+    from cort_jax.data.wording import PromptConfig, as_messages, prompt_forms
+    from cort_jax.training.batches import row_indices
+
+    prompts = [prompt_forms(row, PromptConfig())[0] for row in parse_rows(records)]
+    order = [i for step in range(steps) for i in row_indices(len(prompts), workload.prompts, 0, step, 0)]
+    return [
+        {"prompt": prompts[i] if workload.prompt_tokens else as_messages(prompts[i]), "index": i}
+        for i in order
+    ]
+
+
+def random_rewards(completions: list[Any], **_: Any) -> list[float]:
+    return [random.random() for _ in completions]
+
+
+def write_random_model(settings: dict[str, Any], folder: Path) -> None:
+    """A Hugging Face folder with seeded weights, and a byte-level tokenizer as large as the vocabulary."""
+    import jax.numpy as jnp
+    from safetensors.numpy import save_file
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    from cort_jax.models.spec import read_spec
+    from cort_jax.models.weights import random_tensor, tensor_shapes
+
+    config = _QWEN | settings
+    merges = [("Ġ", letter) for letter in string.ascii_lowercase]
+    tokens = ["<|endoftext|>", *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    tokens += [f"Ġ{index}" for index in range(config["vocab_size"] - len(tokens))]
+    backend = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, merges))
+    backend.pre_tokenizer, backend.decoder = (
+        pre_tokenizers.ByteLevel(add_prefix_space=False),
+        decoders.ByteLevel(),
+    )
+    PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token=tokens[0], pad_token=tokens[0]
+    ).save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": 0}))
+    shapes = tensor_shapes(read_spec(folder))
+    tensors = {name: random_tensor(name, shape).astype(jnp.bfloat16) for name, shape in shapes.items()}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
