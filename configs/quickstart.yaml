@@ -3,11 +3,11 @@ model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 data:
   train: "builtin:constraints"
   eval: "builtin:constraints?split=eval"
-prompt: {system: You are a helpful assistant.}  # 14 tokens shorter than the model's own
+prompt: {system: You are a helpful assistant.}  # shorter than the model's own
 reward: {kind: rubric, aggregate: csr}
-credit: {kind: cort, ramp_steps: 6}
-loss: {kind: grpo}
+credit: {kind: cort, ramp_steps: 4}
+loss: {kind: grpo, kl_coef: 0.1}  # without KL, responses decay into lists of the required words
 rollout: {prompts: 4, group_size: 8, max_new_tokens: 32, temperature: 1.0}
-optim: {lr: 2.0e-5}
+optim: {lr: 2.0e-5, schedule: linear}
 engine: {buckets: 8}
-run: {dir: runs/quickstart, steps: 28, save_every: 14}
+run: {dir: runs/quickstart, steps: 20, save_every: 10}

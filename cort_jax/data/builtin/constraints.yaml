@@ -35,16 +35,12 @@ split:
     Well, Honestly, "Yes", Sure, Most, Actually, Typically, Nowadays, Overall, Luckily,
     Frankly, Generally, Some, Indeed, Clearly, Personally, Naturally, Certainly, Truly, Basically,
   ]
-  openings: [
-    I think, I believe, In short, To me, I know, In general, I feel, Of course, For me, In fact,
-    I find, Simply put, We know, These days, I guess, In my view, You see, In brief, I hear, In truth,
-  ]
   endings: [
     That is all., Hope that helps., Thank you., "Any questions?", Now you know.,
     Enjoy!, The end., Have a nice day., "What do you think?", Thanks for asking.,
   ]
   forbidden_words: [however, thing, nice, large, just, small, should, various, quite, like]
-  word_limits: [12, 14, 15, 20, 16, 13, 17, 19, 22, 18]
+  least_words: [8, 10, 12, 14, 11, 9, 15, 16, 17, 13]
   word_counts: [60, 70, 80, 100, 90, 65, 75, 120, 110, 85]
   sentence_counts: [6, 7, 9, 10, 8]
   counts: [2, 3, 2, 5, 4]

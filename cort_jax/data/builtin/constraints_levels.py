@@ -10,23 +10,17 @@ Constraint: TypeAlias = tuple[str, dict[str, Any]]
 Pick: TypeAlias = Callable[[str], Any]  # draws from the named list of constraints.yaml
 
 # The easy level's pairs, and how often each is drawn. With the topic, each needs three words or more,
-# and each fails a response that copies the prompt.
-EASY_MIX = {
-    ("first_word", "keyword"): 3,
-    ("opening", "keyword"): 2,
-    ("opening", "word_limit"): 2,
-    ("opening", "no_comma"): 1,
-}
+# and each fails a response that copies the prompt. Two-word openings with a word limit or a ban on commas
+# are left out: SmolLM2-135M learns to meet them by repeating the opening.
+EASY_MIX = {("first_word", "keyword"): 4, ("first_word", "least_words"): 1}
 
 _EASY: dict[str, Callable[[Pick], Constraint]] = {
     "keyword": lambda pick: ("keywords:existence", {"keywords": [pick("keywords")]}),
     "first_word": lambda pick: ("combination:repeat_prompt", {"prompt_to_repeat": pick("first_words")}),
-    "opening": lambda pick: ("combination:repeat_prompt", {"prompt_to_repeat": pick("openings")}),
-    "word_limit": lambda pick: (
+    "least_words": lambda pick: (
         "length_constraints:number_words",
-        {"num_words": pick("word_limits"), "relation": "less than"},
+        {"num_words": pick("least_words"), "relation": "at least"},
     ),
-    "no_comma": lambda pick: ("punctuation:no_comma", {}),
 }
 
 # A row of the full level has at most one check from each line. Ids are without their category.

@@ -1,0 +1,20 @@
+# Hybrid rewards on two-step word problems, sized for two CPU cores.
+model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
+data:
+  train: "builtin:arithmetic?max_number=12"
+  eval: "builtin:arithmetic?max_number=12&split=eval&size=200"
+prompt:  # one worked example keeps the responses short
+  chat_template: none
+  template: |-
+    Q: Bo has 6 figs. Bo buys 7 more, then eats 4. How many figs does Bo have now?
+    Buys: 6 + 7 = 13
+    Eats: 13 - 4 = 9
+
+    Q: {prompt}
+    Buys:
+reward: {kind: hybrid}
+rollout: {prompts: 4, group_size: 8, max_new_tokens: 32, temperature: 0.7, stop: ["\n\n"]}
+optim: {lr: 1.0e-5}
+eval: {samples: 2}
+engine: {buckets: 8}
+run: {dir: runs/hybrid, steps: 12}
