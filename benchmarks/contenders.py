@@ -48,10 +48,10 @@ def run_ours(job: Job, credit: str, launched: float, parent: Connection) -> None
     }
     with tempfile.TemporaryDirectory() as folder, Progress() as progress:
         config = load_config(settings, job.overrides)
-        trainer, *_ = prepare(
+        trainer, method, _ = prepare(
             config, job.rows, [random_rewards] if fixed else None, RunFolder(folder), progress
         )
-        assert not fixed or {len(example.prompt.sampled) for example in trainer.examples} == {
+        assert not fixed or {len(example.prompt.sampled) for example in method.examples} == {
             work.prompt_tokens
         }
         ready = time.time()

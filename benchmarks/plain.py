@@ -57,6 +57,14 @@ def policy_loss(xp: Any, logp: Array, old_logp: Array, advantages: Array, mask: 
     return -(terms.sum(axis=-1) / mask.sum(axis=-1)).mean()
 
 
+def dpo_loss(xp: Any, chosen: Array, rejected: Array, ref_chosen: Array, ref_rejected: Array) -> Array:
+    return xp.log1p(xp.exp(-0.1 * ((chosen - ref_chosen) - (rejected - ref_rejected))))
+
+
+def rubric_usefulness(xp: Any, margin: Array, without: Array) -> Array:
+    return 1 * (margin > xp.clip(without, 0, None)) - 1 * (margin < xp.clip(without, None, 0))
+
+
 def token_logprobs(xp: Any, hidden: Array, unembedding: Array, targets: Array) -> Array:
     logits = hidden @ unembedding.T
     if hasattr(xp, "log_softmax"):

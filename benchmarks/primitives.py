@@ -41,6 +41,9 @@ def cases(prompts: int) -> Iterator[tuple[str, tuple[np.ndarray, ...]]]:
     values, gold = (20 * uniform(prompts, GROUP, 32)).round(), (20 * uniform(prompts, GROUP, 8)).round()
     yield "process_reward", (values, ragged(32), gold, ragged(8))
 
+    yield "dpo_loss", tuple(-50 * uniform(prompts, GROUP) for _ in range(4))
+    yield "rubric_usefulness", (uniform(prompts, 16) - 0.5, uniform(prompts, 1) - 0.5)
+
     logp, other, weights = (uniform(prompts, GROUP, TOKENS) for _ in range(3))
     mask = ragged(TOKENS)
     yield "token_contrast", (logp, other, mask)

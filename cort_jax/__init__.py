@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, Any
 from cort_jax.errors import UserError
 
 if TYPE_CHECKING:
+    from cort_jax.judges.reward_model import RewardModel
     from cort_jax.kernels.advantages import group_advantages
     from cort_jax.kernels.consensus import Consensus, consensus_rewards, majority_rewards, replicator_dynamics
     from cort_jax.kernels.credit import margin_weights, smoothstep, token_advantages, token_contrast
     from cort_jax.kernels.logprobs import token_logprobs
     from cort_jax.kernels.loss import policy_loss
+    from cort_jax.kernels.preference import dpo_loss, rubric_usefulness
     from cort_jax.kernels.process import process_reward
     from cort_jax.kernels.rubric import rubric_reward
+    from cort_jax.pipelines.c2.labelling import prefer
+    from cort_jax.pipelines.c2.run import c2
+    from cort_jax.pipelines.qubric.run import qubric
     from cort_jax.rewards.scoring import score
     from cort_jax.training.evaluate import evaluate
     from cort_jax.training.explain import explain
@@ -21,8 +26,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Consensus",
+    "RewardModel",
     "UserError",
+    "c2",
     "consensus_rewards",
+    "dpo_loss",
     "evaluate",
     "explain",
     "export",
@@ -30,9 +38,12 @@ __all__ = [
     "majority_rewards",
     "margin_weights",
     "policy_loss",
+    "prefer",
     "process_reward",
+    "qubric",
     "replicator_dynamics",
     "rubric_reward",
+    "rubric_usefulness",
     "score",
     "smoothstep",
     "token_advantages",
@@ -43,13 +54,18 @@ __all__ = [
 
 # Imported on first use, so `cort --help` loads no JAX, and the primitives no transformers, Flax or Orbax.
 _HOMES = {
+    "judges.reward_model": ["RewardModel"],
     "kernels.advantages": ["group_advantages"],
     "kernels.consensus": ["Consensus", "consensus_rewards", "majority_rewards", "replicator_dynamics"],
     "kernels.credit": ["margin_weights", "smoothstep", "token_advantages", "token_contrast"],
     "kernels.logprobs": ["token_logprobs"],
     "kernels.loss": ["policy_loss"],
+    "kernels.preference": ["dpo_loss", "rubric_usefulness"],
     "kernels.process": ["process_reward"],
     "kernels.rubric": ["rubric_reward"],
+    "pipelines.c2.labelling": ["prefer"],
+    "pipelines.c2.run": ["c2"],
+    "pipelines.qubric.run": ["qubric"],
     "rewards.scoring": ["score"],
     "training.evaluate": ["evaluate"],
     "training.explain": ["explain"],

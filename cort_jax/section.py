@@ -3,7 +3,7 @@
 Each package defines the sections that it reads.
 """
 
-import copy
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,11 +11,15 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from cort_jax.errors import UserError, suggest
 
 _DECIMAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+
+Location = Annotated[
+    str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x), Field(min_length=1)
+]
 
 
 class Section(BaseModel):
@@ -46,19 +50,22 @@ def apply_overrides(
 
     Values are YAML, except that a key which `schema` types as text keeps what was typed.
     """
-    result = copy.deepcopy(dict(mapping))
+    result = dict(mapping)
     for override in overrides:
         key, equals, text = override.partition("=")
         path = key.strip().split(".")
         if not equals or not all(path):
             raise UserError(f"'{override}' is not a setting. Write section.key=value, with no spaces.")
         node = result
-        for name in path[:-1]:
+        for depth, name in enumerate(path[:-1], 1):
             if node.get(name) is None:
                 node[name] = {}
-            node = node[name]
-            if not isinstance(node, dict):
+            elif isinstance(node[name], str) and _types_at(schema, [*path[:depth], "model"]):
+                node[name] = {"model": node[name]}  # the short form of a model to ask
+            if not isinstance(node[name], dict):
                 raise UserError(f"{override}: '{name}' holds a value, not a section, so it has no keys.")
+            node[name] = dict(node[name])  # a YAML alias may share it with another key
+            node = node[name]
         node[path[-1]] = _override_value(override, text, _types_at(schema, path))
     return result
 

@@ -4,6 +4,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from cort_jax.cli.app import main
+
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_disable_most_optimizations", True)  # compiling, not running, is what takes the time
@@ -70,3 +72,29 @@ def runs(tiny_model, tmp_path):
     from tests.tiny_runs import Runs
 
     return Runs(tiny_model, tmp_path)
+
+
+@pytest.fixture
+def cort(capsys, tmp_path, monkeypatch):
+    """Runs a command in the test's folder, checks its status, and returns its output or its error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A scripted server. Replies are cached under the test's own folder."""
+    from tests.fake_server import FakeServer
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with FakeServer() as running:
+        yield running

@@ -65,6 +65,7 @@ def programs(spec, rows=None):
         ),
         "replay": (score, decoder, 1.0, stream),
         "gradient": (accumulate, decoder, Objective(), decoder, stream, signals),
+        "dpo": (accumulate, decoder, Objective(kind="dpo"), decoder, stream, signals),
         "apply": (update.apply_gradients, state, update.AdamW(1e-6), decoder),
     }
 

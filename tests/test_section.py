@@ -86,3 +86,10 @@ def test_null_clears_an_optional_key_and_off_stays_a_choice():
 def test_malformed_overrides(override, message):
     with pytest.raises(UserError, match=message):
         apply_overrides({"a": 1}, [override])
+
+
+def test_an_override_leaves_a_yaml_alias_of_its_section_alone():
+    shared = {"model": "m"}
+    result = apply_overrides({"writer": shared, "judge": shared}, ["judge.model=other"])
+    assert result == {"writer": {"model": "m"}, "judge": {"model": "other"}}
+    assert shared == {"model": "m"}

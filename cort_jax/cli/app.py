@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cort_jax.cli import consensus, model_commands, score
+from cort_jax.cli import consensus, model_commands, pipelines, score
 from cort_jax.errors import TrainingError, UserError
 
 app = typer.Typer(
@@ -17,9 +17,13 @@ app = typer.Typer(
 app.command()(model_commands.train)
 app.command("eval")(model_commands.evaluate)
 app.command()(score.score)
+app.command()(score.agreement)
 app.command()(consensus.consensus)
 app.command()(model_commands.explain)
 app.command()(model_commands.export)
+app.command()(pipelines.qubric)
+app.command()(pipelines.c2)
+app.command()(pipelines.prefer)
 
 
 def main(arguments: list[str] | None = None) -> None:

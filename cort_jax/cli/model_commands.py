@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 
 import cort_jax
-from cort_jax.cli.shared import Columns, parse_columns
+from cort_jax.cli.shared import Columns, Overrides, parse_columns
 
 _MODEL_HELP = "A Hub name, a model folder or a run folder."
-Overrides = Annotated[list[str] | None, typer.Argument(help="Config settings, as section.key=value.")]
 Step = Annotated[int | None, typer.Option(help="A run's checkpoint. Default: the newest.")]
 
 

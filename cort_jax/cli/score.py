@@ -1,11 +1,14 @@
-"""`cort score`."""
+"""`cort score` and `cort agreement`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from cort_jax.cli.shared import Columns, parse_columns, print_means, reward_settings
+from cort_jax.cli.shared import Columns, parse_columns, print_means, reward_settings, status_line
+
+JudgeModel = Annotated[str | None, typer.Option(help="The judge: a Hub name, a folder, or a server's model.")]
+JudgeUrl = Annotated[str | None, typer.Option(help="The base URL of the judge's OpenAI-compatible server.")]
 
 
 def score(
@@ -21,12 +24,47 @@ def score(
     function: Annotated[
         list[str] | None, typer.Option(help="file.py:name: a reward function. Repeatable.")
     ] = None,
+    judge: JudgeModel = None,
+    judge_url: JudgeUrl = None,
 ) -> None:
     """Score the responses in a file and print the mean reward and metrics."""
     from cort_jax.rewards.scoring import score_and_summarize
 
-    given = {key: value for key, value in {"kind": reward, "functions": function}.items() if value}
+    given = _given(kind=reward, functions=function, judge=_given(model=judge, url=judge_url))
     settings = reward_settings(given, overrides)
-    _, summary = score_and_summarize(file, settings, parse_columns(column), None, out)
+    with status_line() as report:
+        _, summary = score_and_summarize(file, settings, parse_columns(column), None, out, report)
     print(f"Rows: {summary.rows:,}. Responses: {summary.responses:,}. Unscorable: {summary.unscorable:,}.")
+    for chat in summary.chats:
+        print(f"Asked {chat.config.model}: {chat.usage}.")
     print_means(summary.means, out)
+
+
+def agreement(
+    file: Annotated[str, typer.Argument(help="Rows with a `response`, a `rubric` and its true verdicts.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(help="Judge settings, such as reward.judge.threshold=0.7.")
+    ] = None,
+    judge: JudgeModel = None,
+    judge_url: JudgeUrl = None,
+    labels: Annotated[str, typer.Option(help="The column with true or false for each criterion.")] = "labels",
+    out: Annotated[
+        Path | None, typer.Option(help="A JSONL file for the rows with the judge's verdicts.")
+    ] = None,
+    column: Columns = None,
+) -> None:
+    """Measure a judge against labelled verdicts: accuracy, kappa, AUC and the best threshold."""
+    from cort_jax.rewards.agreement import measure_judge
+
+    settings = reward_settings(_given(judge=_given(model=judge, url=judge_url)), overrides)
+    with status_line() as report:
+        figures, usage = measure_judge(file, settings, labels, parse_columns(column), out, report)
+    print(f"Verdicts: {figures.pop('verdicts'):,}. Judge: {usage}.")
+    for name, value in figures.items():
+        print(f"  {name:<16}  {value:.{6 if name == 'best_threshold' else 4}f}")
+    if "auc" not in figures:
+        print("All labels are the same, so there is no kappa, AUC or threshold.")
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value}

@@ -1,13 +1,17 @@
 """Options and output that several commands have."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.text import Text
 
 from cort_jax.errors import UserError
 
+Overrides = Annotated[list[str] | None, typer.Argument(help="Config settings, as section.key=value.")]
 Columns = Annotated[
     list[str] | None, typer.Option(help="field=name: the column for a row field. Repeatable.")
 ]
@@ -33,6 +37,13 @@ def reward_settings(given: Mapping[str, Any], overrides: list[str] | None) -> di
         if not override.startswith("reward."):
             raise UserError(f"'{override}' is not a reward setting. Give one file, then reward.key=value.")
     return apply_overrides(given, [item.removeprefix("reward.") for item in overrides or ()], RewardConfig)
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """Shows the latest news on a terminal, and nothing elsewhere."""
+    with Console(stderr=True).status("working") as status:
+        yield lambda news: status.update(Text(news))
 
 
 def print_means(means: Mapping[str, tuple[float, int]], out: Path | None) -> None:

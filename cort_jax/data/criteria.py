@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from cort_jax.data.fields import as_list, as_number, as_text, from_json_text, is_blank, plain_name
+from cort_jax.data.fields import as_flag, as_list, as_number, as_text, from_json_text, is_blank, plain_name
 from cort_jax.data.limits import MAX_CRITERIA
 from cort_jax.data.rows import Criterion
 from cort_jax.errors import UserError, suggest
@@ -12,7 +12,6 @@ from cort_jax.verifiers import constraints
 
 _KEYS = ("text", "weight", "check", "args", "hidden")
 _WEIGHTS = {"critical": 3.0, "important": 2.0, "optional": 1.0}
-_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def parse_rubric(value: Any, *, in_prompt: bool) -> tuple[Criterion, ...]:
@@ -70,9 +69,7 @@ def _parse_criterion(item: Any, in_prompt: bool) -> Criterion:
         text = constraints.describe(check, args)
     else:
         raise UserError("it is empty. Give it a `text`, a `check` or both.")
-    hidden = _FLAGS.get(str(given.get("hidden", check is None and not in_prompt)).strip().lower())
-    if hidden is None:
-        raise UserError(f"`hidden` must be true or false, not {given['hidden']!r:.60}.")
+    hidden = as_flag("hidden", given.get("hidden", check is None and not in_prompt))
     return Criterion(text, _parse_weight(given.get("weight", 1.0)), check, args, hidden)
 
 

@@ -14,6 +14,7 @@ from cort_jax.data.rows import Message, Prompt
 from cort_jax.errors import UserError
 
 _MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'“](role|content)["'”]\s*:""", re.IGNORECASE)
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def plain_name(name: Any) -> str:
@@ -46,6 +47,13 @@ def as_number(name: str, value: Any) -> float:
         except (TypeError, ValueError, OverflowError):
             pass
     raise UserError(f"`{name}` must be a number such as 2 or -0.5, not {value!r:.60}.")
+
+
+def as_flag(name: str, value: Any) -> bool:
+    flag = _FLAGS.get(str(value).strip().lower().removesuffix(".0"))
+    if flag is None:
+        raise UserError(f"`{name}` must be true or false, not {value!r:.60}.")
+    return flag
 
 
 def from_json_text(name: str, value: Any) -> Any:

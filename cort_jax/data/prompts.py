@@ -60,15 +60,15 @@ class PromptRenderer:
         self.longest_token = max(map(len, vocabulary))
         # Rows share these objects, so that a stored token costs 8 bytes and not 40.
         self._ids = list(range(max(vocabulary.values()) + 1))
-        if self._template is not None and "probe" not in self._text("probe", "prompt.chat_template").lower():
+        if self._template is not None and "probe" not in self.text("probe", "prompt.chat_template").lower():
             raise UserError("prompt.chat_template leaves the prompt out. It must print each of `messages`.")
 
     def texts(self, row: Row) -> _Texts:
         """The sampling prompt, x⁺ and x⁻, in the form that `encode` takes."""
         sampled, *replayed = prompt_forms(row, self.config)
-        text = self._text(sampled, row.place)
+        text = self.text(sampled, row.place)
         plus, minus = (
-            None if form is None else text if form == sampled else self._text(form, row.place)
+            None if form is None else text if form == sampled else self.text(form, row.place)
             for form in replayed
         )
         return text, plus, minus
@@ -81,9 +81,7 @@ class PromptRenderer:
         for text, head, (_, *rest) in zip(
             distinct, self._tokenize([p[0] for p in pieces]), pieces, strict=True
         ):
-            # Behind a control token, which is then dropped, SentencePiece adds no leading space.
-            tails = self._tokenize([self._controls[0] + piece for piece in rest])
-            tokens = head + [token for tail in tails for token in tail[1:]]
+            tokens = head + self._continue(rest)
             if tokens[: len(self._bos)] != self._bos:
                 tokens = self._bos + tokens
             ids[text] = tuple(map(self._ids.__getitem__, tokens))
@@ -98,20 +96,31 @@ class PromptRenderer:
             for sampled, plus, minus in batch
         ]
 
+    def encode_replies(self, texts: Sequence[str]) -> list[list[int]]:
+        """Texts as tokens that follow a prompt. A control token that one spells out stays text."""
+        return [self._continue(self._cut_controls(text).split(_CUT)) for text in texts]
+
+    def _continue(self, pieces: Sequence[str]) -> list[int]:
+        # Behind a control token, which is then dropped, SentencePiece adds no leading space.
+        lead = self._controls[:1]
+        tails = self._tokenize(["".join([*lead, piece]) for piece in pieces])
+        return [token for tail in tails for token in tail[len(lead) :]]
+
+    def _cut_controls(self, text: str) -> str:
+        return self._control_start.sub(rf"\g<0>{_CUT}", text)
+
     def _tokenize(self, texts: list[str]) -> list[list[int]]:
         if not texts:
             return []
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
         return self.tokenizer(texts, **options)["input_ids"]
 
-    def _text(self, prompt: Prompt, place: str) -> str:
+    def text(self, prompt: Prompt, place: str) -> str:
+        """One prompt, in the form that `encode` takes."""
         messages = as_messages(prompt)
         if self._template is None:
             return "\n\n".join(message["content"] for message in frame(messages, self.config))
-        messages = [
-            {**message, "content": self._control_start.sub(rf"\g<0>{_CUT}", message["content"])}
-            for message in messages
-        ]
+        messages = [{**message, "content": self._cut_controls(message["content"])} for message in messages]
         try:
             return self.tokenizer.apply_chat_template(
                 frame(messages, self.config),

@@ -13,6 +13,7 @@ from cort_jax.data.limits import MAX_RESPONSES, check_record
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError, suggest
 
+_TARGETS = ("chosen", "rejected", "output_1", "output_2", "label", "input", "completion", "messages")
 FIELDS = (
     "prompt",
     "rubric",
@@ -23,6 +24,7 @@ FIELDS = (
     "response",
     "responses",
     "mean_logprobs",
+    *_TARGETS,
 )
 _PROMPT_ALIASES = ("question", "problem")
 # Two ways to give the same thing. Mapping a column to one sets the other aside.
@@ -102,6 +104,7 @@ def _parse_record(place: str, record: Any, columns: Mapping[str, str]) -> Row:
         responses=responses,
         mean_logprobs=_parse_logprobs(values.get("mean_logprobs"), len(responses)),
         columns=dict(record),
+        targets={name: values[name] for name in _TARGETS if name in values},
         responses_listed=listed,
     )
 

@@ -32,4 +32,5 @@ class Row:
     responses: tuple[str, ...] = ()
     mean_logprobs: tuple[float, ...] | None = None
     columns: Mapping[str, Any] = field(default_factory=dict)
+    targets: Mapping[str, Any] = field(default_factory=dict)  # fields that `pairs` reads if they are needed
     responses_listed: bool = False  # the record had `responses`, not `response`, so its results are lists

@@ -11,7 +11,7 @@ from cort_jax.data.rows import Row
 from cort_jax.errors import UserError, suggest
 from cort_jax.section import Section, parse_section
 
-BUILTINS = ("arithmetic", "constraints")
+BUILTINS = ("arithmetic", "constraints", "preferences")
 
 
 class HubOptions(Section):

@@ -84,6 +84,13 @@ def as_messages(prompt: Prompt) -> list[Message]:
     return [dict(message) for message in prompt]
 
 
+def as_plain_text(prompt: Prompt) -> str:
+    messages = as_messages(prompt)
+    if len(messages) == 1:
+        return messages[0]["content"]
+    return "\n\n".join(f"{message['role']}: {message['content']}" for message in messages)
+
+
 def frame(prompt: Prompt, config: PromptConfig) -> list[Message]:
     """The conversation with the config's template and system prompt applied."""
     messages = as_messages(prompt)

@@ -30,10 +30,10 @@ def check_output(path: str | Path, *, source: str | Path | None = None) -> Path:
 
 
 def write_jsonl(
-    path: str | Path, records: Iterable[Mapping[str, Any]], *, source: str | Path | None = None
+    path: str | os.PathLike[str], records: Iterable[Mapping[str, Any]], *, source: str | Path | None = None
 ) -> None:
     """Writes strict JSON, one record a line. After a failure, whatever was at `path` is still there."""
-    target = check_output(path, source=source).resolve()
+    target = check_output(Path(path), source=source).resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -50,3 +50,10 @@ def score(decoder: Decoder, temperature: Array, stream: Stream, *, compute: Comp
     """`[N]` teacher-forced log-probabilities of the stream's targets, 0 elsewhere."""
     hidden = decoder.norm(run_layers(decoder, stream, compute)[0])
     return stream_logprobs(hidden, decoder.head.weight[...], stream.targets, temperature, compute.vocabulary)
+
+
+def logits_of(decoder: Decoder, ids: Array, stream: Stream, *, compute: Compute) -> Array:
+    """`[N, K]` next-token logits of `ids [K]` alone."""
+    hidden = decoder.norm(run_layers(decoder, stream, compute)[0])
+    rows = decoder.head.weight[...][ids].astype(hidden.dtype)
+    return jnp.einsum("nd,kd->nk", hidden, rows, preferred_element_type=jnp.float32)

@@ -1,4 +1,4 @@
-"""The policy loss of a stream, as a sum that adds up exactly across micro-batches and devices."""
+"""The loss of a stream, as a sum that adds up exactly across micro-batches and devices."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from cort_jax.engine.forward import Compute, score
 from cort_jax.engine.stream import Stream
 from cort_jax.kernels.credit import margin_weights, token_advantages, token_contrast
 from cort_jax.kernels.loss import log_ratio, token_losses
+from cort_jax.kernels.preference import dpo_loss
 from cort_jax.models.decoder import Decoder
 
 OWN = 1.0  # no log-probability is positive; this one stands for the sampling prompt's own
@@ -20,12 +21,12 @@ class Signals(NamedTuple):
     """What a response is trained with. Each is a scalar or one value per token.
 
     Attributes:
-        advantage: The response's advantage.
-        share: A token's share of the update's loss, which is one over its denominators.
+        advantage: The response's advantage. In DPO, +1 for the chosen response and −1 for the rejected.
+        share: A token's share of the update's loss, which is one over its denominators. In DPO, a pair's.
         old_logp: Under the policy that sampled; `OWN` if that is the policy being trained.
         logp_with: After the prompt with every criterion; `OWN` if that is the sampling prompt.
         logp_without: After the prompt with no criterion; `OWN` if that is the sampling prompt.
-        ref_logp: Under the frozen reference; `OWN` if there is none.
+        ref_logp: Under the frozen reference; `OWN` if there is none. In DPO, summed over the response.
     """
 
     advantage: Any
@@ -50,6 +51,8 @@ class Objective:
     tau: Any = 1.0
     bias: Any = 0.0
     ramp: Any = 1.0
+    kind: str = field(default="rl", metadata={"static": True})  # or "dpo" or "sft"
+    beta: Any = 0.1
 
 
 def stream_loss(
@@ -57,7 +60,34 @@ def stream_loss(
 ) -> tuple[Array, dict[str, Array]]:
     """The stream's part of the loss, and sums over its response tokens for the logs."""
     logp, mask = score(decoder, objective.temperature, stream, compute=compute), stream.targets >= 0
+    if objective.kind == "sft":
+        loss = -jnp.sum(logp * signals.share)
+        return loss, {"loss": loss}
+    return (_pair_loss if objective.kind == "dpo" else _policy_loss)(logp, mask, objective, stream, signals)
 
+
+def _pair_loss(
+    logp: Array, mask: Array, objective: Objective, stream: Stream, signals: Signals
+) -> tuple[Array, dict[str, Array]]:
+    """Each pair lies whole in the stream, its rejected response right after its chosen one."""
+    first, is_chosen = mask & (stream.start == jnp.arange(len(mask))), signals.advantage > 0
+    pair = jnp.cumsum(first & is_chosen) - 1
+
+    def by_side(values: Array) -> tuple[Array, Array]:
+        sums = jax.ops.segment_sum(jnp.stack([values * is_chosen, values * ~is_chosen], 1), pair, len(mask))
+        return sums[:, 0], sums[:, 1]
+
+    (chosen, rejected), (ref_chosen, ref_rejected) = by_side(logp), by_side(signals.ref_logp * first)
+    share = by_side(signals.share * first)[0]
+    loss = jnp.sum(share * dpo_loss(chosen, rejected, ref_chosen, ref_rejected, beta=objective.beta))
+    margin = objective.beta * ((chosen - ref_chosen) - (rejected - ref_rejected))
+    means = {"margin": margin, "pair_accuracy": margin > 0, "logp_chosen": chosen, "logp_rejected": rejected}
+    return loss, {"loss": loss} | {name: jnp.sum(share * values) for name, values in means.items()}
+
+
+def _policy_loss(
+    logp: Array, mask: Array, objective: Objective, stream: Stream, signals: Signals
+) -> tuple[Array, dict[str, Array]]:
     def response_mean(values: Array) -> Array:
         sums = jax.ops.segment_sum(jnp.stack([values, mask], 1), stream.start, len(mask))[stream.start]
         return sums[:, 0] / jnp.maximum(sums[:, 1], 1)

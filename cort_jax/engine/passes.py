@@ -2,7 +2,8 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,6 +27,7 @@ class Passes:
         self._config, self._devices, self._cudnn = config, devices, use_cudnn(config, spec)
         compute = forward.Compute(config.compute_type, vocabulary, config.block, config.remat)
         self._score = devices.each(functools.partial(forward.score, compute=compute), shared=2)
+        self._logits = devices.each(functools.partial(forward.logits_of, compute=compute), shared=2)
         self._accumulate = devices.each(functools.partial(accumulate, compute=compute), 2, donated=1)
         self._zeros = devices.each(lambda decoder, _: zeros_like(decoder), shared=1)
         self._new_adam = devices.shared(optax.scale_by_adam().init)
@@ -38,19 +40,19 @@ class Passes:
         self, decoder: Decoder, groups: Sequence[TokenGroup], temperature: float
     ) -> dict[ResponseId, np.ndarray]:
         """Each non-empty response's `[T]` log-probabilities."""
-        running = [
-            (
-                streams,
-                self._score(decoder, np.float32(temperature), stack([packed.stream for packed in streams])),
-            )
-            for streams in self._micro_batches(groups)
+        return self._by_response(functools.partial(self._score, decoder, np.float32(temperature)), groups)
+
+    def next_logits(
+        self, decoder: Decoder, groups: Sequence[TokenGroup], ids: Sequence[int]
+    ) -> dict[ResponseId, np.ndarray]:
+        """The `[K]` logits of `ids` after each response, which may be empty."""
+        extended = [
+            TokenGroup(group.prompt, [[*tokens, 0] for tokens in group.responses]) for group in groups
         ]
-        return {
-            response: logp[span]
-            for streams, result in running
-            for packed, logp in zip(streams, np.asarray(result), strict=True)
-            for response, span in packed.responses.items()
-        }
+        # With room for two prompts, a long one is not computed again for each of its short responses.
+        budget = max(self._config.pass_budget, *(2 * len(group.prompt) for group in groups))
+        run = functools.partial(self._logits, decoder, np.asarray(ids, np.int32))
+        return {response: logits[-1] for response, logits in self._by_response(run, extended, budget).items()}
 
     def gradients(
         self,
@@ -84,10 +86,24 @@ class Passes:
         state, norm = self._apply(state, adamw, grads)
         return state, sums, float(norm)
 
-    def _micro_batches(self, groups: Sequence[TokenGroup]) -> Iterator[list[Packed]]:
+    def _by_response(
+        self, run: Callable[[Any], Any], groups: Sequence[TokenGroup], most: int | None = None
+    ) -> dict[ResponseId, np.ndarray]:
+        running = [
+            (streams, run(stack([packed.stream for packed in streams])))
+            for streams in self._micro_batches(groups, most)
+        ]
+        return {
+            response: values[span]
+            for streams, result in running
+            for packed, values in zip(streams, np.asarray(result), strict=True)
+            for response, span in packed.responses.items()
+        }
+
+    def _micro_batches(self, groups: Sequence[TokenGroup], most: int | None = None) -> Iterator[list[Packed]]:
         budget, count = self._config.pass_budget, self._devices.count
         step = round_up(-(-budget // self._config.buckets), self._config.block)
-        plan = plan_streams(groups, budget, count)
+        plan = plan_streams(groups, most or budget, count)
         for first in range(0, len(plan), count):
             parts = plan[first : first + count]
             longest = max(stream_length(groups, slices) for slices in parts)

@@ -51,17 +51,30 @@ class Sampler:
         self, decoder: Decoder, prompts: Sequence[Tokens], count: int, sampling: Sampling, seed: Sequence[int]
     ) -> list[list[Sample]]:
         """`count` samples of each prompt. A sample's randomness depends on `seed` and its indices alone."""
+        seeds = [[(*seed, index, member) for member in range(count)] for index in range(len(prompts))]
+        return self.sample_seeded(decoder, prompts, seeds, sampling)
 
-        def key(index: int, member: int) -> np.ndarray:
-            return np.random.SeedSequence([*seed, index, member]).generate_state(2)
+    def sample_seeded(
+        self,
+        decoder: Decoder,
+        prompts: Sequence[Tokens],
+        seeds: Sequence[Sequence[Sequence[int]]],
+        sampling: Sampling,
+        *,
+        pad: bool = False,
+    ) -> list[list[Sample]]:
+        """One sample for each of a prompt's seeds. Every prompt has as many.
 
+        `pad` rounds the cache's slices up to a power of two, for callers whose batches vary in size.
+        """
         groups = [
-            Seat(prompt, [Sample(key(index, member)) for member in range(count)])
-            for index, prompt in enumerate(prompts)
+            Seat(prompt, [Sample(np.random.SeedSequence(seed).generate_state(2)) for seed in own])
+            for prompt, own in zip(prompts, seeds, strict=True)
         ]
         devices, weights = self._devices.count, self._weights(decoder)
         waves = plan_waves(groups, sampling.max_new_tokens, self._config.cache_budget, devices)
-        shape = -(-len(waves[0]) // devices), len(waves[0][0].samples)
+        slices = -(-len(waves[0]) // devices)
+        shape = 1 << (slices - 1).bit_length() if pad else slices, len(waves[0][0].samples)
         for wave in waves:
             self._run_wave(
                 decoder, weights, [wave[device::devices] for device in range(devices)], shape, sampling

@@ -17,10 +17,11 @@ ResponseId: TypeAlias = tuple[int, int]  # a group's index, and a response's ind
 
 @dataclass(frozen=True)
 class TokenGroup:
-    """One prompt and its responses. An empty response costs nothing."""
+    """One prompt and its responses. An empty response costs nothing, and a `whole` group is never cut."""
 
     prompt: Tokens
     responses: Sequence[Tokens]
+    whole: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ def round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
+def shared_length(runs: Sequence[Tokens]) -> int:
+    """How many tokens all runs begin with."""
+    differing = (place for place, tokens in enumerate(zip(*runs, strict=False)) if len(set(tokens)) > 1)
+    return next(differing, min(map(len, runs)))
+
+
 def plan_streams(groups: Sequence[TokenGroup], budget: int, devices: int) -> list[list[Slice]]:
     """Deals slices to a multiple of `devices` streams of even length.
 
@@ -74,10 +81,12 @@ def plan_streams(groups: Sequence[TokenGroup], budget: int, devices: int) -> lis
                 continue
             if len(response) > room:
                 slices.append(Slice(index, ()))
-                room = budget - len(group.prompt) + 1
+                room = sum(map(len, group.responses)) if group.whole else budget - len(group.prompt) + 1
             slices[-1] = Slice(index, (*slices[-1].members, member))
             room -= len(response)
-    while len(slices) < devices and (divisible := [part for part in slices if len(part.members) > 1]):
+    while len(slices) < devices and (
+        divisible := [part for part in slices if len(part.members) > 1 and not groups[part.group].whole]
+    ):
         slices.remove(largest := max(divisible, key=size))
         slices += [Slice(largest.group, largest.members[half::2]) for half in (0, 1)]
 

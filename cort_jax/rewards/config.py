@@ -1,21 +1,48 @@
 """The config's `reward` section."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from cort_jax.section import Section
+from cort_jax.data.criteria import parse_rubric
+from cort_jax.data.rows import Criterion
+from cort_jax.judges.config import JudgeConfig
+from cort_jax.section import Location, Section
 
 
 class RewardConfig(Section):
     """How responses are scored."""
 
-    kind: Literal["rubric", "outcome", "process", "hybrid", "majority", "consensus", "function"] = "rubric"
+    kind: Literal[
+        "rubric",
+        "outcome",
+        "process",
+        "hybrid",
+        "majority",
+        "consensus",
+        "preference",
+        "verifier",
+        "function",
+    ] = "rubric"
     """`rubric` checks each row's criteria; `outcome`, `process` and `hybrid` compare with its `answer`;
-    `majority` and `consensus` need no answer; `function` sums your own Python functions."""
+    `majority` and `consensus` need no answer; `preference` asks a C2 reward model, and `verifier` trains
+    one; `function` sums your own Python functions."""
 
-    aggregate: Literal["csr", "aon"] = "csr"
-    """Rubrics: `csr` is the weighted share of criteria met; `aon` is 1 only if all are met."""
+    aggregate: Literal["csr", "aon", "sum"] = "csr"
+    """Rubrics: `csr` is the weighted share of criteria met; `aon` is 1 only if all are met; `sum` adds up
+    the weights of those met."""
+
+    judge: JudgeConfig | None = None
+    """The model that decides criteria without a `check`. Its keys are under `reward.judge`."""
+
+    global_rubric: tuple[str | dict[str, Any], ...] = ()
+    """Rubrics: criteria for every row, written as in a row's `rubric`. The policy never sees them."""
+
+    alpha: float = Field(0.3, ge=0)
+    """With a global rubric: α in `α · global + β · the row's own`."""
+
+    beta: float = Field(0.7, ge=0)
+    """With a global rubric: β."""
 
     loose: bool = False
     """Rubrics: IFEval's loose mode, which forgives a first line, a last line and asterisks."""
@@ -47,6 +74,15 @@ class RewardConfig(Section):
     std_floor: float = Field(0.05, ge=0)
     """Consensus: the least std by which advantages are divided, so that tiny differences stay tiny."""
 
+    model: Location | None = None
+    """Preference: the folder of a finished `cort c2` run."""
+
+    comparisons: PositiveInt = 2
+    """Preference: a group of G costs at most G times this many comparisons."""
+
+    verifier_weights: tuple[float, float, float] = (0.6, 0.3, 0.1)
+    """Verifier: the weights of the preference, rubric and format rewards."""
+
     functions: tuple[str, ...] = ()
     """Functions with TRL's signature, each as `file.py:name` or `module:name`."""
 
@@ -55,10 +91,26 @@ class RewardConfig(Section):
     def _functions_imply_their_kind(cls, given: Any) -> Any:
         return {"kind": "function", **given} if isinstance(given, dict) and given.get("functions") else given
 
-    @field_validator("functions", mode="before")
+    @model_validator(mode="after")
+    def _model_goes_with_preference(self) -> Self:
+        if self.kind == "preference" and self.model is None:
+            raise ValueError("kind=preference needs reward.model: the folder of a finished `cort c2` run.")
+        return self
+
+    @field_validator("functions", "global_rubric", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
+
+    @field_validator("global_rubric")
+    @classmethod
+    def readable_rubric(cls, criteria: tuple[Any, ...]) -> tuple[Any, ...]:
+        parse_rubric(criteria, in_prompt=False)
+        return criteria
+
+    @property
+    def global_criteria(self) -> tuple[Criterion, ...]:
+        return parse_rubric(self.global_rubric, in_prompt=False)
 
     @property
     def votes(self) -> bool:

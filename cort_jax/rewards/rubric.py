@@ -1,94 +1,134 @@
-"""Rewards from a rubric whose criteria are checked by code."""
+"""Rewards from a rubric whose criteria are checked by code or decided by a judge."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 
 import jax
 import numpy as np
 
-from cort_jax.data.rows import Row
+from cort_jax.data.rows import Criterion, Row
+from cort_jax.data.wording import PromptConfig, frame, prompt_forms
 from cort_jax.errors import UserError
+from cort_jax.judges.judge import Case, Judge, Ruling
 from cort_jax.kernels.rubric import rubric_reward
 from cort_jax.rewards.base import Group, Scores, padded_size
+from cort_jax.rewards.config import RewardConfig
 from cort_jax.verifiers import constraints
 from cort_jax.verifiers.thinking import visible_text
 
 _log = logging.getLogger(__name__)
 
+NEEDS_A_JUDGE = (
+    "it has no `check`, so a judge must decide it. Name one with reward.judge.model=MODEL (in `cort score`, "
+    "--judge MODEL), or give the criterion a `check` such as 'keywords:existence'."
+)
+
 
 @dataclass(frozen=True)
 class RubricReward:
-    """The weighted share of criteria met (`csr`), or 1 only when all are met (`aon`).
+    """Combines the verdicts on a row's own criteria and on the config's global ones.
 
     A blank response, an unfinished thinking block included, earns the least that the rubric can give:
     it counts as missing every requirement and incurring every penalty. Otherwise silence would be
     the best answer to a rubric of penalties.
     """
 
-    aggregate: Literal["csr", "aon"] = "csr"
-    loose: bool = False
-    clip: bool = True
+    config: RewardConfig
+    judge: Judge | None = None
+    prompt: PromptConfig = field(default_factory=PromptConfig)
 
     def check_row(self, row: Row) -> None:
-        if not row.rubric:
+        if not row.rubric and not self.config.global_criteria:
             raise UserError(
                 f"{row.place}: a rubric reward needs criteria. Add `rubric` (or IFEval's "
                 "`instruction_id_list` and `kwargs`), or choose another reward kind."
             )
-        for number, criterion in enumerate(row.rubric, start=1):
-            place = f"{row.place}, criterion {number}"
-            if criterion.check is None:
-                raise UserError(
-                    f"{place}: it has no `check`, and only code can decide a criterion. Give it a `check` "
-                    "such as 'keywords:existence' with its `args`, or score it with `reward.kind: function`."
-                )
-            try:
-                constraints.validate(criterion.check, criterion.args)
-            except UserError as error:
-                raise UserError(f"{place}: {error}") from None
-        if not any(criterion.weight for criterion in row.rubric):
+        for owner, rubric in ((row.place, row.rubric), ("reward.global_rubric", self.config.global_criteria)):
+            for number, criterion in enumerate(rubric, start=1):
+                try:
+                    if criterion.check is not None:
+                        constraints.validate(criterion.check, criterion.args)
+                    elif self.judge is None:
+                        raise UserError(NEEDS_A_JUDGE)
+                except UserError as error:
+                    raise UserError(f"{owner}, criterion {number}: {error}") from None
+        if row.rubric and not any(criterion.weight for criterion in row.rubric):
             raise UserError(f"{row.place}: every criterion has weight 0. Give at least one a weight.")
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
-        return [self._score(group) for group in groups]
+        texts = [[visible_text(response.text) for response in group.responses] for group in groups]
+        rulings = self._ask_judge([group.row for group in groups], texts)
+        return [self._score(group.row, *rest) for group, *rest in zip(groups, texts, rulings, strict=True)]  # type: ignore[arg-type]
 
-    def _score(self, group: Group) -> Scores:
-        rubric = group.row.rubric
-        texts = [visible_text(response.text) for response in group.responses]
-        verdicts = [self._verdicts(group.row, text) for text in texts]
+    def _criteria(self, row: Row) -> tuple[Criterion, ...]:
+        return row.rubric + self.config.global_criteria
+
+    def _ask_judge(self, rows: Sequence[Row], texts: Sequence[list[str]]) -> list[list[list[Ruling]]]:
+        """For each row and response, the rulings on the criteria that have no check."""
+        cases = []
+        for row, responses in zip(rows, texts, strict=True):
+            judged = [criterion.text for criterion in self._criteria(row) if criterion.check is None]
+            turns = frame(prompt_forms(row, self.prompt)[0], self.prompt) if judged and row.prompt else []
+            cases += [Case(turns, text, judged if text.strip() else []) for text in responses]
+        rulings = iter(self.judge.grade(cases) if self.judge else [[] for _ in cases])
+        return [[next(rulings) for _ in responses] for responses in texts]
+
+    def _score(self, row: Row, texts: list[str], rulings: list[list[Ruling]]) -> Scores:
+        criteria = self._criteria(row)
+        verdicts = [self._verdicts(row, *pair) for pair in zip(texts, rulings, strict=True)]
         scorable = np.array([None not in each for each in verdicts], bool)
-        weights = np.array([criterion.weight for criterion in rubric], np.float32)
-        counted = np.array(verdicts, bool).reshape(len(texts), len(rubric))
+        weights = np.array([criterion.weight for criterion in criteria], np.float32)
+        counted = np.array(verdicts, bool).reshape(len(texts), len(criteria))
         counted[[not text.strip() for text in texts]] = weights < 0
 
-        totals = self._totals(counted, weights)
-        metrics = {name: total[scorable].tolist() for name, total in totals.items()}
-        metrics["checker_errors"] = (~scorable).astype(float).tolist()
+        own = len(row.rubric)
+        totals = self._totals(counted[:, :own], weights[:own]) if own else {}
+        reward = totals.get(self.config.aggregate, 0)
+        if self.config.global_criteria:
+            totals["global"] = self._totals(counted[:, own:], weights[own:])[self.config.aggregate]
+            reward = self.config.alpha * totals["global"] + self.config.beta * reward
+        metrics = {name: total[scorable].tolist() for name, total in totals.items() if name != "sum"}
         met = (counted != (weights < 0))[scorable].astype(float)  # a penalty is met by avoiding it
-        for criterion, column in zip(rubric, met.T, strict=True):
-            metrics.setdefault(f"pass/{criterion.check}", []).extend(column.tolist())
-        return Scores(np.where(scorable, totals[self.aggregate], np.nan), {"verdicts": verdicts}, metrics)
+        for index, (criterion, column) in enumerate(zip(criteria, met.T, strict=True)):
+            name = f"global_{index - own + 1}" if index >= own else criterion.check or "judged"
+            metrics.setdefault(f"pass/{name}", []).extend(column.tolist())
+        failures = [[ruling.failure for ruling in each if ruling.failure] for each in rulings]
+        metrics["checker_errors"] = [
+            float(v.count(None) > len(f)) for v, f in zip(verdicts, failures, strict=True)
+        ]
+        details: dict[str, list] = {"verdicts": verdicts}
+        if self.judge:
+            metrics["judge_failures"] = [float(bool(each)) for each in failures]
+            metrics["judge_too_long"] = [float("too_long" in each) for each in failures]
+            details["judge_failure"] = [each[0] if each else None for each in failures]
+        return Scores(np.where(scorable, reward, np.nan), details, metrics)
 
-    def _verdicts(self, row: Row, text: str) -> list[bool | None]:
-        """One for each criterion: None where its checker raised."""
-        verdicts: list[bool | None] = []
-        for criterion in row.rubric:
-            assert criterion.check is not None, "check_row refuses criteria without a check"
-            try:
-                verdicts.append(constraints.passes(criterion.check, criterion.args, text, loose=self.loose))
-            except Exception as error:  # one response must not end a long run
-                _log.warning("%s: the checker '%s' raised %r", row.place, criterion.check, error)
-                verdicts.append(None)
-        return verdicts
+    def _verdicts(self, row: Row, text: str, rulings: list[Ruling]) -> list[bool | None]:
+        """One for each criterion: None where its checker raised or the judge failed."""
+        judged = (ruling.met for ruling in rulings)
+        return [
+            next(judged, False)
+            if criterion.check is None
+            else self._check(row, criterion.check, criterion, text)
+            for criterion in self._criteria(row)
+        ]
+
+    def _check(self, row: Row, check: str, criterion: Criterion, text: str) -> bool | None:
+        try:
+            return constraints.passes(check, criterion.args, text, loose=self.config.loose)
+        except Exception as error:  # one response must not end a long run
+            _log.warning("%s: the checker '%s' raised %r", row.place, check, error)
+            return None
 
     def _totals(self, verdicts: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """`[G, C]`, `[C]` -> `csr` and `aon`, each `[G]`. Padding keeps the compiled shapes few."""
+        """`[G, C]`, `[C]` -> each aggregate's `[G]`. Padding keeps the compiled shapes few."""
         padding = [(0, padded_size(size, 16) - size) for size in verdicts.shape]
         padded = np.pad(verdicts, padding), np.pad(np.broadcast_to(weights, verdicts.shape), padding)
         inputs = jax.device_put(padded, jax.local_devices(backend="cpu")[0])
-        return {
-            name: np.asarray(rubric_reward(*inputs, all_or_nothing=strict, clip=self.clip))[: len(verdicts)]
+        return {"sum": verdicts @ weights} | {
+            name: np.asarray(rubric_reward(*inputs, all_or_nothing=strict, clip=self.config.clip))[
+                : len(verdicts)
+            ]
             for name, strict in [("csr", False), ("aon", True)]
         }

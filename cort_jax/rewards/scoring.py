@@ -14,8 +14,9 @@ from cort_jax.data.rows import Row
 from cort_jax.data.sources import load_rows, parse_rows
 from cort_jax.data.writers import check_output, to_json, write_jsonl
 from cort_jax.errors import UserError
+from cort_jax.judges.chat import Chat
 from cort_jax.rewards.base import Group, Response, Scores
-from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.build import build_reward, chats_of, open_judge
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.section import parse_section
 
@@ -34,6 +35,7 @@ class Summary:
     responses: int
     unscorable: int
     means: dict[str, tuple[float, int]]
+    chats: Sequence[Chat] = ()
 
 
 def score(
@@ -63,12 +65,15 @@ def score_and_summarize(
     columns: Mapping[str, str] | None,
     reward_functions: Sequence[Callable[..., Any]] | None,
     out: str | Path | None,
+    report: Callable[[str], None] = lambda _: None,
 ) -> tuple[list[dict[str, Any]], Summary]:
     """What `score` returns, and its summary."""
     settings = {"kind": reward} if isinstance(reward, str) else reward or {}
     config = parse_section(RewardConfig, settings, where="score", prefix="reward")
-    scorer = build_reward(config, reward_functions)
     rows = read_rows(data, columns, out)
+    judge = open_judge(config)
+    scorer = build_reward(config, reward_functions, judge=judge)
+    chats = chats_of(scorer, judge, report)
     for row in rows:
         if not row.responses:
             raise missing_field(row, "response")
@@ -79,7 +84,7 @@ def score_and_summarize(
     records = [_record(row, result) for row, result in zip(rows, scores, strict=True)]
     if out is not None:
         write_jsonl(out, records)
-    return records, summarize(scores)
+    return records, summarize(scores, chats)
 
 
 def read_rows(data: Data, columns: Mapping[str, str] | None, out: Location | None) -> list[Row]:
@@ -105,7 +110,7 @@ def _record(row: Row, scores: Scores) -> dict[str, Any]:
     return {**row.columns, **results}
 
 
-def summarize(scores: Sequence[Scores]) -> Summary:
+def summarize(scores: Sequence[Scores], chats: Sequence[Chat] = ()) -> Summary:
     observed: dict[str, list[float]] = defaultdict(list)
     for result in scores:
         for name, values in result.metrics.items():
@@ -117,4 +122,4 @@ def summarize(scores: Sequence[Scores]) -> Summary:
         known = known[~np.isnan(known)]
         if known.size:
             means[name] = (float(known.mean()), known.size)
-    return Summary(len(scores), len(rewards), int(np.isnan(rewards).sum()), means)
+    return Summary(len(scores), len(rewards), int(np.isnan(rewards).sum()), means, chats)

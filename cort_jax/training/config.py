@@ -1,11 +1,9 @@
-"""A run's config: its sections, and reading it from YAML."""
+"""The sections of a run's config."""
 
-import os
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias
+import math
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     BeforeValidator,
     Field,
@@ -16,17 +14,12 @@ from pydantic import (
     model_validator,
 )
 
+from cort_jax.config_files import ConfigSource, read_config
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.config import EngineConfig
-from cort_jax.errors import UserError
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.section import Section, apply_overrides, parse_section
+from cort_jax.section import Location, Section
 
-ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
-
-Location = Annotated[
-    str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x), Field(min_length=1)
-]
 Share = Annotated[float, Field(gt=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 Texts = Annotated[
@@ -81,11 +74,13 @@ class LossConfig(Section):
     """Leave responses that hit the length limit out of the loss."""
     kl_coef: NonNegativeFloat = 0.0
     """The weight of the KL term to the starting model."""
+    beta: PositiveFloat = 0.1
+    """DPO's β. The other keys here are for `rl`."""
 
 
 class RolloutConfig(Section):
     prompts: PositiveInt = 4
-    """Prompts in a step, over all devices."""
+    """Prompts in a step, over all devices. For `dpo` and `sft`, this is the batch size."""
     group_size: int = Field(default=8, ge=2, le=4096)
     """Responses to each prompt that are trained on."""
     votes: int | None = Field(default=None, le=4096)
@@ -138,6 +133,8 @@ class EvalConfig(Section):
     """0 is greedy, the default for one sample. Several samples default to `rollout.temperature`."""
     max_new_tokens: PositiveInt | None = None
     """Defaults to `rollout.max_new_tokens`."""
+    error_kinds: bool = False
+    """Math: have `reward.judge` sort the wrong solutions by what went wrong."""
 
 
 class ParallelConfig(Section):
@@ -152,6 +149,8 @@ class RunConfig(Section):
     """The run's folder. If it holds a checkpoint, the run resumes."""
     steps: PositiveInt = 100
     """The step at which the run ends."""
+    epochs: PositiveFloat | None = None
+    """In place of `steps`: passes over the training rows, rounded up to a whole step."""
     seed: NonNegativeInt = 0
     """Decides the order of the rows and every sample."""
     save_every: PositiveInt = 50
@@ -165,8 +164,9 @@ class RunConfig(Section):
 
 
 class Config(Section):
-    objective: Literal["rl"] = "rl"
-    """`rl` samples responses and learns from their rewards."""
+    objective: Literal["rl", "dpo", "sft"] = "rl"
+    """`rl` samples responses and learns from their rewards; `dpo` learns from preference pairs; `sft`
+    imitates given responses."""
     model: ModelConfig = ModelConfig()
     data: DataConfig = DataConfig()
     prompt: PromptConfig = PromptConfig()
@@ -194,42 +194,33 @@ class Config(Section):
                 "rollout.votes must be at least rollout.group_size, with reward.kind majority or consensus. "
                 "Otherwise set it to null."
             )
+        if self.eval.error_kinds and self.reward.judge is None:
+            raise ValueError("eval.error_kinds needs a judge. Set reward.judge.model.")
+        if self.run.epochs is not None and self.run.steps != RunConfig().steps:
+            raise ValueError(
+                "run.steps and run.epochs both set the length. Keep one, as with run.epochs=null."
+            )
+        for_rl = {
+            "credit.kind": self.credit.kind != "uniform",
+            "loss.kl_coef": self.loss.kl_coef,
+            "optim.mini_batches": self.optim.mini_batches > 1,
+            "optim.epochs": self.optim.epochs > 1,
+        }
+        if self.objective != "rl" and (key := next((key for key, used in for_rl.items() if used), None)):
+            cure = "For passes over the data, set run.epochs." if key == "optim.epochs" else "Leave it out."
+            raise ValueError(f"{key} is for objective=rl, and would do nothing in {self.objective}. {cure}")
         return self
+
+    def with_steps_for(self, rows: int) -> Self:
+        """With `run.epochs` turned into steps."""
+        if self.run.epochs is None:
+            return self
+        steps = max(1, math.ceil(round(self.run.epochs * rows / self.rollout.prompts, 6)))
+        return self.model_copy(update={"run": self.run.model_copy(update={"steps": steps, "epochs": None})})
 
     def with_reward(self, **settings: Any) -> Self:
         return self.model_copy(update={"reward": self.reward.model_copy(update=settings)})
 
 
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
-    """Reads a YAML file or a dict, and applies `section.key=value` overrides."""
-    where = "the config" if isinstance(source, Mapping) else str(source)
-    settings = source if isinstance(source, Mapping) else _read(Path(source))
-    # A section whose keys are all commented out is null.
-    settings = {
-        key: value for key, value in settings.items() if value is not None or key not in Config.model_fields
-    }
-    return parse_section(Config, apply_overrides(settings, overrides, Config), where=where)
-
-
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """YAML would keep only the last of two sections with one name, and lose the first one's settings."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats '{key.value}'. Merge the two.")
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        settings = yaml.load(path.expanduser().read_bytes(), _UniqueKeyLoader)
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}. Give the path of a YAML config.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(settings, dict):
-        raise UserError(f"{path}: a config holds sections, such as `data: {{train: rows.jsonl}}`.")
-    return settings
+    return read_config(Config, source, overrides)

@@ -7,7 +7,7 @@ from typing import Any
 from cort_jax.data.rows import Row
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
-from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.build import build_reward, chats_of, open_judge
 from cort_jax.rewards.scoring import Data, Location, read_rows
 from cort_jax.training.config import Config
 from cort_jax.training.evaluation import Evaluation, Evaluator
@@ -42,11 +42,14 @@ def evaluate(
         saved = SavedModel(model, overrides, step)
         typed = {override.partition("=")[0].strip() for override in overrides}
         config = _choose_reward(saved.config, typed, rows, bool(reward_functions))
-        reward = build_reward(config.reward, reward_functions, config.prompt)
-        evaluator = Evaluator(config, saved.policy, rows, reward)
+        judge = open_judge(config.reward, config.engine)
+        reward = build_reward(config.reward, reward_functions, config.prompt, judge, config.engine)
+        chats = chats_of(reward, judge, progress.working)
+        evaluator = Evaluator(config, saved.policy, rows, reward, judge)
         progress.skipped(evaluator.skipped, config.prompt.max_tokens)
         progress.doing("downloading or reading the weights")
         result = evaluator(saved.load(), progress.doing)
+        progress.usage(chats)
     if out is not None:
         write_jsonl(os.fspath(out), result.records)
     return result
@@ -63,7 +66,8 @@ def _choose_reward(config: Config, typed: set[str], rows: Sequence[Row], has_cal
         return config
     if has_callables or config.reward.functions:
         return config.with_reward(kind="function")
-    has_rubrics, has_answers = any(row.rubric for row in rows), any(row.answer for row in rows)
+    has_rubrics = bool(reward.global_rubric) or any(row.rubric for row in rows)
+    has_answers = any(row.answer for row in rows)
     if reward.kind == "function":
         raise UserError(
             "This run was trained with Python reward functions, which a run does not store. "

@@ -40,7 +40,7 @@ def explain(
         examples, skipped = policy.examples(rows, 0, contrast=True)
         progress.skipped(skipped, saved.config.prompt.max_tokens)
         groups, pieces = [], []
-        for row, prompt in examples:
+        for row, prompt, _ in examples:
             encoded = tokenizer(
                 list(row.responses),
                 add_special_tokens=False,
@@ -60,7 +60,7 @@ def explain(
         logp = policy.passes.score(decoder, groups, saved.config.rollout.temperature)
 
     records = []
-    for index, (row, _) in enumerate(examples):
+    for index, (row, _, _) in enumerate(examples):
         plus, minus = (
             [logp.get((2 * index + side, member), np.zeros(0)) for member in range(len(row.responses))]
             for side in (0, 1)

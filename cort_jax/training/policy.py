@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
-from jax.experimental.compilation_cache import compilation_cache
 
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt, render_rows
 from cort_jax.data.rows import Row
+from cort_jax.engine.compiling import cache_compiles
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.passes import Passes
 from cort_jax.engine.sampler import Sample, Sampler, Sampling
@@ -23,8 +22,11 @@ from cort_jax.training.config import Config
 
 
 class Example(NamedTuple):
+    """`targets` are the responses that DPO and supervised training learn from, with their stop token."""
+
     row: Row
     prompt: RenderedPrompt
+    targets: tuple[Tokens, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Policy:
         wanted, present = config.parallel.devices, jax.local_devices()
         if wanted and wanted > len(present):
             raise UserError(f"parallel.devices is {wanted}, but JAX finds {len(present)}. Lower it.")
-        _cache_compiles()
+        cache_compiles()
         self.files, self._rollout = files, config.rollout
         self.devices = Devices(present[:wanted])
         self.renderer = PromptRenderer(files.tokenizer, config.prompt, now)
@@ -84,11 +86,11 @@ class Policy:
         seed: Sequence[int],
     ) -> list[Rollout]:
         groups = self.sampler.sample(
-            decoder, [prompt.sampled for _, prompt in examples], count, sampling, seed
+            decoder, [example.prompt.sampled for example in examples], count, sampling, seed
         )
         return [
             Rollout(prompt, samples, Group(row, [self._response(prompt, sample) for sample in samples]))
-            for (row, prompt), samples in zip(examples, groups, strict=True)
+            for (row, prompt, _), samples in zip(examples, groups, strict=True)
         ]
 
     def _response(self, prompt: RenderedPrompt, sample: Sample) -> Response:
@@ -106,12 +108,3 @@ class Policy:
         return self.files.tokenizer.decode(
             tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
-
-
-def _cache_compiles() -> None:
-    """Turns on JAX's persistent cache, unless the user has placed it or turned it off."""
-    flags = jax.config.values
-    if flags["jax_enable_compilation_cache"] and flags["jax_compilation_cache_dir"] is None:
-        compilation_cache.set_cache_dir(str(Path.home() / ".cache" / "cort_jax" / "xla"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-        compilation_cache.reset_cache()

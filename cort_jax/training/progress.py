@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
@@ -13,13 +14,22 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from cort_jax.judges.chat import Chat
 from cort_jax.training.evaluation import Evaluation
 from cort_jax.training.intervals import mean_interval
 
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SHOWN_RESPONSES = 4
-_HEADLINES = ("reward", "csr", "aon", "accuracy")
+_STEP_PARTS = {
+    "grad_norm": "grad norm {:.2f}",
+    "length": "length {:.0f}",
+    "constant_groups": "constant groups {:.0%}",
+    "margin": "margin {:.3f}",
+    "judge/calls": "judge calls {:,}",
+    "judge_failures": "judge failures {:.0%}",
+    "tokens_per_second": "{:,.0f} tokens/s",
+}
 
 
 class Progress:
@@ -34,6 +44,7 @@ class Progress:
         )
         self._activity, self._last_step, self._said_compiling = "", "", False
         self._step_seconds: list[float] = []
+        self._announced = time.monotonic()
         self.compiles, self.compile_seconds = 0, 0.0
 
     def __enter__(self) -> Self:
@@ -62,18 +73,26 @@ class Progress:
         self._activity, self._said_compiling = activity, False
         self._show(activity, announce)
 
+    def working(self, activity: str) -> None:
+        """Like `doing`, for news that comes often: a log gets a line a minute."""
+        due = time.monotonic() - self._announced > 60
+        self._activity = activity
+        self._show(activity, due)
+
     def step(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
         self._step_seconds.append(metrics["seconds"] - metrics["compile_seconds"])
         left = timedelta(seconds=round(np.median(self._step_seconds[-10:]) * (steps - step)))
-        self._last_step = f"step {step}/{steps}  reward {metrics['reward']:.3f}"
-        self.say(
-            f"{self._last_step}  grad norm {metrics['grad_norm']:.2f}  length {metrics['length']:.0f}  "
-            f"constant groups {metrics['constant_groups']:.0%}  "
-            f"{metrics['tokens_per_second']:,.0f} tokens/s  {left} left"
-        )
+        headline = "reward" if "reward" in metrics else "loss"
+        self._last_step = f"step {step}/{steps}  {headline} {metrics[headline]:.3f}"
+        parts = [text.format(metrics[name]) for name, text in _STEP_PARTS.items() if name in metrics]
+        self.say("  ".join([self._last_step, *parts, f"{left} left"]))
+
+    def usage(self, chats: Iterable[Chat]) -> None:
+        for chat in chats:
+            self.say(f"Asked {chat.config.model}: {chat.usage}.")
 
     def evaluation(self, step: int, result: Evaluation) -> None:
-        names = [name for name in _HEADLINES if name in result.means]
+        names = _headlines(result.means)
         self.say(
             f"held-out at step {step}: " + "  ".join(f"{name} {result.means[name]:.3f}" for name in names)
         )
@@ -83,14 +102,15 @@ class Progress:
         old_prompts, new_prompts = ([row["rendered_prompt"] for row in rows] for rows in (before, after))
         if not before or old_prompts != new_prompts:
             return
-        for old, new in list(zip(before, after, strict=True))[:_SHOWN_RESPONSES]:
+        shown = _SHOWN_RESPONSES if "responses" in before[0] else 0
+        for old, new in zip(before[:shown], after[:shown], strict=True):
             prompt = old["prompt"] if isinstance(old["prompt"], str) else old["prompt"][-1]["content"]
             self.say("\n".join([f"\n{prompt}", *(f"  - {text}" for text in old.get("criteria", ()))]))
             for label, row in (("before", old), ("after ", new)):
                 reward = "none" if row["rewards"][0] is None else f"{row['rewards'][0]:.2f}"
                 self.say(f"  {label} ({reward}): {row['responses'][0]!r}")
         self.say("")
-        for name in _HEADLINES:
+        for name in _headlines({name for row in before for name in row["metrics"]}):
             values = np.array([[row["metrics"].get(name) for row in rows] for rows in (before, after)], float)
             pairs = values.T[~np.isnan(values).any(0)]
             if len(pairs):
@@ -103,6 +123,7 @@ class Progress:
     def _show(self, activity: str, announce: bool) -> None:
         self._spinner.update(text=Text(f"{activity}  {self._last_step}"))
         if announce and not self._console.is_terminal:
+            self._announced = time.monotonic()
             self._console.print(f"{activity}...")
 
     def _compile_started(self, event: str, *_: Any, **__: Any) -> None:
@@ -114,3 +135,8 @@ class Progress:
         if event == _COMPILE_EVENT:
             self.compiles, self.compile_seconds = self.compiles + 1, self.compile_seconds + duration_secs
             self._show(self._activity, announce=False)
+
+
+def _headlines(names: Collection[str]) -> list[str]:
+    wanted = ("loss", "margin") if "loss" in names else ("reward", "csr", "aon", "accuracy")
+    return [name for name in wanted if name in names]

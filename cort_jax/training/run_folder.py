@@ -19,7 +19,10 @@ from cort_jax.training.config import Config, load_config
 from cort_jax.training.policy import Example
 
 FORMAT_VERSION = 1
-_ENTRIES = "config.yaml base checkpoints metrics.jsonl eval.jsonl samples.jsonl eval_samples tensorboard"
+_ENTRIES = (
+    "config.yaml base checkpoints metrics.jsonl eval.jsonl samples.jsonl eval_samples tensorboard "
+    "reference.jsonl"
+)
 
 
 class RunFolder:
@@ -27,6 +30,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.base = self.path / "base"  # the model's configs and tokenizer, so that the run stands alone
+        self.reference = self.path / "reference.jsonl"
         self._manifest, self._config = self.path / "run.json", self.path / "config.yaml"
 
     def is_run(self) -> bool:
@@ -56,7 +60,7 @@ class RunFolder:
         check_output(self._manifest)
         prompts = hashlib.sha256()
         for example in examples:
-            prompts.update(repr(example.prompt.sampled).encode())
+            prompts.update("".join(map(repr, (example.prompt.sampled, *example.targets))).encode())
         manifest = {
             "format": FORMAT_VERSION,
             "started": self.started.isoformat(),
@@ -73,9 +77,9 @@ class RunFolder:
                 )
         elif (stored := self._read_manifest()) and (done := max(self.checkpoints.steps(), default=0)):
             changes = _changes(self.config(), config)
-            fixed = [changes[key] for key in ("model.name", "run.seed") if key in changes]
+            fixed = [changes[key] for key in ("objective", "model.name", "run.seed") if key in changes]
             if stored["prompts"] != manifest["prompts"]:
-                fixed.append("the training prompts differ (see data.train and the prompt section)")
+                fixed.append("the training prompts differ, or their responses (see data.train and `prompt`)")
             if fixed:
                 raise UserError(
                     f"{self.path} holds another run: {'; '.join(fixed)}. Set run.dir to a new folder."
@@ -89,6 +93,7 @@ class RunFolder:
         if not done:
             # An earlier start may have left another model's files, such as its chat template.
             shutil.rmtree(self.base, ignore_errors=True)
+            self.reference.unlink(missing_ok=True)
             copy_model_files(files, self.base)
             if config.prompt.has_template_file:  # it becomes the model's own, in exports too
                 template = Path(config.prompt.chat_template).expanduser().read_text("utf-8-sig")
@@ -111,11 +116,16 @@ class RunFolder:
 
 
 def _changes(old: Config, new: Config) -> dict[str, str]:
-    before = old.model_dump(mode="json")
+    before, after = (
+        {
+            f"{section}.{key}".rstrip("."): value
+            for section, settings in config.model_dump(mode="json").items()
+            for key, value in (settings if isinstance(settings, dict) else {"": settings}).items()
+        }
+        for config in (old, new)
+    )
     return {
-        f"{section}.{key}": f"{section}.{key} was {before[section][key]} and is now {value}"
-        for section, settings in new.model_dump(mode="json").items()
-        if isinstance(settings, dict)
-        for key, value in settings.items()
-        if before[section][key] != value
+        key: f"{key} was {before[key]} and is now {value}"
+        for key, value in after.items()
+        if before[key] != value
     }

@@ -1,108 +1,76 @@
-"""One training step: sample, reward, credit, update."""
+"""One training step. A method decides what it learns from; the state, optimiser and clock are here."""
 
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import optax
 
+from cort_jax.engine.objective import Objective, Signals
+from cort_jax.engine.stream import ResponseId, TokenGroup
 from cort_jax.engine.update import AdamW, State
 from cort_jax.errors import TrainingError
-from cort_jax.models.decoder import Decoder
-from cort_jax.rewards.base import Reward
-from cort_jax.training import signals
-from cort_jax.training.batches import ScoredGroup, add_advantages, row_indices
+from cort_jax.training.batches import ScoredGroup
 from cort_jax.training.config import Config
-from cort_jax.training.metrics import sampling_metrics, update_metrics
-from cort_jax.training.policy import Example, Policy
+from cort_jax.training.policy import Policy
 
 _MOST_SKIPPED_IN_A_ROW = 5
-_SAMPLING, _SHUFFLING = 1, 2  # keep the seed's uses apart; evaluation has 0
+
+StepResult: TypeAlias = tuple[dict[str, float], list[ScoredGroup]]
+
+
+class Method(Protocol):
+    """Reinforcement learning, or learning from given responses."""
+
+    def step(self, trainer: "Trainer", step: int) -> StepResult:
+        """Calls `trainer.update`. Returns the step's metrics, `tokens` among them, and what it sampled."""
 
 
 class Trainer:
-    def __init__(
-        self,
-        config: Config,
-        policy: Policy,
-        examples: Sequence[Example],
-        reward: Reward,
-        state: State,
-        reference: Decoder | None = None,
-    ) -> None:
-        self.config, self.policy, self.examples, self.reward = config, policy, examples, reward
-        self.state, self.reference = state, reference
+    def __init__(self, config: Config, policy: Policy, method: Method, state: State) -> None:
+        self.config, self.policy, self.method, self.state = config, policy, method, state
         self._seconds: dict[str, float] = {}
         self._skipped_in_a_row = 0
 
-    def step(self, step: int) -> tuple[dict[str, float], list[ScoredGroup]]:
-        """Takes a step, counted from 0. Returns its metrics and every group that it sampled."""
-        self._seconds = dict.fromkeys(("sample", "reward", "replay", "update"), 0.0)
-        started = time.perf_counter()
-        batch, sampled = self._collect(step)
-        metrics = sampling_metrics(sampled) | self._learn(batch, step)
+    def step(self, step: int) -> StepResult:
+        """Takes a step, counted from 0."""
+        self._seconds, started = {}, time.perf_counter()
+        metrics, sampled = self.method.step(self, step)
         seconds = time.perf_counter() - started
-        metrics |= {"seconds": seconds, "tokens_per_second": metrics["tokens"] / seconds}
+        metrics |= {"lr": learning_rate(self.config, step), "seconds": seconds}
+        metrics["tokens_per_second"] = metrics["tokens"] / seconds
         return metrics | {f"seconds/{phase}": spent for phase, spent in self._seconds.items()}, sampled
 
-    def _collect(self, step: int) -> tuple[list[ScoredGroup], list[ScoredGroup]]:
-        """The groups to train on, and all that were sampled to find them."""
-        config, rollout = self.config, self.config.rollout
-        rounds = config.loss.sampling_rounds or (10 if config.loss.kind == "dapo" else 1)
-        sampling = self.policy.sampling(rollout.temperature, rollout.max_new_tokens)
-        sampled: list[ScoredGroup] = []
-        for round_ in range(rounds):
-            indices = row_indices(len(self.examples), rollout.prompts, config.run.seed, step, round_)
-            with self._timed("sample"):
-                rollouts = self.policy.respond(
-                    self.state.decoder,
-                    [self.examples[index] for index in indices],
-                    rollout.votes or rollout.group_size,
-                    sampling,
-                    (_SAMPLING, step, round_, config.run.seed),
-                )
-            with self._timed("reward"):
-                sampled += add_advantages(rollouts, self.reward([each.group for each in rollouts]), config)
-            batch = [group for group in sampled if rounds == 1 or not group.constant]
-            if len(batch) >= rollout.prompts:
-                break
-        return batch[: rollout.prompts], sampled
-
-    def _learn(self, batch: Sequence[ScoredGroup], step: int) -> dict[str, float]:
-        config, optim, passes = self.config, self.config.optim, self.policy.passes
-        objective, lr = signals.objective_at(config, step), learning_rate(config, step)
+    def update(
+        self,
+        groups: Sequence[TokenGroup],
+        signals: Mapping[ResponseId, Signals],
+        objective: Objective,
+        step: int,
+    ) -> tuple[Counter[str], float]:
+        """One optimiser update. Returns its sums for the logs, and the gradient's norm."""
+        optim, lr = self.config.optim, learning_rate(self.config, step)
         max_norm = optim.max_grad_norm or math.inf
         adamw = AdamW(*map(np.float32, (lr, optim.b1, optim.b2, optim.eps, optim.weight_decay, max_norm)))
-        with self._timed("replay"):
-            replays = signals.replay(passes, self.state.decoder, self.reference, batch, config, step)
-        updates: list[tuple[Counter[str], float]] = []
-        with self._timed("update"):
-            for epoch in range(optim.epochs):
-                shuffler = np.random.default_rng([_SHUFFLING, step, epoch, config.run.seed])
-                order = shuffler.permutation(len(batch))
-                for indices in np.array_split(order, max(1, min(optim.mini_batches, len(batch)))):
-                    groups, table = signals.mini_batch(batch, sorted(indices), replays, config)
-                    self.state, sums, norm = passes.update(self.state, groups, table, objective, adamw)
-                    updates.append((sums, norm))
-                    self._check_finite(norm, step)
-        return update_metrics(updates, config, objective.ramp) | {"lr": lr}
-
-    def _check_finite(self, norm: float, step: int) -> None:
+        with self.timed("update"):
+            self.state, sums, norm = self.policy.passes.update(self.state, groups, signals, objective, adamw)
         self._skipped_in_a_row = 0 if math.isfinite(norm) else self._skipped_in_a_row + 1
         if self._skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
             raise TrainingError(
                 f"Step {step + 1}: the gradient was not finite in {self._skipped_in_a_row} updates in a row. "
                 "None reached the weights. Lower optim.lr or set engine.dtype=float32, and run again."
             )
+        return sums, norm
 
     @contextmanager
-    def _timed(self, phase: str) -> Iterator[None]:
+    def timed(self, phase: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self._seconds[phase] += time.perf_counter() - started
+        self._seconds[phase] = self._seconds.get(phase, 0) + time.perf_counter() - started
 
 
 def learning_rate(config: Config, step: int) -> float:

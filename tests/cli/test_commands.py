@@ -8,29 +8,12 @@ import yaml
 from safetensors.numpy import load_file
 
 import cort_jax
-from cort_jax.cli.app import main
 from cort_jax.training import loop
 from tests.tiny_runs import ENGINE, MATH_ROWS, RUBRIC, RUBRIC_ROWS, column, read, same_tensors, saved
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 
 SAMPLED = [*ENGINE, "eval.samples=8", "eval.max_new_tokens=10"]
-
-
-@pytest.fixture
-def cort(capsys, tmp_path, monkeypatch):
-    """Runs a command in the test's folder, checks its status, and returns its output or its error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
 
 
 @pytest.fixture

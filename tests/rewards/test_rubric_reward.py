@@ -6,6 +6,7 @@ from cort_jax.data.rows import Criterion, Row
 from cort_jax.errors import UserError
 from cort_jax.rewards import rubric as module
 from cort_jax.rewards.base import Group, Response
+from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.rubric import RubricReward
 from cort_jax.verifiers.constraints import CHECKERS
 
@@ -18,7 +19,7 @@ def says(word, weight=1):
 
 def score(rubric, texts, **options):
     group = Group(Row("rows.jsonl:1", rubric=tuple(rubric)), [Response(text) for text in texts])
-    [scores] = RubricReward(**options)([group])
+    [scores] = RubricReward(RewardConfig(**options))([group])
     return scores
 
 
@@ -94,4 +95,4 @@ def test_the_kernel_sees_few_shapes_and_stays_on_the_cpu(monkeypatch):
 )
 def test_unscorable_rows_are_refused(rubric, message):
     with pytest.raises(UserError, match=f"rows.jsonl:7.*{message}"):
-        RubricReward().check_row(Row("rows.jsonl:7", rubric=rubric))
+        RubricReward(RewardConfig()).check_row(Row("rows.jsonl:7", rubric=rubric))

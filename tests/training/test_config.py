@@ -10,7 +10,8 @@ from cort_jax.training.config import load_config
 from cort_jax.training.intervals import mean_interval
 
 CLEAN = "optim:\n  lr: 2.0e-5\nprompt:\n  system: Café\n"
-SHIPPED = sorted((Path(__file__).parents[2] / "configs").rglob("*.yaml"))
+CONFIGS = (Path(__file__).parents[2] / "configs").rglob("*.yaml")
+SHIPPED = sorted(path for path in CONFIGS if path.parent.name not in ("qubric", "c2"))
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)

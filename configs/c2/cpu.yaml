@@ -1,0 +1,18 @@
+# All of C2 on generated pairs, sized for two CPU cores.
+model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
+data:
+  train: "builtin:preferences?size=1800"
+  eval: "builtin:preferences?split=eval&size=200"
+dir: runs/c2
+prompts: configs/c2/terse  # few tokens, and no tags around the responses: for generated pairs only
+system: Judge.
+cold_start:
+  pairs: 1600
+  train: {optim: {lr: 1.5e-4, warmup_steps: 4, schedule: linear}, rollout: {prompts: 12}}
+synthesis: {rubrics: 8, extra_rounds: 1, max_new_tokens: 16, analysis_tokens: 32}
+generator:
+  held_out: 0.25
+  train: {optim: {lr: 1.0e-5}, rollout: {prompts: 8}}
+verifier:
+  train: {optim: {lr: 5.0e-6}, rollout: {prompts: 4, max_new_tokens: 48}, run: {steps: 20}}
+engine: {buckets: 8}

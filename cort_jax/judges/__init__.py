@@ -1,0 +1,1 @@
+"""Asking a language model, in process or over an OpenAI-compatible API, and judging with it."""

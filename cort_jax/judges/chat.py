@@ -1,0 +1,107 @@
+"""The one way to ask a model: through the cache, with counts, and with a limit on failures."""
+
+import dataclasses
+import hashlib
+import json
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from cort_jax.engine.config import EngineConfig
+from cort_jax.errors import TrainingError
+from cort_jax.judges.cache import ReplyCache
+from cort_jax.judges.calls import Backend, Deliver, Reply, Request, Usage
+from cort_jax.judges.config import ChatConfig
+
+
+class ModelFailure(TrainingError):
+    """A model that is asked keeps failing."""
+
+
+def open_backend(config: ChatConfig, engine: EngineConfig | None = None) -> Backend:
+    if config.url is not None:
+        from cort_jax.judges.server import ServerBackend
+
+        return ServerBackend(config)
+    from cort_jax.judges.local import LocalBackend
+
+    return LocalBackend(config, engine or EngineConfig())
+
+
+class Chat:
+    """`report` is told how far a batch of calls has come."""
+
+    def __init__(self, config: ChatConfig, backend: Backend) -> None:
+        self.config, self.backend, self.usage = config, backend, Usage()
+        self.report: Callable[[str], None] = lambda _: None
+        self._cache = ReplyCache(config.cache) if config.cache else None
+        self._recent: deque[bool] = deque(maxlen=2 * config.patience)
+        self._lock = threading.Lock()
+
+    def write(self, requests: Sequence[Request]) -> list[Reply]:
+        """Text. A reply that is cut off, empty or refused is still the model's reply, and is kept."""
+        return self.ask("write", self.backend.write, requests, keep=("cut_off", "empty", "refused"))
+
+    def decide(self, requests: Sequence[Request]) -> list[Reply]:
+        """Verdicts. One that failed is asked for again on a rerun."""
+        return self.ask("decide", self.backend.decide, requests)
+
+    def write_in_form(self, requests: Sequence[Request], readable: Callable[[int, str], bool]) -> list[Reply]:
+        """Text that counts as a failed verdict unless `readable(index, text)`."""
+
+        def check(index: int, reply: Reply) -> Reply:
+            if reply.failure or readable(index, reply.text):
+                return reply
+            return dataclasses.replace(reply, failure="unreadable", detail=f"{reply.text!r:.80}")
+
+        return self.ask("form", self.backend.write, requests, check=check)
+
+    def ask(
+        self,
+        kind: str,
+        run: Callable[[Sequence[Request], Deliver], None],
+        requests: Sequence[Request],
+        keep: Sequence[str] = (),
+        check: Callable[[int, Reply], Reply] = lambda _, reply: reply,
+    ) -> list[Reply]:
+        """Has `run` answer what the cache lacks. `keep` lists the failures that count as replies."""
+        keys = [self._key(kind, request) for request in requests]
+        replies = self._cache.find(set(keys)) if self._cache else {}
+        missing = list({key: index for index, key in enumerate(keys) if key not in replies}.values())
+        self.usage.cached += len(keys) - len(missing)
+        total = len(replies) + len(missing)
+
+        def deliver(arrived: dict[int, Reply]) -> None:
+            new = {keys[missing[place]]: check(missing[place], reply) for place, reply in arrived.items()}
+            with self._lock:
+                replies.update(new)
+                if self._cache:
+                    self._cache.store({k: r for k, r in new.items() if r.failure in (None, *keep)})
+                for reply in new.values():
+                    self._count(reply, failed=reply.failure not in (None, "too_long", *keep))
+                self.report(f"{len(replies):,} of {total:,} replies from {self.config.model}")
+                if sum(self._recent) >= self.config.patience:
+                    raise ModelFailure(
+                        f"{self.config.model} failed on {sum(self._recent)} of the last {len(self._recent)} "
+                        f"calls: {self.usage}. Check the model and its settings, and run again."
+                    )
+
+        if missing:
+            run([requests[index] for index in missing], deliver)
+        return [replies[key] for key in keys]
+
+    def _key(self, kind: str, request: Request) -> bytes:
+        fields = [request.messages, request.max_tokens, request.temperature, request.top_p, request.sample]
+        return hashlib.sha256(
+            json.dumps([self.backend.identity, kind, fields], default=str).encode()
+        ).digest()
+
+    def _count(self, reply: Reply, *, failed: bool) -> None:
+        usage = self.usage
+        usage.calls += 1
+        usage.prompt_tokens += reply.prompt_tokens
+        usage.reply_tokens += reply.reply_tokens
+        self._recent.append(failed)
+        if reply.failure:
+            usage.failures[reply.failure] += 1
+            usage.last_failure = reply.detail or usage.last_failure

@@ -1,0 +1,89 @@
+"""The sections that name a model to ask."""
+
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from cort_jax.section import Location, Section
+
+
+class ChatConfig(Section):
+    """A model to ask. A bare string stands for `{model: STRING}`."""
+
+    model: Location
+    """A Hub name or a folder, to run in this process; with `url`, the server's name for the model."""
+    url: str | None = None
+    """The base URL of an OpenAI-compatible server, such as `http://127.0.0.1:8000/v1`."""
+    key_env: str = "CORT_API_KEY"
+    """Servers: the name of the environment variable that holds the key, if one is needed."""
+    concurrency: int = Field(default=16, ge=1, le=1024)
+    """Servers: the most calls in flight."""
+    timeout: PositiveFloat = 120.0
+    """Servers: seconds to wait for one attempt."""
+    retries: NonNegativeInt = 4
+    """Servers: further attempts after a time-out, a lost connection, a 429 or a 5xx."""
+    request: dict[str, Any] = Field(default_factory=dict)
+    """Servers: extra fields for each request. A null value removes one of ours."""
+    chat_template_args: dict[str, Any] = Field(default_factory=lambda: {"enable_thinking": False})
+    """In process: variables for the chat template. For a server, put them in `request`."""
+    cache: Location | None = "~/.cache/cort_jax/replies.sqlite"
+    """The file that keeps replies; null for none."""
+    patience: PositiveInt = 32
+    """Work stops once this many of the last twice as many calls have failed."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"model": given} if isinstance(given, str) else given
+
+    @field_validator("key_env", mode="before")
+    @classmethod
+    def _not_the_key_itself(cls, name: Any) -> Any:
+        if not (isinstance(name, str) and name.isidentifier() and name.isupper()):
+            raise ValueError("give the name of an environment variable, in capitals, and not the key itself.")
+        return name
+
+    @field_validator("url")
+    @classmethod
+    def _plain_http(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url := url.strip().rstrip("/").removesuffix("/chat/completions"))
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("give a whole base URL, such as http://127.0.0.1:8000/v1.")
+        if "@" in parts.netloc or parts.query:
+            raise ValueError("it is stored with the run, so it takes no password or query. Use key_env.")
+        return url
+
+    @field_validator("request")
+    @classmethod
+    def _one_whole_reply(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if taken := sorted(fields.keys() & {"model", "messages", "stream", "n"}):
+            raise ValueError(f"'{taken[0]}' is set by each call. Leave it out.")
+        return fields
+
+    @model_validator(mode="after")
+    def _requests_need_a_server(self) -> Self:
+        if self.request and self.url is None:
+            raise ValueError("`request` fields go to a server. Set `url`, or leave them out.")
+        return self
+
+
+class JudgeConfig(ChatConfig):
+    """A model that decides criteria."""
+
+    template: Location | None = None
+    """A Jinja file to use in place of the built-in grading prompt."""
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+    """A criterion is met if `p(yes) / (p(yes) + p(no))` is at least this. `cort agreement` suggests one."""
+    per_call: Literal["criterion", "rubric"] = "criterion"
+    """Servers: ask about each `criterion` apart, or about a response's whole `rubric` in one call."""
+    max_new_tokens: PositiveInt = 1024
+    """Servers: the room for a reply, reasoning included."""
+
+    @model_validator(mode="after")
+    def _whole_rubrics_need_a_server(self) -> Self:
+        if self.per_call == "rubric" and self.url is None:
+            raise ValueError("per_call=rubric is for servers. In process, criteria already share one pass.")
+        return self

@@ -1,0 +1,211 @@
+"""A model that runs in this process, on the trainer's own engine."""
+
+import functools
+import json
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy.special import softmax
+
+from cort_jax.data.prompts import PromptRenderer
+from cort_jax.data.rows import Message
+from cort_jax.data.wording import PromptConfig
+from cort_jax.engine.compiling import cache_compiles
+from cort_jax.engine.config import EngineConfig
+from cort_jax.engine.devices import Devices
+from cort_jax.engine.passes import Passes
+from cort_jax.engine.sampler import Sample, Sampler, Sampling
+from cort_jax.engine.stream import TokenGroup, Tokens, shared_length
+from cort_jax.errors import UserError
+from cort_jax.judges.calls import Deliver, Reply, Request
+from cort_jax.judges.config import ChatConfig
+from cort_jax.models.decoder import Decoder
+from cort_jax.models.hub import load_decoder, open_model
+from cort_jax.models.spec import Spec
+from cort_jax.verifiers.thinking import visible_text
+
+T = TypeVar("T")
+
+_PASSES_IN_A_DELIVERY = 4
+
+
+class LocalBackend:
+    """Reads the tokenizer at once, and the weights when the first call misses the cache."""
+
+    def __init__(self, config: ChatConfig, engine: EngineConfig) -> None:
+        cache_compiles()
+        self.files = files = open_model(config.model)
+        self._engine = engine
+        self._devices, self.passes, self._sampler = _programs(
+            files.spec, files.vocabulary, files.stop_ids, engine
+        )
+        self.renderer = PromptRenderer(
+            files.tokenizer, PromptConfig(chat_template_args=config.chat_template_args)
+        )
+        settings = [config.chat_template_args, engine.compute_type.name]
+        self.identity = json.dumps([_version(config.model, files.folder), *settings], default=str)
+
+    @functools.cached_property
+    def decoder(self) -> Decoder:
+        return load_decoder(
+            self.files, lambda x: self._devices.share(np.asarray(x, self._engine.compute_type))
+        )
+
+    def write(self, requests: Sequence[Request], deliver: Deliver) -> None:
+        draws: dict[tuple[Sampling, Tokens], list[int]] = defaultdict(list)
+        for index, prompt in self._fitting(requests, deliver, writing=True).items():
+            request = requests[index]
+            draws[Sampling(request.max_tokens, 0, request.temperature, 0, request.top_p), prompt].append(
+                index
+            )
+        # A batch has one way of sampling, and as many draws of each prompt.
+        batches: dict[tuple[Sampling, int], list[tuple[Tokens, list[int]]]] = defaultdict(list)
+        for (sampling, prompt), indices in sorted(draws.items(), key=lambda item: len(item[0][1])):
+            batches[sampling, len(indices)].append((prompt, indices))
+        for (sampling, count), batch in batches.items():
+            for wave in self._waves(batch, count * sampling.max_new_tokens):
+                seeds = [
+                    [(zlib.crc32(np.asarray(prompt).tobytes()), requests[index].sample) for index in indices]
+                    for prompt, indices in wave
+                ]
+                drawn = self._sampler.sample_seeded(
+                    self.decoder, [prompt for prompt, _ in wave], seeds, sampling, pad=True
+                )
+                deliver(
+                    {
+                        index: self._reply(prompt, sample, paid=index == indices[0])
+                        for (prompt, indices), samples in zip(wave, drawn, strict=True)
+                        for index, sample in zip(indices, samples, strict=True)
+                    }
+                )
+
+    def decide(self, requests: Sequence[Request], deliver: Deliver) -> None:
+        yes, no = self._first_tokens
+        prompts = self._fitting(requests, deliver, writing=False)
+        families: dict[Hashable, list[int]] = defaultdict(list)
+        for index in prompts:
+            families[requests[index].family or (index,), prompts[index][0]].append(index)
+        groups = [(indices, share_prefix([prompts[i] for i in indices])) for indices in families.values()]
+        sizes = (len(group.prompt) + sum(map(len, group.responses)) for _, group in groups)
+        for part in _chunks(
+            groups, sizes, _PASSES_IN_A_DELIVERY * self._engine.pass_budget * self._devices.count
+        ):
+            logits = self.passes.next_logits(self.decoder, [group for _, group in part], [*yes, *no])
+            deliver(
+                {
+                    index: _verdict(
+                        logits[place, member], len(yes), len(ending) + len(group.prompt) * (not member)
+                    )
+                    for place, (indices, group) in enumerate(part)
+                    for member, (index, ending) in enumerate(zip(indices, group.responses, strict=True))
+                }
+            )
+
+    def _waves(self, batch: list[tuple[Tokens, T]], new_tokens: int) -> Iterator[list[tuple[Tokens, T]]]:
+        """Runs of prompts, shortest first, that fit the cache. Powers of two keep the compiled shapes few."""
+        devices, budget = self._devices.count, self._engine.cache_budget
+        while batch:
+            size = 1
+            while (
+                size * devices < len(batch)
+                and 2 * size * (len(batch[: 2 * size * devices][-1][0]) + new_tokens) <= budget
+            ):
+                size *= 2
+            yield batch[: size * devices]
+            batch = batch[size * devices :]
+
+    def encode(self, conversations: Sequence[Sequence[Message]]) -> list[Tokens | None]:
+        """Each conversation's prompt; None where no tokenisation could fit, without the cost of trying."""
+        most = self.files.spec.max_positions * self.renderer.longest_token
+        texts = [self.renderer.text(list(messages), self.files.name) for messages in conversations]
+        encoded = iter(self.renderer.encode([(text, None, None) for text in texts if len(text) <= most]))
+        return [next(encoded).sampled if len(text) <= most else None for text in texts]
+
+    def _fitting(self, requests: Sequence[Request], deliver: Deliver, *, writing: bool) -> dict[int, Tokens]:
+        """The prompts that fit the model, by index. The others are answered as too long."""
+        positions = self.files.spec.max_positions
+        prompts = {
+            index: prompt
+            for index, prompt in enumerate(self.encode([request.messages for request in requests]))
+            if prompt and len(prompt) + (requests[index].max_tokens if writing else 1) <= positions
+        }
+        if len(prompts) < len(requests):
+            reply = Reply(failure="too_long", detail=f"prompt and reply are over {positions:,} positions")
+            deliver({index: reply for index in range(len(requests)) if index not in prompts})
+        return prompts
+
+    def _reply(self, prompt: Tokens, sample: Sample, *, paid: bool) -> Reply:
+        decode = functools.partial(self.files.tokenizer.decode, clean_up_tokenization_spaces=False)
+        opening = "<think>" if decode(prompt[-16:]).rstrip().endswith("<think>") else ""
+        text = visible_text(
+            opening + decode(sample.tokens[: -1 if sample.stopped else None], skip_special_tokens=True)
+        )
+        failure: Any = "cut_off" if not sample.stopped else None if text.strip() else "empty"
+        return Reply(text, None, failure, "", len(prompt) * paid, len(sample.tokens))
+
+    @functools.cached_property
+    def _first_tokens(self) -> tuple[list[int], list[int]]:
+        """The ids that begin a yes and those that begin a no. A lone space, which begins both, is neither."""
+        probe = self.renderer.text([{"role": "user", "content": "?"}], self.files.name)
+        if probe.rstrip().endswith("<think>"):
+            raise UserError(
+                f"{self.files.name} thinks before it answers, but a verdict is read from the first token. "
+                "Turn that off in the judge's chat_template_args, or reach the model through a server."
+            )
+        yes, no = (
+            {
+                self.files.tokenizer.encode(space + spelling, add_special_tokens=False)[0]
+                for spelling in (word, word.title(), word.upper())
+                for space in ("", " ")
+            }
+            for word in ("yes", "no")
+        )
+        return sorted(yes - no), sorted(no - yes)
+
+
+@functools.cache
+def _programs(
+    spec: Spec, vocabulary: int, stop_ids: tuple[int, ...], engine: EngineConfig
+) -> tuple[Devices, Passes, Sampler]:
+    """Models of one shape share their compiled programs."""
+    devices = Devices()
+    return devices, Passes(spec, vocabulary, engine, devices), Sampler(vocabulary, stop_ids, engine, devices)
+
+
+def _verdict(logits: np.ndarray, yes_ids: int, prompt_tokens: int) -> Reply:
+    yes = float(softmax(logits.astype(float))[:yes_ids].sum())
+    if math.isnan(yes):
+        return Reply(failure="unreadable", detail="the logits are not finite")
+    return Reply(yes=yes, prompt_tokens=prompt_tokens)
+
+
+def share_prefix(prompts: Sequence[Tokens]) -> TokenGroup:
+    """Tokenised whole and then cut, so that sharing changes no token."""
+    length = shared_length(prompts)
+    return TokenGroup(prompts[0][:length], [prompt[length:] for prompt in prompts])
+
+
+def _chunks(items: Sequence[T], sizes: Iterable[int], budget: int) -> Iterator[list[T]]:
+    chunk: list[T] = []
+    used = 0
+    for item, size in zip(items, sizes, strict=True):
+        if chunk and used + size > budget:
+            yield chunk
+            chunk, used = [], 0
+        chunk.append(item)
+        used += size
+    if chunk:
+        yield chunk
+
+
+def _version(name: str, folder: Path) -> list[Any]:
+    """A Hub model's commit, or the sizes and times of a folder's files."""
+    if not Path(name).expanduser().is_dir():
+        return [name, folder.name]
+    files = (path for path in sorted(folder.iterdir()) if path.suffix in (".json", ".jinja", ".safetensors"))
+    return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]

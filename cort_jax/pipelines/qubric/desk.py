@@ -1,0 +1,108 @@
+"""What every QUBRIC stage works with: the models in their roles, the prompts, and how replies are read."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cort_jax.data.rows import Prompt
+from cort_jax.data.wording import as_messages
+from cort_jax.judges.calls import Backend, Reply, Request
+from cort_jax.judges.chat import Chat, ModelFailure, open_backend
+from cort_jax.judges.config import ChatConfig
+from cort_jax.judges.judge import Judge, Ruling
+from cort_jax.judges.templates import load_templates
+from cort_jax.pipelines.qubric.config import QubricConfig
+from cort_jax.pipelines.stages import Record
+
+T = TypeVar("T")
+ConfigT = TypeVar("ConfigT", bound=ChatConfig)
+
+# Each template's variables: those that it must print, and those that it may.
+_TEMPLATES = {
+    "points": (["response"], ["query", "count"]),
+    "support": (["response", "point"], ["query"]),
+    "rewrite": (["points"], ["query"]),
+    "narrow": (["query"], []),
+    "validate": (["scenario", "check"], ["points"]),
+    "criteria": (["teacher", "kind"], ["query", "policy", "points", "count"]),
+    "weigh": (["criterion", "level"], ["query"]),
+}
+_ITEM = re.compile(r"^[ \t]*(?:[-*•]|\d{1,2}[.)])[ \t]+(.+)$", re.M)
+_SEED_STRIDE = 1 << 20
+
+
+class Desk:
+    """Roles that name one model share its weights."""
+
+    def __init__(self, config: QubricConfig) -> None:
+        self.config = config
+        self.templates = load_templates(Path(__file__).with_name("prompts"), config.prompts, _TEMPLATES)
+        self._backends: dict[str, Backend] = {}
+        self.writer, self.policy, *self.teachers = (
+            Chat(self._cached_here(role), self._backend(role))
+            for role in (config.writer, config.policy, *config.teachers)
+        )
+        self.judge = Judge(self._cached_here(config.judge), self._backend(config.judge))
+        self.chats = {"writer": self.writer, "judge": self.judge.chat, "policy": self.policy}
+        self.chats |= {f"teacher {number}": chat for number, chat in enumerate(self.teachers, 1)}
+
+    def report_to(self, report: Callable[[str], None]) -> None:
+        for chat in self.chats.values():
+            chat.report = report
+
+    def request(
+        self, prompt: Prompt, temperature: float = 0.0, sample: int = 0, limit: int | None = None
+    ) -> Request:
+        draw = self.config.seed * _SEED_STRIDE + sample if temperature else 0
+        return Request(as_messages(prompt), limit or self.config.max_new_tokens, temperature, sample=draw)
+
+    def prompt(self, template: str, **values: Any) -> Prompt:
+        return self.templates[template].messages(**values)
+
+    def write(self, chat: Chat, requests: Sequence[Sequence[Request]]) -> list[list[Reply]]:
+        """Each row's replies, asked for all at once."""
+        replies = chat.write([request for row in requests for request in row])
+        require_answers(chat, [reply.failure for reply in replies])
+        return regroup(replies, requests)
+
+    def answer(self, families: Sequence[Sequence[Prompt]]) -> list[list[Ruling]]:
+        rulings = self.judge.answer([[as_messages(prompt) for prompt in family] for family in families])
+        require_answers(self.judge.chat, [ruling.failure for family in rulings for ruling in family])
+        return rulings
+
+    def _cached_here(self, role: ConfigT) -> ConfigT:
+        if "cache" in role.model_fields_set:
+            return role
+        return role.model_copy(update={"cache": str(Path(self.config.dir) / "replies.sqlite")})
+
+    def _backend(self, role: ChatConfig) -> Backend:
+        key = role.model_dump_json(include=set(ChatConfig.model_fields) - {"cache", "patience"})
+        if key not in self._backends:
+            self._backends[key] = open_backend(role, self.config.engine)
+        return self._backends[key]
+
+
+def require_answers(chat: Chat, failures: Sequence[str | None]) -> None:
+    """An outage says nothing about a row, so it stops the stage and drops none."""
+    if count := failures.count("unavailable"):
+        raise ModelFailure(
+            f"{chat.config.model} did not answer {count:,} calls ({chat.usage.last_failure}). "
+            "Run the same command again: it asks only for what is missing."
+        )
+
+
+def regroup(flat: Sequence[T], like: Sequence[Sequence[Any]]) -> list[list[T]]:
+    items = iter(flat)
+    return [[next(items) for _ in row] for row in like]
+
+
+def list_items(reply: Reply, most: int) -> list[str]:
+    """The distinct items of a bulleted or numbered list, less headings and a line that was cut off."""
+    text = reply.text.rpartition("\n")[0] if reply.failure else reply.text
+    items = (item.replace("**", "").strip() for item in _ITEM.findall(text))
+    return list({item.casefold(): item for item in items if item and not item.endswith(":")}.values())[:most]
+
+
+def drop(record: Record, reason: str) -> None:
+    record["dropped"] = {"reason": reason}

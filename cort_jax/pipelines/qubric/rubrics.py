@@ -1,0 +1,141 @@
+"""The stages that write a rubric, and keep it only if the policy can learn from it."""
+
+from typing import Any
+
+import numpy as np
+
+from cort_jax.data.rows import Prompt
+from cort_jax.data.sources import parse_rows
+from cort_jax.data.wording import as_plain_text
+from cort_jax.judges.calls import Request
+from cort_jax.judges.judge import Case
+from cort_jax.pipelines.qubric.desk import Desk, drop, list_items, require_answers
+from cort_jax.pipelines.stages import Record
+from cort_jax.rewards.base import Group, Response
+from cort_jax.rewards.config import RewardConfig
+from cort_jax.rewards.rubric import RubricReward
+
+_KINDS = ("teacher_only", "shared")
+_LEVELS = ("critical", "important")  # the first that the judge affirms; else optional
+_ROUNDING = 1e-6
+
+
+def answers(desk: Desk, records: list[Record]) -> None:
+    """Adds `teacher_response` and `policy_response` to the new `prompt`."""
+    prompts: list[Any] = [record.setdefault("prompt", record["query"]) for record in records]
+    taught = desk.write([*desk.teachers, desk.writer][0], [[desk.request(prompt)] for prompt in prompts])
+    # Not one of the filter's roll-outs, which the rubric would then be written against.
+    tried = desk.write(desk.policy, [[_rollout(desk, prompt, 0)] for prompt in prompts])
+    for record, [teacher], [policy] in zip(records, taught, tried, strict=True):
+        record["teacher_response"], record["policy_response"] = teacher.text, policy.text
+        if teacher.failure:
+            drop(record, f"no teacher's response ({teacher.failure})")
+        elif policy.failure in ("too_long", "rejected"):
+            drop(record, f"no policy response ({policy.failure})")
+
+
+def rubric(desk: Desk, records: list[Record]) -> None:
+    """Adds `rubric`, and to `unmet` the criteria that the teacher's own response fails."""
+    most = desk.config.rubric.per_kind
+    requests = [
+        [
+            desk.request(
+                desk.prompt(
+                    "criteria",
+                    query=as_plain_text(record["prompt"]),
+                    teacher=record["teacher_response"],
+                    policy=record["policy_response"],
+                    points=record.get("key_points", []),
+                    kind=kind,
+                    count=most,
+                )
+            )
+            for kind in _KINDS
+        ]
+        for record in records
+    ]
+    drafts = [
+        list({text.casefold(): text for reply in replies for text in list_items(reply, most)}.values())
+        for replies in desk.write(desk.writer, requests)
+    ]
+    # With no conversation, since a criterion must be gradable from its text and the response alone.
+    checks = desk.judge.grade(
+        [Case([], r["teacher_response"], d) for r, d in zip(records, drafts, strict=True)]
+    )
+    require_answers(desk.judge.chat, [ruling.failure for each in checks for ruling in each])
+    for record, texts, rulings in zip(records, drafts, checks, strict=True):
+        record["rubric"] = [{"text": text} for text, ruling in zip(texts, rulings, strict=True) if ruling.met]
+        record["unmet"] = [text for text, ruling in zip(texts, rulings, strict=True) if not ruling.met]
+    _weigh(desk, records)
+    for record, rulings in zip(records, checks, strict=True):
+        if failure := next((ruling.failure for ruling in rulings if ruling.failure), None):
+            drop(record, f"the judge failed ({failure})")
+        elif len(record["rubric"]) < desk.config.rubric.minimum:
+            drop(record, "too few criteria")
+
+
+def _weigh(desk: Desk, records: list[Record]) -> None:
+    questions = [
+        [(criterion, level) for criterion in record["rubric"] for level in _LEVELS] for record in records
+    ]
+    rulings = desk.answer(
+        [
+            [
+                desk.prompt("weigh", query=as_plain_text(record["prompt"]), criterion=c["text"], level=level)
+                for c, level in own
+            ]
+            for record, own in zip(records, questions, strict=True)
+        ]
+    )
+    for record, own, answered in zip(records, questions, rulings, strict=True):
+        for (criterion, level), ruling in zip(own, answered, strict=True):
+            if ruling.failure:
+                drop(record, f"the judge failed ({ruling.failure})")
+            elif ruling.met:
+                criterion.setdefault("weight", level)
+        for criterion in record["rubric"]:
+            criterion.update(weight=criterion.get("weight", "optional"), hidden=True)
+
+
+def learnable(desk: Desk, records: list[Record]) -> None:
+    """Adds the policy's `rollouts`, their `rewards` and the `pass_rate`, which is their mean."""
+    settings = desk.config.filter
+    draws = range(1, settings.rollouts + 1)
+    replies = desk.write(
+        desk.policy, [[_rollout(desk, record["prompt"], n) for n in draws] for record in records]
+    )
+    rows = parse_rows(map(training_row, records))
+    groups = [
+        Group(row, [Response(reply.text) for reply in own]) for row, own in zip(rows, replies, strict=True)
+    ]
+    results = RubricReward(RewardConfig.model_validate({}), desk.judge)(groups)
+    require_answers(
+        desk.judge.chat, [failure for scores in results for failure in scores.details["judge_failure"]]
+    )
+    for record, own, scores in zip(records, replies, results, strict=True):
+        rewards = np.where(
+            [reply.failure in ("too_long", "rejected") for reply in own], np.nan, scores.rewards
+        )
+        record["rollouts"], record["rewards"] = [reply.text for reply in own], rewards
+        known = rewards[~np.isnan(rewards)]
+        if len(known) < 2:
+            drop(record, "its roll-outs could not be scored")
+            continue
+        rate = record["pass_rate"] = known.mean(dtype=float)
+        if rate < settings.low - _ROUNDING:
+            drop(record, "too hard for the policy")
+        elif rate > settings.high + _ROUNDING:
+            drop(record, "too easy for the policy")
+        elif np.ptp(known) <= _ROUNDING:
+            drop(record, "all roll-outs score the same")
+
+
+def training_row(record: Record) -> Record:
+    """Every criterion is hidden, whatever an edit to the stage's file says: they hold the answer."""
+    criteria = ({"text": each} if isinstance(each, str) else each for each in record["rubric"])
+    return {"prompt": record["prompt"], "rubric": [{**each, "hidden": True} for each in criteria]}
+
+
+def _rollout(desk: Desk, prompt: Prompt, draw: int) -> Request:
+    settings = desk.config.filter
+    return desk.request(prompt, settings.temperature, draw, settings.max_new_tokens)

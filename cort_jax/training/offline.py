@@ -1,0 +1,166 @@
+"""The `dpo` and `sft` objectives: learning from responses that the rows give."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cort_jax.data.pairs import demonstration, ranked_pairs
+from cort_jax.data.prompts import render_rows
+from cort_jax.data.rows import Row
+from cort_jax.data.writers import write_jsonl
+from cort_jax.engine.objective import Objective, Signals
+from cort_jax.engine.stream import TokenGroup
+from cort_jax.errors import UserError
+from cort_jax.models.decoder import Decoder
+from cort_jax.training.batches import row_indices
+from cort_jax.training.config import Config
+from cort_jax.training.evaluation import Evaluation
+from cort_jax.training.logs import read_log
+from cort_jax.training.policy import Example, Policy
+from cort_jax.training.progress import Progress
+from cort_jax.training.trainer import StepResult, Trainer
+
+_CHUNK_ROWS = 256
+
+
+class Offline:
+    """Checks its rows at once. A DPO pair is a group of two, the chosen response first."""
+
+    def __init__(
+        self,
+        config: Config,
+        open_policy: Callable[[], Policy],
+        rows: Sequence[Row],
+        held_out: Sequence[Row] | None,
+        progress: Progress,
+    ) -> None:
+        self._config, self._pairs = config, config.objective == "dpo"
+        rows = self._targets(rows, "training", progress)
+        held_out = self._targets(held_out[: config.eval.limit], "held-out", progress) if held_out else []
+        self.policy = open_policy()
+        self.examples = self._tokenize(rows, "training", progress)
+        self._held_out = self._tokenize(held_out, "held-out", progress)
+        self.evaluator = self._evaluate if held_out else None
+        self._reference: dict[str, list[float]] = {}
+
+    def score_reference(
+        self, config: Config, path: Path, load: Callable[[], Decoder], report: Callable[[str], None]
+    ) -> None:
+        """Scores each pair that the run will meet under the starting model, unless `path` already has it."""
+        if not self._pairs:
+            return
+        self._reference = {record["tokens"]: record["logp"] for record in read_log(path)}
+        used = row_indices(
+            len(self.examples),
+            min(len(self.examples), config.run.steps * config.rollout.prompts),
+            config.run.seed,
+            0,
+            0,
+        )
+        needed = {_key(each): each for each in (*(self.examples[index] for index in used), *self._held_out)}
+        if missing := [example for key, example in needed.items() if key not in self._reference]:
+            scored = self._sums(load(), missing, "scoring under the reference", report)
+            self._reference |= dict(zip(map(_key, missing), scored, strict=True))
+            write_jsonl(path, ({"tokens": key, "logp": logp} for key, logp in self._reference.items()))
+
+    def step(self, trainer: Trainer, step: int) -> StepResult:
+        config = trainer.config
+        indices = row_indices(len(self.examples), config.rollout.prompts, config.run.seed, step, 0)
+        batch = [self.examples[index] for index in indices]
+        tokens = sum(len(target) for example in batch for target in example.targets)
+        if self._pairs:
+            signals = {
+                (place, member): Signals(1 - 2 * member, 1 / len(batch), ref_logp=logp)
+                for place, example in enumerate(batch)
+                for member, logp in enumerate(self._reference[_key(example)])
+            }
+        else:
+            signals = {(place, 0): Signals(1, 1 / tokens) for place in range(len(batch))}
+        objective = Objective(kind=config.objective, beta=config.loss.beta)
+        sums, norm = trainer.update(self._groups(batch), signals, objective, step)
+        return {
+            **sums,
+            "tokens": tokens,
+            "grad_norm": norm,
+            "skipped_updates": int(not math.isfinite(norm)),
+        }, []
+
+    def _evaluate(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
+        records = []
+        for example, logp in zip(
+            self._held_out, self._sums(decoder, self._held_out, "evaluating", report), strict=True
+        ):
+            if self._pairs:
+                chosen, rejected = np.subtract(logp, self._reference[_key(example)]) * self._config.loss.beta
+                margin = float(chosen - rejected)
+                metrics = {"reward": margin, "loss": float(np.logaddexp(0, -margin)), "margin": margin}
+                metrics["pair_accuracy"] = float(margin > 0)
+            else:
+                loss = -logp[0] / len(example.targets[0])
+                metrics = {"reward": -loss, "loss": loss}
+            records.append(
+                {
+                    "place": example.row.place,
+                    "rendered_prompt": example.prompt.text,
+                    "logp": logp,
+                    "metrics": metrics,
+                }
+            )
+        return Evaluation.of(records)
+
+    def _sums(
+        self, decoder: Decoder, examples: Sequence[Example], what: str, report: Callable[[str], None]
+    ) -> Iterator[list[float]]:
+        """Each example's responses' log-probabilities."""
+        for first in range(0, len(examples), _CHUNK_ROWS):
+            report(f"{what}, {first:,} of {len(examples):,} rows")
+            groups = self._groups(examples[first : first + _CHUNK_ROWS])
+            logp = self.policy.passes.score(decoder, groups, 1.0)
+            for place, group in enumerate(groups):
+                yield [logp[place, member].sum(dtype=float).item() for member in range(len(group.responses))]
+
+    def _groups(self, examples: Sequence[Example]) -> list[TokenGroup]:
+        return [TokenGroup(example.prompt.sampled, example.targets, whole=True) for example in examples]
+
+    def _targets(self, rows: Sequence[Row], which: str, progress: Progress) -> list[Row]:
+        if not self._pairs:
+            return [demonstration(row) for row in rows]
+        kept, skipped = ranked_pairs(rows)
+        for reason, count in skipped.items():
+            progress.say(f"Skipped {count:,} {which} pairs {reason}.")
+        return kept
+
+    def _tokenize(self, rows: Sequence[Row], which: str, progress: Progress) -> list[Example]:
+        files, renderer, settings = self.policy.files, self.policy.renderer, self._config.prompt
+        rendered, skipped = render_rows(rows, renderer, contrast=False)
+        progress.skipped(skipped, settings.max_tokens, f"{which} rows")
+        positions, eos = files.spec.max_positions, files.tokenizer.eos_token_id
+        stop = files.stop_ids[:1] if eos is None else (eos,)
+        # Cut here, a text is still too long for any tokenisation, and is refused without the whole cost.
+        most = positions * renderer.longest_token
+        examples = []
+        for row, prompt in rendered:
+            targets = tuple(
+                (*tokens, *stop)
+                for tokens in renderer.encode_replies([text[:most] for text in row.responses])
+            )
+            if len(prompt.sampled) + max(map(len, targets)) <= positions:
+                self.policy.check_fit(row, prompt, 0, contrast=False)
+                examples.append(Example(row, prompt, targets))
+            elif settings.too_long == "error" or (row is rendered[-1][0] and not examples):
+                raise UserError(
+                    f"{row.place}: the prompt and a response are over the model's {positions:,} positions. "
+                    "Shorten the row, or skip such rows with prompt.too_long=skip."
+                )
+        if len(examples) < len(rendered):
+            progress.say(
+                f"Skipped {len(rendered) - len(examples):,} {which} rows over {positions:,} positions."
+            )
+        return examples
+
+
+def _key(example: Example) -> str:
+    return hashlib.sha256(repr((example.prompt.sampled, example.targets)).encode()).hexdigest()[:32]

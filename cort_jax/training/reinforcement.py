@@ -1,0 +1,107 @@
+"""The `rl` objective: sample, reward, credit, update."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cort_jax.data.rows import Row
+from cort_jax.judges.chat import Chat
+from cort_jax.models.decoder import Decoder
+from cort_jax.models.hub import load_decoder
+from cort_jax.rewards.build import build_reward, chats_of, open_judge
+from cort_jax.rewards.supervised import SupervisedReward
+from cort_jax.training import signals
+from cort_jax.training.batches import ScoredGroup, add_advantages, row_indices
+from cort_jax.training.config import Config
+from cort_jax.training.evaluation import Evaluator
+from cort_jax.training.metrics import sampling_metrics, update_metrics
+from cort_jax.training.policy import Policy
+from cort_jax.training.progress import Progress
+from cort_jax.training.trainer import StepResult, Trainer
+
+_SAMPLING, _SHUFFLING = 1, 2  # keep the seed's uses apart; evaluation has 0
+
+
+class Reinforcement:
+    """Checks its rows at once, and loads no weights until `load_reference`."""
+
+    def __init__(
+        self,
+        config: Config,
+        open_policy: Callable[[], Policy],
+        rows: Sequence[Row],
+        held_out: Sequence[Row] | None,
+        functions: Sequence[Callable[..., Any]] | None,
+        progress: Progress,
+    ) -> None:
+        judge = open_judge(config.reward, config.engine)
+        self._reward = build_reward(config.reward, functions, config.prompt, judge, config.engine)
+        self.chats: list[Chat] = chats_of(self._reward, judge, progress.working)
+        for row in rows:
+            self._reward.check_row(row)
+        if isinstance(self._reward, SupervisedReward):
+            self._reward.check_trainable(rows)
+        self.policy = policy = open_policy()
+        self.examples, skipped = policy.examples(
+            rows, config.rollout.max_new_tokens, contrast=config.credit.kind == "cort"
+        )
+        self.evaluator = Evaluator(config, policy, held_out, self._reward, judge) if held_out else None
+        progress.skipped(skipped, config.prompt.max_tokens, "training rows")
+        progress.skipped(
+            self.evaluator.skipped if self.evaluator else 0, config.prompt.max_tokens, "held-out rows"
+        )
+        self._reference: Decoder | None = None
+
+    def load_reference(self, config: Config) -> None:
+        if config.loss.kl_coef:
+            policy, dtype = self.policy, config.engine.compute_type
+            self._reference = load_decoder(policy.files, lambda x: policy.devices.share(x.astype(dtype)))
+
+    def step(self, trainer: Trainer, step: int) -> StepResult:
+        before = [chat.usage.counts() for chat in self.chats]
+        batch, sampled = self._collect(trainer, step)
+        metrics = sampling_metrics(sampled) | self._learn(trainer, batch, step)
+        for chat, old in zip(self.chats, before, strict=True):
+            for name, count in chat.usage.counts().items():
+                metrics[f"judge/{name}"] = metrics.get(f"judge/{name}", 0) + count - old[name]
+        return metrics, sampled
+
+    def _collect(self, trainer: Trainer, step: int) -> tuple[list[ScoredGroup], list[ScoredGroup]]:
+        """The groups to train on, and all that were sampled to find them."""
+        config, rollout = trainer.config, trainer.config.rollout
+        rounds = config.loss.sampling_rounds or (10 if config.loss.kind == "dapo" else 1)
+        sampling = self.policy.sampling(rollout.temperature, rollout.max_new_tokens)
+        sampled: list[ScoredGroup] = []
+        for round_ in range(rounds):
+            indices = row_indices(len(self.examples), rollout.prompts, config.run.seed, step, round_)
+            with trainer.timed("sample"):
+                rollouts = self.policy.respond(
+                    trainer.state.decoder,
+                    [self.examples[index] for index in indices],
+                    rollout.votes or rollout.group_size,
+                    sampling,
+                    (_SAMPLING, step, round_, config.run.seed),
+                )
+            with trainer.timed("reward"):
+                sampled += add_advantages(rollouts, self._reward([each.group for each in rollouts]), config)
+            batch = [group for group in sampled if rounds == 1 or not group.constant]
+            if len(batch) >= rollout.prompts:
+                break
+        return batch[: rollout.prompts], sampled
+
+    def _learn(self, trainer: Trainer, batch: Sequence[ScoredGroup], step: int) -> dict[str, float]:
+        config, optim = trainer.config, trainer.config.optim
+        objective = signals.objective_at(config, step)
+        with trainer.timed("replay"):
+            replays = signals.replay(
+                self.policy.passes, trainer.state.decoder, self._reference, batch, config, step
+            )
+        updates: list[tuple[Counter[str], float]] = []
+        for epoch in range(optim.epochs):
+            order = np.random.default_rng([_SHUFFLING, step, epoch, config.run.seed]).permutation(len(batch))
+            for indices in np.array_split(order, max(1, min(optim.mini_batches, len(batch)))):
+                groups, table = signals.mini_batch(batch, sorted(indices), replays, config)
+                updates.append(trainer.update(groups, table, objective, step))
+        return update_metrics(updates, config, objective.ramp)

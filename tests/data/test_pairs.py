@@ -1,0 +1,101 @@
+import json
+from collections import Counter
+
+import pytest
+
+from cort_jax import UserError
+from cort_jax.data.pairs import demonstration, ranked_pairs
+from cort_jax.data.sources import load_rows, parse_rows
+from cort_jax.data.wording import as_messages
+
+USER, GOOD, BAD = (
+    {"role": role, "content": text}
+    for role, text in [("user", "Hi"), ("assistant", "good"), ("assistant", "bad")]
+)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": "Hi", "chosen": "good", "rejected": "bad"},
+        {"prompt": [USER], "chosen": [GOOD], "rejected": [BAD]},
+        {"question": "Hi", "Chosen": GOOD, "Rejected": BAD},
+        {"prompt": "Hi ", "chosen": [USER, GOOD], "rejected": [USER, BAD], "messages": [USER, GOOD]},
+        {"chosen": json.dumps([USER, GOOD]), "rejected": json.dumps([USER, BAD])},
+        {"input": "Hi", "output_1": "good", "output_2": "bad", "label": 1},
+        {"input": "Hi", "output_1": "bad", "output_2": "good", "label": "2.0"},
+        {"prompt": "Hi", "responses": ["bad", "good"], "label": " b"},
+    ],
+)
+def test_pairs_as_people_have_them(record):
+    [row], skipped = ranked_pairs(parse_rows([record]))
+    assert (as_messages(row.prompt), row.responses, skipped) == ([USER], ("good", "bad"), {})
+
+
+def test_ties_and_identical_responses_are_skipped_and_counted():
+    rows = [
+        {"q": "Hi", "x": "a", "y": y, "winner": label} for y, label in [("", 1), ("b", "Tie"), ("a\n", 2)]
+    ]
+    kept, skipped = ranked_pairs(
+        parse_rows(rows, columns={"prompt": "q", "output_1": "x", "output_2": "y", "label": "winner"})
+    )
+    assert [row.responses for row in kept] == [("a", "")]
+    assert skipped == {"that are ties": 1, "with identical responses": 1}
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"prompt": "Hi"}, "no `chosen`"),
+        ({"prompt": "Hi", "chosen": "a"}, "no `rejected`"),
+        ({"chosen": "a", "rejected": "b"}, "no `prompt`"),
+        ({"instruction": "Add", "input": "1 2", "output_1": "a", "output_2": "b", "label": 1}, "no `prompt`"),
+        ({"input": "Hi", "output_1": "a", "output_2": "b"}, "no `label`"),
+        ({"input": "Hi", "output_1": "a", "output_2": "b", "label": 0}, "0 is refused"),
+        ({"chosen": [USER, GOOD], "rejected": [{**USER, "content": "Ho"}, BAD]}, "differ before"),
+        ({"prompt": "Ho", "chosen": [USER, GOOD], "rejected": [USER, BAD]}, "leave out `prompt`"),
+        ({"chosen": [GOOD, USER], "rejected": [BAD, USER]}, "ends in a `user` turn"),
+        ({"prompt": "Hi", "chosen": "a", "rejected": "a"}, "every pair"),
+    ],
+)
+def test_a_bad_pair_names_its_row_and_cause(record, message):
+    with pytest.raises(UserError, match=f"row 1.*{message}"):
+        ranked_pairs(parse_rows([record]))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [{"prompt": "Hi", name: "good"} for name in ("response", "completion", "chosen")]
+    + [{"messages": [USER, GOOD]}, {"prompt": [USER], "completion": [GOOD]}],
+)
+def test_demonstrations_as_people_have_them(record):
+    row = demonstration(parse_rows([record])[0])
+    assert (as_messages(row.prompt), row.responses) == ([USER], ("good",))
+
+
+def test_llmbar_loads_as_published(test_data):
+    path = test_data / "llmbar" / "natural.json"
+    rows, _ = ranked_pairs(load_rows(path))
+    assert [row.responses[0] for row in rows] == [
+        each[f"output_{each['label']}"] for each in json.loads(path.read_bytes())
+    ]
+
+
+def test_builtin_preferences_are_checkable_with_no_length_cue_and_unseen_held_out_words():
+    words = {}
+    for split in ("train", "eval"):
+        rows, words[split], longer = (
+            load_rows(f"builtin:preferences?split={split}&size=2000"),
+            set(),
+            Counter(),
+        )
+        for row in (row.columns for row in rows):
+            chosen, rejected, asked = (
+                {word.strip(".!") for word in row[k].split()} for k in ("chosen", "rejected", "prompt")
+            )
+            [better], [worse] = chosen - rejected, rejected - chosen
+            assert (better in asked, worse in asked) == (row["rule"] == "mention", row["rule"] == "avoid")
+            words[split] |= {better, worse}
+            longer[(len(better) > len(worse)) - (len(better) < len(worse))] += 1
+        assert abs(longer[1] - longer[-1]) < 120  # three standard deviations
+    assert not words["train"] & words["eval"]

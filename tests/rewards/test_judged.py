@@ -1,0 +1,121 @@
+import re
+
+import numpy as np
+import pytest
+
+import cort_jax
+from cort_jax.judges.chat import ModelFailure
+from cort_jax.rewards.agreement import agreement
+from cort_jax.training.checkpoints import Checkpoints
+from tests.fake_server import prompt_of
+from tests.tiny_runs import ENGINE, MATH_ROWS, column, read, same_tensors, saved
+
+pytestmark = pytest.mark.usefixtures("traced_once")
+
+ROWS = [{"prompt": f"Task {name}.", "rubric": ["Says 1", "Says 2"]} for name in "ABCD"]
+
+
+def by_containment(request):
+    """Affirms `Says X` if the response holds X."""
+    response, word = re.search(
+        r"(?s)<response>\n(.*)\n</response>.*Says (.*)</criterion>", prompt_of(request)
+    ).groups()
+    return "Maybe" if "?" in response else "Yes" if word in response else "No"
+
+
+@pytest.fixture
+def judged(server):
+    server.script = by_containment
+    return "reward.judge.model=judge", f"reward.judge.url={server.url}", "reward.judge.retries=0"
+
+
+def test_checked_judged_and_global_criteria_in_one_reward(server, judged):
+    rubric = [{"text": "Says cat", "weight": "critical"}, {"check": "punctuation:no_comma"}]
+    rows = [{"rubric": rubric, "responses": ["cat please", "cat,", "dog", "cat?", ""]}]
+    settings = {"judge": server.model(), "global_rubric": ["Says please", "Says cat"]}
+    [row] = cort_jax.score(rows, reward=settings)
+    assert row["reward"] == pytest.approx([1, 0.3 * 0.5 + 0.7 * 0.75, 0.7 * 0.25, None, 0])
+    assert row["verdicts"][1] == [True, False, False, True]
+    assert row["judge_failure"] == [None, None, None, "unreadable", None]
+    [row] = cort_jax.score(rows, reward=settings | {"aggregate": "sum", "alpha": 1, "beta": 10})
+    assert row["reward"][:3] == [42, 31, 10]
+
+
+def test_the_judge_sees_the_history_and_only_the_visible_reply(server, judged):
+    turns = [{"role": role, "content": f"<{role} text>"} for role in ("system", "user", "assistant", "user")]
+    rows = [{"prompt": turns, "rubric": ["Says cat"], "response": "<think>cat</think>dog"}]
+    assert cort_jax.score(rows, reward={"judge": server.model()})[0]["reward"] == 0
+    assert all(f'"{turn["role"]}">{turn["content"]}' in server.prompts[0] for turn in turns)
+
+
+def test_score_on_the_command_line(server, judged, cort, runs):
+    file = runs.file([{"rubric": ["Says cat"], "response": "cat"}])
+    assert "--judge MODEL" in cort("score", file, status=2)
+    command = "score", file, "--judge", "judge", "--judge-url", server.url
+    assert "1 calls and 0 cached" in cort(*command)
+    assert "0 calls and 1 cached" in cort(*command)
+
+
+def test_training_counts_calls_hides_criteria_and_stores_no_key(server, judged, runs, monkeypatch, capsys):
+    monkeypatch.setenv("CORT_API_KEY", "sk-mine")
+    run = runs.train(*judged, "credit.kind=cort", "credit.ramp_steps=0", rows=ROWS)
+    assert sum(column(run, "judge/calls")) == len(server.requests) > 0
+    assert min(column(run, "cort/weight_std")) > 1e-5
+    for group in read(run / "samples.jsonl"):
+        assert "Says" not in group["rendered_prompt"]
+        assert group["rewards"] == [(("1" in text) + ("2" in text)) / 2 for text in group["responses"]]
+    assert not any(b"sk-mine" in path.read_bytes() for path in runs.folder.rglob("*") if path.is_file())
+    assert "sk-mine" not in str(capsys.readouterr())
+
+
+@pytest.mark.parametrize("failing", ["Task", "Held"])
+def test_a_failing_judge_stops_the_run_after_a_checkpoint_and_it_resumes(server, judged, runs, failing):
+    held_out = runs.file([{"prompt": f"Held {name}.", "rubric": ["Says 1"]} for name in "AB"])
+    settings = (
+        *judged,
+        "reward.judge.cache=null",
+        "reward.judge.patience=2",
+        f"data.eval={held_out}",
+        "eval.samples=8",
+    )
+    whole, metrics = runs.train(*settings, rows=ROWS, name="whole"), runs.folder / "run" / "metrics.jsonl"
+    server.script = lambda r: (500, "") if metrics.exists() and failing in prompt_of(r) else by_containment(r)
+    with pytest.raises(ModelFailure, match="HTTP 500"):
+        runs.train(*settings, rows=ROWS)
+    assert Checkpoints(runs.folder / "run" / "checkpoints").steps() == [1 if failing == "Task" else 2]
+    server.script = by_containment
+    run = runs.train(*settings, rows=ROWS)
+    assert same_tensors(saved(run), saved(whole))
+    assert read(run / "eval.jsonl") == read(whole / "eval.jsonl")
+
+
+def test_eval_sorts_wrong_solutions(server, judged, tiny_model):
+    server.script = lambda request: "Yes" if "contradicts" in prompt_of(request) else "No"
+    overrides = [*ENGINE, *judged, "eval.samples=8", "eval.max_new_tokens=10", "eval.error_kinds=true"]
+    result = cort_jax.evaluate(tiny_model, MATH_ROWS[:2], overrides=overrides)
+    assert (result.means["error/contradiction"], result.means["error/other"]) == (1, 0)
+    for record in result.records:
+        assert record["error_kind"] == [None if right else "contradiction" for right in record["correct"]]
+
+
+def test_agreement_on_worked_numbers():
+    labels, yes = np.array([1, 1, 1, 0, 0], bool), np.array([0.9, 0.8, 0.6, 0.7, 0.1])
+    figures = agreement(labels, yes, 0.5)
+    expected = {"accuracy": 0.8, "kappa": (0.8 - 0.56) / 0.44, "auc": 5 / 6, "best_threshold": 0.75}
+    assert {name: figures[name] for name in expected} == pytest.approx(expected)
+    assert "auc" not in agreement(labels[:3], yes[:3], 0.5)
+
+
+def test_the_agreement_command(server, judged, cort, runs):
+    row = {"response": "cat", "rubric": ["Says cat", "Says dog", "Says c", "Says x"]}
+    command = (
+        "agreement",
+        runs.file([{**row, "labels": ["yes", 0, False, None]}]),
+        "--judge",
+        "judge",
+        "--judge-url",
+        server.url,
+    )
+    assert re.search(r"(?s)Verdicts: 3\..*accuracy +0\.6667", cort(*command))
+    runs.file([{**row, "labels": [True]}])
+    assert "4 criteria and 1 `labels`" in cort(*command, status=2)
