@@ -60,7 +60,11 @@ def apply_overrides(
         for depth, name in enumerate(path[:-1], 1):
             if node.get(name) is None:
                 node[name] = {}
-            elif isinstance(node[name], str) and _types_at(schema, [*path[:depth], "model"]):
+            elif (
+                isinstance(node[name], str)
+                and _types_at(schema, [*path[:depth], "model"])
+                and any(map(_is_section, _types_at(schema, path[:depth])))
+            ):
                 node[name] = {"model": node[name]}  # the short form of a model to ask
             if not isinstance(node[name], dict):
                 raise UserError(f"{override}: '{name}' holds a value, not a section, so it has no keys.")

@@ -2,7 +2,7 @@
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 data:
   train: "builtin:preferences?size=1800"
-  eval: "builtin:preferences?split=eval&size=200"
+  eval: {held_out: "builtin:preferences?split=eval&size=200"}
 dir: runs/c2
 prompts: configs/c2/terse  # few tokens, and no tags around the responses: for generated pairs only
 system: Judge.

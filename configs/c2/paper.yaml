@@ -2,7 +2,7 @@
 model: {name: Qwen/Qwen3-8B}
 data:
   train: "hf:HuggingFaceH4/ultrafeedback_binarized?split=train_prefs[:5000]"
-  eval: "hf:HuggingFaceH4/ultrafeedback_binarized?split=test_prefs[:500]"
+  eval: {held_out: "hf:HuggingFaceH4/ultrafeedback_binarized?split=test_prefs[:500]"}
   too_long: skip
 dir: runs/c2-paper
 synthesis: {rubrics: 16, extra_rounds: 5, temperature: 1.0, top_p: 0.9}

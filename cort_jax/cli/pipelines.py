@@ -37,6 +37,8 @@ def prefer(
     print(
         f"Pairs: {len(records):,}. First: {labels[1]:,}. Second: {labels[2]:,}. Undecided: {labels['tie']:,}."
     )
+    if silent := sum(any(each["answer"] is None for each in record["judgements"]) for record in records):
+        print(f"Of the undecided, {silent:,} got no verdict: they are too long, or the reply held none.")
     if known := [record["label"] == record["given_label"] for record in records if "given_label" in record]:
         print(f"The same as the given label: {sum(known):,} of {len(known):,}.")
     if out is not None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,27 +50,34 @@ def read_pair(row: Row) -> Pair:
         (history, first), (other_history, second) = (_last_reply(name, given[name]) for name in names)
         if history != other_history:
             raise UserError(f"`{names[0]}` and `{names[1]}` differ before their last turn. Give one history.")
-        label, prompt = 1 if ranked else _label(given.get("label")), _prompt(row, history)
+        label, prompt = (
+            (TIE if _marked_as_tie(row) else 1) if ranked else _label(given.get("label")),
+            _prompt(row, history),
+        )
     except UserError as error:
         raise UserError(f"{row.place}: {error}") from None
     return Pair(_with_prompt(row, prompt), (first, second), label)
 
 
-def ranked_pairs(rows: Iterable[Row]) -> tuple[list[Row], Counter[str]]:
-    """Rows whose `responses` are the chosen and the rejected one, and how many were skipped, by reason."""
+def ranked_pairs(rows: Iterable[Row], seen: Callable[[str], str] = str) -> tuple[list[Row], Counter[str]]:
+    """Rows whose `responses` are the chosen and the rejected one, and how many were skipped, by reason.
+
+    `seen` gives the part of a response that counts.
+    """
     kept: list[Row] = []
     skipped: Counter[str] = Counter()
     for pair in map(read_pair, rows):
         if pair.label is None:
             raise missing_field(pair.row, "label")
-        if pair.outputs[0].strip() == pair.outputs[1].strip():
+        outputs = tuple(map(seen, pair.outputs))
+        if any(text.strip() and not part.strip() for text, part in zip(pair.outputs, outputs, strict=True)):
+            skipped["with a response that is all thinking"] += 1
+        elif outputs[0].strip() == outputs[1].strip():
             skipped["with identical responses"] += 1
         elif pair.label == TIE:
             skipped["that are ties"] += 1
         else:
-            kept.append(
-                dataclasses.replace(pair.row, responses=pair.outputs[:: 1 if pair.label == 1 else -1])
-            )
+            kept.append(dataclasses.replace(pair.row, responses=outputs[:: 1 if pair.label == 1 else -1]))
     if not kept:
         raise UserError(
             f"{pair.row.place}: every pair is a tie or has identical responses. Add some that differ."
@@ -81,7 +88,7 @@ def ranked_pairs(rows: Iterable[Row]) -> tuple[list[Row], Counter[str]]:
 def demonstration(row: Row) -> Row:
     """The row with the one response to imitate: its `response`, `completion`, `chosen` or last message."""
     if len(row.responses) == 1:
-        return _with_prompt(row, row.prompt)
+        return _with_prompt(row, _prompt(row, []))
     name = next((name for name in ("completion", "chosen", "messages") if _has(row.targets, name)), None)
     if name is None:
         raise missing_field(row, "response")
@@ -98,6 +105,13 @@ def _has(values: Any, name: str) -> bool:
     return isinstance(values.get(name), str) or not is_blank(values.get(name))
 
 
+def _marked_as_tie(row: Row) -> bool:
+    """UltraFeedback names one response `chosen` even where the two have the same score."""
+    score = row.columns.get("score_chosen")
+    labelled = _LABELS.get(plain_name(row.targets.get("label"))) == TIE
+    return labelled or (not is_blank(score) and score == row.columns.get("score_rejected"))
+
+
 def _last_reply(name: str, value: Any) -> tuple[list[Message], str]:
     """A response's text, and the turns before it if it came as a conversation."""
     turns = as_prompt(name, [value] if isinstance(value, dict) else value)
@@ -111,16 +125,23 @@ def _last_reply(name: str, value: Any) -> tuple[list[Message], str]:
 
 
 def _prompt(row: Row, history: list[Message]) -> Prompt | None:
-    prompt = row.prompt
-    # Beside an `instruction`, an `input` is only a part of the prompt.
+    """With Alpaca's `input` after the instruction, and Orca's `system` before it."""
+    prompt, more = row.prompt, as_prompt("input", row.targets.get("input"))
     if prompt is None and "instruction" not in map(plain_name, row.columns):
-        prompt = as_prompt("input", row.targets.get("input"))
-    if not history:
-        return prompt
+        prompt = more
+    elif isinstance(prompt, str) and isinstance(more, str) and more.strip() not in prompt:
+        prompt = f"{prompt}\n\n{more}"
     said = {turn["content"].strip() for turn in history}
-    if prompt is not None and any(turn["content"].strip() not in said for turn in as_messages(prompt)):
+    if (
+        history
+        and prompt is not None
+        and any(turn["content"].strip() not in said for turn in as_messages(prompt))
+    ):
         raise UserError("the responses come with turns of their own that leave out `prompt`. Keep only one.")
-    return history
+    prompt, system = history or prompt, row.targets.get("system")
+    if prompt is None or is_blank(system) or as_messages(prompt)[0]["role"] == "system":
+        return prompt
+    return [{"role": "system", "content": as_text("system", system)}, *as_messages(prompt)]
 
 
 def _with_prompt(row: Row, prompt: Prompt | None) -> Row:

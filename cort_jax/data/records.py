@@ -13,7 +13,17 @@ from cort_jax.data.limits import MAX_RESPONSES, check_record
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError, suggest
 
-_TARGETS = ("chosen", "rejected", "output_1", "output_2", "label", "input", "completion", "messages")
+_TARGETS = (
+    "chosen",
+    "rejected",
+    "output_1",
+    "output_2",
+    "label",
+    "input",
+    "system",
+    "completion",
+    "messages",
+)
 FIELDS = (
     "prompt",
     "rubric",
@@ -61,6 +71,12 @@ def missing_field(row: Row, field: str) -> UserError:
         f"{row.place} has no `{field}`; its columns are {', '.join(map(str, row.columns)):.200}. Fill it in, "
         f"or name the column that holds it: `--column {field}=NAME`, or `data.columns` in a config."
     )
+
+
+def other_columns(row: Row, columns: Mapping[str, str] | None) -> dict[str, Any]:
+    """The row's columns that are no field of ours, under their own name or a mapped one."""
+    taken = {*FIELDS, *_PROMPT_ALIASES, *map(plain_name, (columns or {}).values())}
+    return {name: value for name, value in row.columns.items() if plain_name(name) not in taken}
 
 
 @functools.lru_cache(maxsize=256)

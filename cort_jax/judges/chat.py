@@ -5,7 +5,7 @@ import hashlib
 import json
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from cort_jax.engine.config import EngineConfig
 from cort_jax.errors import TrainingError
@@ -69,7 +69,9 @@ class Chat:
         replies = self._cache.find(set(keys)) if self._cache else {}
         missing = list({key: index for index, key in enumerate(keys) if key not in replies}.values())
         self.usage.cached += len(keys) - len(missing)
-        total = len(replies) + len(missing)
+        known, total = len(replies), len(replies) + len(missing)
+        failed: set[bytes] = set()
+        counted: set[tuple[Hashable, bool]] = set()
 
         def deliver(arrived: dict[int, Reply]) -> None:
             new = {keys[missing[place]]: check(missing[place], reply) for place, reply in arrived.items()}
@@ -77,13 +79,22 @@ class Chat:
                 replies.update(new)
                 if self._cache:
                     self._cache.store({k: r for k, r in new.items() if r.failure in (None, *keep)})
-                for reply in new.values():
-                    self._count(reply, failed=reply.failure not in (None, "too_long", *keep))
+                for index, (key, reply) in zip(
+                    (missing[place] for place in arrived), new.items(), strict=True
+                ):
+                    self._count(reply)
+                    if reply.failure not in (None, "too_long", *keep):
+                        failed.add(key)
+                    # One response that upsets the model fails on all its criteria, and counts once.
+                    if (outcome := (requests[index].family or key, key in failed)) not in counted:
+                        counted.add(outcome)
+                        self._recent.append(key in failed)
                 self.report(f"{len(replies):,} of {total:,} replies from {self.config.model}")
-                if sum(self._recent) >= self.config.patience:
+                # A rerun asks only for what failed before, which says little about the model.
+                if sum(self._recent) >= self.config.patience and len(failed) > known:
                     raise ModelFailure(
                         f"{self.config.model} failed on {sum(self._recent)} of the last {len(self._recent)} "
-                        f"calls: {self.usage}. Check the model and its settings, and run again."
+                        f"cases: {self.usage}. Check the model and its settings, and run again."
                     )
 
         if missing:
@@ -96,12 +107,11 @@ class Chat:
             json.dumps([self.backend.identity, kind, fields], default=str).encode()
         ).digest()
 
-    def _count(self, reply: Reply, *, failed: bool) -> None:
+    def _count(self, reply: Reply) -> None:
         usage = self.usage
         usage.calls += 1
         usage.prompt_tokens += reply.prompt_tokens
         usage.reply_tokens += reply.reply_tokens
-        self._recent.append(failed)
         if reply.failure:
             usage.failures[reply.failure] += 1
             usage.last_failure = reply.detail or usage.last_failure

@@ -9,8 +9,9 @@ from cort_jax.judges.calls import Failure, Reply
 from cort_jax.verifiers.thinking import visible_text
 
 # "No doubt it does" is no verdict: the word must stand alone at the start, or end the reply as its answer.
-_LEADING = re.compile(r"[\W_]*(yes|no)[*_\"'` ]*(?:[.,:;!\n(—–]|- |$)", re.I)
-_CLOSING = re.compile(r"(?:\n|(?:answer|verdict)(?: is)?)[\W_]{0,20}(yes|no)[\W_]*$", re.I)
+_ANSWER_IS = r"(?:(?:the |my |final )*(?:answer|verdict)(?: is)?[\W_]{1,20})?"
+_LEADING = re.compile(rf"[\W_]*{_ANSWER_IS}(yes|no)[*_\"'` ]*(?:[.,:;!\n(—–]|- |$)", re.I)
+_CLOSING = re.compile(rf"[\n.!][\W_]{{0,20}}(?:so,? |thus,? |therefore,? )?{_ANSWER_IS}(yes|no)[\W_]*$", re.I)
 
 
 class _Alternative(BaseModel):
@@ -78,7 +79,7 @@ def _probability(word: str, logprobs: _Logprobs | None, *, leading: bool) -> flo
     """`p(yes) / (p(yes) + p(no))` at the verdict's own token; 1 or 0 if the server does not give it."""
     tokens = (logprobs and logprobs.content) or []
     thought = max((index + 1 for index, token in enumerate(tokens) if "</think>" in token.token), default=0)
-    spoken = [token for token in tokens[thought:] if _letters(token.token)]
+    spoken = [token for token in tokens[thought:] if _letters(token.token) in ("yes", "no")]
     if spoken and _letters((token := spoken[0 if leading else -1]).token) == word:
         chances = {each.token: each.logprob for each in (*(token.top_logprobs or ()), token)}
         yes, no = (

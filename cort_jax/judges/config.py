@@ -15,8 +15,8 @@ class ChatConfig(Section):
     """A Hub name or a folder, to run in this process; with `url`, the server's name for the model."""
     url: str | None = None
     """The base URL of an OpenAI-compatible server, such as `http://127.0.0.1:8000/v1`."""
-    key_env: str = "CORT_API_KEY"
-    """Servers: the name of the environment variable that holds the key, if one is needed."""
+    key_env: str | None = "CORT_API_KEY"
+    """Servers: the environment variable that holds the key, if one is needed; null sends none."""
     concurrency: int = Field(default=16, ge=1, le=1024)
     """Servers: the most calls in flight."""
     timeout: PositiveFloat = 120.0
@@ -30,7 +30,7 @@ class ChatConfig(Section):
     cache: Location | None = "~/.cache/cort_jax/replies.sqlite"
     """The file that keeps replies; null for none."""
     patience: PositiveInt = 32
-    """Work stops once this many of the last twice as many calls have failed."""
+    """Work stops once this many of the last twice as many calls have failed, counting a response once."""
 
     @model_validator(mode="before")
     @classmethod
@@ -40,7 +40,7 @@ class ChatConfig(Section):
     @field_validator("key_env", mode="before")
     @classmethod
     def _not_the_key_itself(cls, name: Any) -> Any:
-        if not (isinstance(name, str) and name.isidentifier() and name.isupper()):
+        if name is not None and not (isinstance(name, str) and name.isidentifier() and name.isupper()):
             raise ValueError("give the name of an environment variable, in capitals, and not the key itself.")
         return name
 

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
@@ -48,13 +49,18 @@ class LocalBackend:
             files.tokenizer, PromptConfig(chat_template_args=config.chat_template_args)
         )
         settings = [config.chat_template_args, engine.compute_type.name]
-        self.identity = json.dumps([_version(config.model, files.folder), *settings], default=str)
+        self.version = _version(config.model, files.folder)
+        self.identity = json.dumps([self.version, *settings], default=str)
 
     @functools.cached_property
     def decoder(self) -> Decoder:
-        return load_decoder(
-            self.files, lambda x: self._devices.share(np.asarray(x, self._engine.compute_type))
-        )
+        def place(weights: np.ndarray) -> Any:
+            """Layers that were published in bfloat16 stay so, in half the memory and with the same result."""
+            narrow = weights.astype(jnp.bfloat16)
+            exact = weights.ndim == 3 and np.array_equal(narrow, weights)
+            return self._devices.share(narrow if exact else np.asarray(weights, self._engine.compute_type))
+
+        return load_decoder(self.files, place)
 
     def write(self, requests: Sequence[Request], deliver: Deliver) -> None:
         draws: dict[tuple[Sampling, Tokens], list[int]] = defaultdict(list)
@@ -106,6 +112,17 @@ class LocalBackend:
                 }
             )
 
+    def refuse_thinking(self) -> None:
+        if (
+            self.renderer.text([{"role": "user", "content": "?"}], self.files.name)
+            .rstrip()
+            .endswith("<think>")
+        ):
+            raise UserError(
+                f"{self.files.name} thinks before it answers, but a verdict is read from a reply's start. "
+                "Turn that off in chat_template_args. A judge of criteria can also run on a server."
+            )
+
     def _waves(self, batch: list[tuple[Tokens, T]], new_tokens: int) -> Iterator[list[tuple[Tokens, T]]]:
         """Runs of prompts, shortest first, that fit the cache. Powers of two keep the compiled shapes few."""
         devices, budget = self._devices.count, self._engine.cache_budget
@@ -151,12 +168,7 @@ class LocalBackend:
     @functools.cached_property
     def _first_tokens(self) -> tuple[list[int], list[int]]:
         """The ids that begin a yes and those that begin a no. A lone space, which begins both, is neither."""
-        probe = self.renderer.text([{"role": "user", "content": "?"}], self.files.name)
-        if probe.rstrip().endswith("<think>"):
-            raise UserError(
-                f"{self.files.name} thinks before it answers, but a verdict is read from the first token. "
-                "Turn that off in the judge's chat_template_args, or reach the model through a server."
-            )
+        self.refuse_thinking()
         yes, no = (
             {
                 self.files.tokenizer.encode(space + spelling, add_special_tokens=False)[0]

@@ -16,15 +16,17 @@ from cort_jax.judges.completions import read_completion
 from cort_jax.judges.config import ChatConfig
 from cort_jax.judges.templates import defuse_control_tokens
 
-_TOO_LONG = re.compile(r"context.(length|window|size)|maximum (context|model)|too (long|large)", re.I)
+_TOO_LONG = re.compile(
+    r"context.(length|window|size)|maximum (context|model)|^(?!.*max_\w*tokens).*too (long|large)", re.I
+)
 _NO_LOGPROBS = re.compile(r"log.?prob", re.I)
 
 
 class ServerBackend:
     def __init__(self, config: ChatConfig) -> None:
         self._config, self._has_logprobs = config, True
-        self._key = os.environ.get(config.key_env, "").strip()
-        if not self._key and config.key_env != ChatConfig.model_fields["key_env"].default:
+        self._key = os.environ.get(config.key_env or "", "").strip()
+        if not self._key and config.key_env not in (None, ChatConfig.model_fields["key_env"].default):
             raise UserError(
                 f"key_env names {config.key_env}, which is not set. Export the key under that name."
             )
@@ -32,10 +34,12 @@ class ServerBackend:
             raise UserError(f"{config.key_env} holds a space or a character that no key has. Set it again.")
         self.identity = json.dumps([config.url, config.model, config.request], sort_keys=True, default=str)
         # Left unset, these would be read from OPENAI_* variables and sent to whatever server this is.
+        custom = re.findall(r"(?m)^\s*([^:\n]+?)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
+        headers: Any = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *custom], openai.omit)
         self._client = openai.OpenAI(
             base_url=config.url,
             api_key=self._key or "none",
-            default_headers={"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit},  # type: ignore[dict-item]
+            default_headers=headers | {"Authorization": f"Bearer {self._key or 'none'}"},
             timeout=config.timeout,
             max_retries=config.retries,
         )
@@ -81,9 +85,11 @@ class ServerBackend:
             if status in (400, 403, 422) and asks_logprobs and _NO_LOGPROBS.search(said):
                 self._has_logprobs = False
                 return self._call(request, verdict=verdict)
-            if status in (401, 403, 404, 405):
+            if status in (401, 402, 403, 404, 405):
                 cure = (
-                    f"the key in {config.key_env}" if status < 404 else "the model's name, and the URL's /v1"
+                    f"the key in {config.key_env or 'key_env'}"
+                    if status < 404
+                    else "the model's name, and the URL's /v1"
                 )
                 raise UserError(f"{config.url} answered {self._safe(said)}. Check {cure}.") from None
             if status in (408, 409, 429) or status >= 500:

@@ -14,7 +14,8 @@ from cort_jax.errors import UserError, suggest
 
 # How the common chat formats start or end a turn.
 _CONTROL = re.compile(
-    r"<(?=[|｜]|/?(?:s|think|bos|eos|start_of_turn|end_of_turn)>|</?SYS>>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
+    r"<(?=[|｜][^\s<>]{1,64}>|\w{1,64}\|>|/?(?:s|think|bos|eos|start_of_turn|end_of_turn)>|</?SYS>>)"
+    r"|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
 )
 _TAG = re.compile(r"</([a-zA-Z][\w-]*)>")
 _ENTITIES = {"<": "&lt;", "[": "&#91;"}

@@ -6,10 +6,12 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
+from pydantic import AfterValidator, ValidationError, create_model
 from pydantic_core import to_jsonable_python
 
+from cort_jax.data.fields import as_prompt
 from cort_jax.data.readers import read_records
 from cort_jax.data.writers import check_output, write_jsonl
 from cort_jax.errors import UserError, suggest
@@ -19,17 +21,27 @@ FORMAT_VERSION = 1
 Record: TypeAlias = dict[str, Any]
 
 
+def _check_prompt(value: Any) -> None:
+    if as_prompt("prompt", value) is None:
+        raise ValueError("it is empty")
+
+
+PromptField = Annotated[Any, AfterValidator(_check_prompt)]
+
+
 @dataclass(frozen=True)
 class Stage:
     """`run` takes the stage's fingerprint and returns the records of `NAME.jsonl`.
 
-    The fingerprint covers `settings` and the files of the stages that it `reads`.
+    The fingerprint covers `settings` and the files of the stages that it `reads`. `products` names the
+    other paths that a record stands for; the stage runs again if one is gone.
     """
 
     name: str
     run: Callable[[str], Sequence[Record]]
     settings: Any
     reads: Sequence[str] = ()
+    products: Callable[[Record], Sequence[str]] | None = None
 
 
 class PipelineFolder:
@@ -45,8 +57,22 @@ class PipelineFolder:
     def file(self, stage: str) -> Path:
         return self.path / f"{stage}.jsonl"
 
-    def records(self, stage: str) -> list[Record]:
-        return [record for _, record in read_records(self.file(stage))]
+    def records(self, stage: str, **needs: Any) -> list[Record]:
+        """People edit these files, so `needs` gives the fields and types of a row that is not dropped."""
+        fields: dict[str, Any] = {name: (kind, ...) for name, kind in needs.items()}
+        shape, records = create_model("Row", **fields), []
+        for place, record in read_records(self.file(stage)):
+            try:
+                if not record.get("dropped"):
+                    shape.model_validate(record, strict=True)
+            except ValidationError as error:
+                problem = error.errors()[0]
+                raise UserError(
+                    f"{place}: `{'.'.join(map(str, problem['loc']))}` does not fit ({problem['msg']}). "
+                    "Mend the row, or delete the file to have it written again."
+                ) from None
+            records.append(record)
+        return records
 
     def start(self) -> None:
         """Marks the folder as this pipeline's. It comes before anything else is written there."""
@@ -65,7 +91,7 @@ class PipelineFolder:
         for stage in (stage for stage in stages if stage.name in needed):
             inputs = [(self._done[name]["inputs"], _digest(self.file(name))) for name in stage.reads]
             fingerprint = fingerprint_of([stage.settings, inputs])
-            if self._done.get(stage.name, {}).get("inputs") == fingerprint and self.file(stage.name).exists():
+            if self._done.get(stage.name, {}).get("inputs") == fingerprint and self._is_whole(stage):
                 say(f"{stage.name}: already done.")
                 continue
             if only not in (None, stage.name):
@@ -78,6 +104,16 @@ class PipelineFolder:
             write_jsonl(self.file(stage.name), stage.run(fingerprint))
             self._done[stage.name] = {"inputs": fingerprint, "output": _digest(self.file(stage.name))}
             self.start()
+
+    def _is_whole(self, stage: Stage) -> bool:
+        return self.file(stage.name).exists() and (
+            stage.products is None
+            or all(
+                (self.path / name).exists()
+                for each in self.records(stage.name)
+                for name in stage.products(each)
+            )
+        )
 
     def _set_edits_aside(self, name: str, say: Callable[[str], None]) -> None:
         path, old = self.file(name), self._done.pop(name, None)

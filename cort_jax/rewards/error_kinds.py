@@ -34,14 +34,18 @@ def add_error_kinds(judge: Judge, groups: Sequence[Group], results: Sequence[Sco
                 )
     kinds = dict(zip(cases, map(_likeliest, judge.grade(list(cases.values()))), strict=True))
     for place, (group, scores) in enumerate(zip(groups, results, strict=True)):
-        found = scores.details["error_kind"] = [kinds.get((place, i)) for i in range(len(group.responses))]
+        found = [kinds.get((place, member), []) for member in range(len(group.responses))]
+        scores.details["error_kind"] = [", ".join(each) or None for each in found]
         scores.metrics.update(
-            {f"error/{kind}": [float(each == kind) for each in found if each] for kind in KINDS}
+            {f"error/{kind}": [(kind in each) / len(each) for each in found if each] for kind in KINDS}
         )
 
 
-def _likeliest(rulings: Sequence[Ruling]) -> str | None:
+def _likeliest(rulings: Sequence[Ruling]) -> list[str]:
+    """Several if they tie, as they do when a server gives no probabilities; none if the judge failed."""
     if any(ruling.failure for ruling in rulings):
-        return None
-    kind, ruling = max(zip(STATEMENTS, rulings, strict=True), key=lambda pair: pair[1].yes or 0)
-    return kind if ruling.met else "other"
+        return []
+    best = max(ruling.yes or 0 for ruling in rulings)
+    return [
+        kind for kind, ruling in zip(STATEMENTS, rulings, strict=True) if ruling.met and ruling.yes == best
+    ] or ["other"]

@@ -69,6 +69,8 @@ class PreferenceReward:
             raise missing_field(row, "response")
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
+        if not self.against_row and (alone := [group.row for group in groups if len(group.responses) < 2]):
+            raise UserError(f"{alone[0].place}: a win rate needs two or more `responses` to compare.")
         matches = [self._matches(group) for group in groups]
         cases = [case for own in matches for case in own.values() if _by_default(case) is None]
         judgements = iter(self.judge(cases))

@@ -196,7 +196,7 @@ class Config(Section):
             )
         if self.eval.error_kinds and self.reward.judge is None:
             raise ValueError("eval.error_kinds needs a judge. Set reward.judge.model.")
-        if self.run.epochs is not None and self.run.steps != RunConfig().steps:
+        if self.run.epochs is not None and "steps" in self.run.model_fields_set:
             raise ValueError(
                 "run.steps and run.epochs both set the length. Keep one, as with run.epochs=null."
             )

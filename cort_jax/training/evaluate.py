@@ -7,10 +7,12 @@ from typing import Any
 from cort_jax.data.rows import Row
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
+from cort_jax.models.hub import load_decoder, open_model
 from cort_jax.rewards.build import build_reward, chats_of, open_judge
 from cort_jax.rewards.scoring import Data, Location, read_rows
 from cort_jax.training.config import Config
 from cort_jax.training.evaluation import Evaluation, Evaluator
+from cort_jax.training.offline import Offline
 from cort_jax.training.progress import Progress
 from cort_jax.training.saved import SavedModel
 
@@ -41,18 +43,51 @@ def evaluate(
         progress.doing("downloading or reading the tokenizer")
         saved = SavedModel(model, overrides, step)
         typed = {override.partition("=")[0].strip() for override in overrides}
-        config = _choose_reward(saved.config, typed, rows, bool(reward_functions))
-        judge = open_judge(config.reward, config.engine)
-        reward = build_reward(config.reward, reward_functions, config.prompt, judge, config.engine)
-        chats = chats_of(reward, judge, progress.working)
-        evaluator = Evaluator(config, saved.policy, rows, reward, judge)
-        progress.skipped(evaluator.skipped, config.prompt.max_tokens)
-        progress.doing("downloading or reading the weights")
-        result = evaluator(saved.load(), progress.doing)
-        progress.usage(chats)
+        scored = (
+            reward_functions
+            or typed & {"reward.kind", "reward.functions"}
+            or any(row.rubric or row.answer for row in rows)
+        )
+        if saved.config.objective == "rl" or scored:
+            config = _choose_reward(saved.config, typed, rows, bool(reward_functions))
+            result = _sample_and_score(config, saved, rows, reward_functions, progress)
+        else:
+            result = _measure_loss(saved, rows, progress)
     if out is not None:
         write_jsonl(os.fspath(out), result.records)
     return result
+
+
+def _sample_and_score(
+    config: Config,
+    saved: SavedModel,
+    rows: Sequence[Row],
+    functions: Sequence[Callable[..., Any]] | None,
+    progress: Progress,
+) -> Evaluation:
+    judge = open_judge(config.reward, config.engine)
+    reward = build_reward(config.reward, functions, config.prompt, judge, config.engine)
+    chats = chats_of(reward, judge, progress.working)
+    evaluator = Evaluator(config, saved.policy, rows, reward, judge)
+    progress.skipped(evaluator.skipped, config.prompt.max_tokens)
+    progress.doing("downloading or reading the weights")
+    result = evaluator(saved.load(), progress.doing)
+    progress.usage(chats)
+    return result
+
+
+def _measure_loss(saved: SavedModel, rows: Sequence[Row], progress: Progress) -> Evaluation:
+    """A DPO or supervised run's own objective."""
+    config, policy = saved.config, saved.policy
+    method = Offline(config, lambda: policy, [], rows, progress)
+    progress.doing("downloading or reading the weights")
+    method.score_reference(
+        config,
+        None,
+        lambda: load_decoder(open_model(config.model.name), policy.devices.share),
+        progress.doing,
+    )
+    return method.evaluate(saved.load(), progress.doing)
 
 
 def _choose_reward(config: Config, typed: set[str], rows: Sequence[Row], has_callables: bool) -> Config:

@@ -38,21 +38,21 @@ class Offline:
         progress: Progress,
     ) -> None:
         self._config, self._pairs = config, config.objective == "dpo"
-        rows = self._targets(rows, "training", progress)
+        rows = self._targets(rows, "training", progress) if rows else []
         held_out = self._targets(held_out[: config.eval.limit], "held-out", progress) if held_out else []
         self.policy = open_policy()
         self.examples = self._tokenize(rows, "training", progress)
         self._held_out = self._tokenize(held_out, "held-out", progress)
-        self.evaluator = self._evaluate if held_out else None
+        self.evaluator = self.evaluate if held_out else None
         self._reference: dict[str, list[float]] = {}
 
     def score_reference(
-        self, config: Config, path: Path, load: Callable[[], Decoder], report: Callable[[str], None]
+        self, config: Config, path: Path | None, load: Callable[[], Decoder], report: Callable[[str], None]
     ) -> None:
         """Scores each pair that the run will meet under the starting model, unless `path` already has it."""
         if not self._pairs:
             return
-        self._reference = {record["tokens"]: record["logp"] for record in read_log(path)}
+        self._reference = {record["tokens"]: record["logp"] for record in (read_log(path) if path else ())}
         used = row_indices(
             len(self.examples),
             min(len(self.examples), config.run.steps * config.rollout.prompts),
@@ -64,6 +64,7 @@ class Offline:
         if missing := [example for key, example in needed.items() if key not in self._reference]:
             scored = self._sums(load(), missing, "scoring under the reference", report)
             self._reference |= dict(zip(map(_key, missing), scored, strict=True))
+        if missing and path:
             write_jsonl(path, ({"tokens": key, "logp": logp} for key, logp in self._reference.items()))
 
     def step(self, trainer: Trainer, step: int) -> StepResult:
@@ -88,7 +89,7 @@ class Offline:
             "skipped_updates": int(not math.isfinite(norm)),
         }, []
 
-    def _evaluate(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
+    def evaluate(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
         records = []
         for example, logp in zip(
             self._held_out, self._sums(decoder, self._held_out, "evaluating", report), strict=True
@@ -143,6 +144,11 @@ class Offline:
         most = positions * renderer.longest_token
         examples = []
         for row, prompt in rendered:
+            if prompt.opens_thinking and not all("</think>" in text for text in row.responses):
+                raise UserError(
+                    f"{row.place}: the chat template opens a thinking block that the response never closes. "
+                    "Turn thinking off in prompt.chat_template_args, or give responses that have `</think>`."
+                )
             targets = tuple(
                 (*tokens, *stop)
                 for tokens in renderer.encode_replies([text[:most] for text in row.responses])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cort_jax.data.rows import Row
-from cort_jax.judges.chat import Chat
+from cort_jax.judges.chat import Chat, ModelFailure
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import load_decoder
 from cort_jax.rewards.build import build_reward, chats_of, open_judge
@@ -22,6 +22,7 @@ from cort_jax.training.progress import Progress
 from cort_jax.training.trainer import StepResult, Trainer
 
 _SAMPLING, _SHUFFLING = 1, 2  # keep the seed's uses apart; evaluation has 0
+_MOST_UNSCORED_STEPS = 5
 
 
 class Reinforcement:
@@ -53,6 +54,7 @@ class Reinforcement:
             self.evaluator.skipped if self.evaluator else 0, config.prompt.max_tokens, "held-out rows"
         )
         self._reference: Decoder | None = None
+        self._unscored_steps = 0
 
     def load_reference(self, config: Config) -> None:
         if config.loss.kl_coef:
@@ -62,7 +64,14 @@ class Reinforcement:
     def step(self, trainer: Trainer, step: int) -> StepResult:
         before = [chat.usage.counts() for chat in self.chats]
         batch, sampled = self._collect(trainer, step)
-        metrics = sampling_metrics(sampled) | self._learn(trainer, batch, step)
+        metrics = sampling_metrics(sampled)
+        self._unscored_steps = self._unscored_steps + 1 if metrics["unscorable"] == 1 else 0
+        if self.chats and self._unscored_steps >= _MOST_UNSCORED_STEPS:
+            raise ModelFailure(
+                f"No response could be scored in {self._unscored_steps} steps in a row. "
+                f"Check {self.chats[-1].config.model} and its settings: {self.chats[-1].usage}."
+            )
+        metrics |= self._learn(trainer, batch, step)
         for chat, old in zip(self.chats, before, strict=True):
             for name, count in chat.usage.counts().items():
                 metrics[f"judge/{name}"] = metrics.get(f"judge/{name}", 0) + count - old[name]

@@ -99,3 +99,11 @@ def test_builtin_preferences_are_checkable_with_no_length_cue_and_unseen_held_ou
             longer[(len(better) > len(worse)) - (len(better) < len(worse))] += 1
         assert abs(longer[1] - longer[-1]) < 120  # three standard deviations
     assert not words["train"] & words["eval"]
+
+
+def test_no_part_of_the_prompt_is_lost_and_equal_scores_are_a_tie():
+    record = {"instruction": "Add", "input": "1 2", "system": "Be brief.", "chosen": "3", "rejected": "4"}
+    rows = [record, record | {"score_chosen": 8, "score_rejected": 8.0}, record | {"label": "tie"}]
+    [row], skipped = ranked_pairs(parse_rows(rows, columns={"prompt": "instruction"}))
+    assert [turn["content"] for turn in row.prompt] == ["Be brief.", "Add\n\n1 2"]
+    assert skipped == {"that are ties": 2}

@@ -51,6 +51,12 @@ def chances(*tokens):
             0.6,
             None,
         ),
+        ("Answer: Yes\nIt greets.", 1, None),
+        ("The answer is no, because it does not.", 0, None),
+        ("It greets. So the answer is **yes**.", 1, None),
+        ("It is not met, as the response claims the answer is yes.", None, "unreadable"),
+        ((400, "max_tokens is too large"), None, "rejected"),
+        ((400, "The prompt is too long"), None, "too_long"),
         ("No doubt it does", None, "unreadable"),
         ("Yes.\nNo", None, "unreadable"),
         (completion("<think>Yes", "length"), None, "cut_off"),
@@ -110,9 +116,10 @@ def test_extra_fields_are_sent_and_null_removes_ours(server):
 def test_only_the_named_key_is_sent_and_errors_do_not_repeat_it(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-other")
     monkeypatch.setenv("OPENAI_ORG_ID", "sk-org")
-    judge(server, cache=None).grade([CASE])
-    assert "sk-" not in str(server.headers[0])
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: sk-gate\nAuthorization: Bearer sk-custom")
     monkeypatch.setenv("CORT_API_KEY", "sk-mine\n")
+    judge(server, cache=None, key_env=None).grade([CASE])
+    assert "sk-" not in str(server.headers[0])
     server.script = lambda _: (401, "bad key sk-mine")
     with pytest.raises(UserError, match=r"bad key \[key\].*CORT_API_KEY"):
         judge(server).grade([CASE])
@@ -155,8 +162,16 @@ def test_a_failed_verdict_is_asked_for_again(server):
 def test_a_judge_that_keeps_failing_stops_early(server):
     server.script = lambda _: "Perhaps"
     with pytest.raises(ModelFailure, match=r"unreadable.*Perhaps"):
-        judge(server, patience=3, concurrency=1).grade([Case([], "a", list(map(str, range(200))))])
+        judge(server, patience=3, concurrency=1).grade([Case([], str(n), ["x"]) for n in range(200)])
     assert len(server.requests) < 100
+
+
+def test_scattered_failures_stop_neither_a_run_nor_its_rerun(server):
+    server.script = lambda request: "Perhaps" if "bad" in prompt_of(request) else "Yes"
+    cases = [Case([], f"{n} {'bad' * (n % 4 == 0)}", list("wxyz")) for n in range(16)]
+    for _ in range(2):
+        rulings = judge(server, patience=3, concurrency=1).grade(cases)
+        assert [each[0].met for each in rulings] == [None, True, True, True] * 4
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from cort_jax.judges.verdicts import read_verdict
 from cort_jax.pipelines.c2 import evaluation, synthesis
 from cort_jax.pipelines.c2.config import C2Config, SynthesisConfig
 from cort_jax.pipelines.c2.demonstrations import demonstrations
+from cort_jax.pipelines.c2.pairs import read_pairs
 from cort_jax.pipelines.c2.training import training_config
 from cort_jax.training.config import load_config
 from cort_jax.training.trainer import Trainer
@@ -145,7 +146,11 @@ def test_every_stage_resumes_and_the_result_serves_and_ablates(config, cort, run
     assert (objective, len(rows), column(run, "step")) == ("rl", 8 + 2 * paired, [1, 2])
     assert len(trained_on(folder, "grpo_judge")[1]) == 8
     assert trained_on(folder, "generator")[0] == "dpo"
-    assert "running" not in cort("c2", config)
+    renamed = shutil.copy(runs.folder / "pairs.jsonl", "renamed.jsonl")
+    assert "running" not in cort("c2", config, f"data.train={renamed}")
+    shutil.rmtree(folder / "models")
+    (folder / "reward_model.yaml").unlink()
+    assert "step 1/" not in cort("c2", config)  # exported again, not trained again
 
     moved = runs.folder / "moved"
     shutil.copytree(folder, moved, ignore=shutil.ignore_patterns("runs"))
@@ -205,3 +210,23 @@ def test_the_shipped_configs_load(path):
         training_config(config, stage).objective for stage in ("cold_start", "generator", "verifier")
     ]
     assert objectives == ["sft", "dpo", "rl"]
+
+
+def test_a_further_held_out_set_keeps_its_own_columns_and_the_others_names(runs):
+    public = runs.file(
+        [
+            {"input": "Q", "output_1": "a", "output_2": b, "label": 2}
+            for b in ("b", "<think>x</think>a", "<think>")
+        ]
+    )
+    config = read_config(
+        C2Config, CONFIGS / "cpu.yaml", [f"data.eval.public={public}", "data.columns.prompt=q"]
+    )
+    assert list(config.data.eval) == ["held_out", "public"]
+    said = []
+    [pair] = read_pairs(config, str(public), said.append, held_out=True)
+    assert pair[pair["answer"].lower()] == "b"
+    assert [text.partition("1 pairs ")[2] for text in said] == [
+        "with identical responses.",
+        "with a response that is all thinking.",
+    ]

@@ -1,6 +1,7 @@
 """The pipeline's logic, on scripted replies."""
 
 import itertools
+import json
 import re
 import subprocess
 import sys
@@ -13,8 +14,10 @@ import yaml
 
 import cort_jax
 from cort_jax.config_files import read_config
+from cort_jax.judges.calls import Reply
 from cort_jax.judges.chat import ModelFailure
 from cort_jax.pipelines.qubric.config import QubricConfig
+from cort_jax.pipelines.qubric.desk import list_items
 from tests.fake_server import prompt_of
 from tests.tiny_runs import ENGINE, column, read
 
@@ -57,7 +60,10 @@ class Script:
 @pytest.fixture
 def config(server, runs):
     server.script = Script()
-    rows = [{"prompt": f"#{t}", "responses": [f"#{t} teacher 1"] if t != "lonely" else None} for t in TOPICS]
+    rows = [
+        {"uid": t, "prompt": f"#{t}", "responses": [f"#{t} teacher 1"] if t != "lonely" else None}
+        for t in TOPICS
+    ]
     settings = {
         "queries": str(runs.file(rows, "queries.jsonl")),
         "dir": str(runs.folder / "out"),
@@ -92,7 +98,7 @@ def test_every_row_is_accounted_for_and_the_output_trains(config, cort, runs, se
         {"text": "SECRET1", "weight": "critical", "hidden": True},
         {"text": "SECRET2", "weight": "optional", "hidden": True},
     ]
-    assert (pair["prompt"], pair["pass_rate"]) == ("I am asking about #good?", 0.375)
+    assert (pair["uid"], pair["prompt"], pair["pass_rate"]) == ("good", "I am asking about #good?", 0.375)
     assert not any(
         "SECRET" in prompt_of(request) for request in server.requests if request["model"] == "policy"
     )
@@ -173,6 +179,51 @@ def test_single_stages_edits_and_changed_settings(config, cort, runs):
     cort("qubric", config, "rubric.minimum=3")
     assert (folder / "rubric.edited-1.jsonl").read_text() == edited
     assert read(folder / "train.jsonl") == []
+
+
+@pytest.mark.parametrize(
+    ("stage", "edit", "field"),
+    [
+        ("teachers", {"responses": ["one"]}, "responses"),
+        ("points", {"points": ["text"]}, "points.0"),
+        ("rank", {"points": []}, "points"),
+        ("validate", {"prompt": None}, "prompt"),
+        ("rubric", {"rubric": [{"text": "x", "weight": "huge"}]}, "rubric"),
+        ("filter", {"rubric": "Says so"}, "rubric"),
+    ],
+)
+def test_a_bad_edit_is_named(config, stage, edit, field):
+    path = cort_jax.qubric(config, overrides=["limit=1"]) / f"{stage}.jsonl"
+    path.write_text(json.dumps(read(path)[0] | edit))
+    with pytest.raises(cort_jax.UserError, match=rf"{stage}\.jsonl.*1: `{field}`"):
+        cort_jax.qubric(config, overrides=["limit=1"])
+
+
+def test_the_training_config_follows_the_settings_until_it_is_edited(config):
+    def written(limit):
+        return cort_jax.qubric(config, overrides=["limit=1", f"filter.max_new_tokens={limit}"]) / "train.yaml"
+
+    written(7)
+    path = written(8)
+    assert "max_new_tokens: 8" in path.read_text()
+    path.write_text(edited := path.read_text() + "optim: {lr: 1}\n")
+    assert written(9).read_text() == edited
+
+
+def test_a_spent_account_drops_no_row(config, server):
+    script, server.script = server.script, lambda _: (402, "no credit")
+    with pytest.raises(cort_jax.UserError, match="no credit"):
+        cort_jax.qubric(config)
+    server.script = script
+    assert fates(cort_jax.qubric(config))["good"] == ()
+
+
+def test_list_items_lose_their_markup_and_keep_their_code():
+    reply = Reply(
+        "Points:\n1. **Size:** 2**10 or 2**20\n- Steps:\n* Pass **kwargs and `**b**`\n- cut o",
+        failure="cut_off",
+    )
+    assert list_items(reply, 9) == ["Size: 2**10 or 2**20", "Pass **kwargs and `**b**`"]
 
 
 def test_a_prompt_file_of_ones_own(config, server, tmp_path):

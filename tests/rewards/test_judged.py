@@ -89,13 +89,21 @@ def test_a_failing_judge_stops_the_run_after_a_checkpoint_and_it_resumes(server,
     assert read(run / "eval.jsonl") == read(whole / "eval.jsonl")
 
 
+def test_a_judge_for_which_everything_is_too_long_stops_the_run(server, judged, runs):
+    server.script = lambda _: (400, "over the context length")
+    with pytest.raises(ModelFailure, match="5 steps in a row"):
+        runs.train(*judged, "run.steps=9", rows=ROWS)
+
+
 def test_eval_sorts_wrong_solutions(server, judged, tiny_model):
-    server.script = lambda request: "Yes" if "contradicts" in prompt_of(request) else "No"
+    server.script = lambda request: "Yes" if re.search("contradicts|leaves out", prompt_of(request)) else "No"
     overrides = [*ENGINE, *judged, "eval.samples=8", "eval.max_new_tokens=10", "eval.error_kinds=true"]
     result = cort_jax.evaluate(tiny_model, MATH_ROWS[:2], overrides=overrides)
-    assert (result.means["error/contradiction"], result.means["error/other"]) == (1, 0)
+    assert (result.means["error/contradiction"], result.means["error/other"]) == (0.5, 0)
     for record in result.records:
-        assert record["error_kind"] == [None if right else "contradiction" for right in record["correct"]]
+        assert record["error_kind"] == [
+            None if right else "missing_step, contradiction" for right in record["correct"]
+        ]
 
 
 def test_agreement_on_worked_numbers():

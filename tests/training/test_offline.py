@@ -60,13 +60,18 @@ def test_the_loss_and_gradient_equal_a_plain_padded_batch(runs, objective, engin
 def test_dpo_learns_resumes_exactly_and_scores_the_reference_once(runs, monkeypatch, capsys):
     settings = "objective=dpo", f"data.eval={runs.file(PAIRS)}"
     rows = [*PAIRS, {"prompt": "Q", "chosen": "same", "rejected": "same"}]
-    whole = runs.train(*settings, "run.steps=100", "run.epochs=4", rows=rows, name="whole")
+    config = runs.config(*settings, "run.epochs=4", name="whole")
+    del config["run"]["steps"]
+    whole = cort_jax.train(config, rows=rows)
     assert "Skipped 1 training pairs with identical responses" in capsys.readouterr().out
     assert column(whole, "step") == list(range(1, 7))
     assert column(whole, "loss")[0] == pytest.approx(math.log(2), abs=1e-5)
     before, after = read(whole / "eval.jsonl")
     assert before["margin"] == pytest.approx(0, abs=1e-5)
     assert after["reward"] == after["margin"] > 0.1
+    assert cort_jax.evaluate(whole, PAIRS, overrides=["parallel.devices=1"]).means["margin"] == pytest.approx(
+        after["margin"], abs=1e-5
+    )
 
     runs.train("objective=dpo", rows=rows)
     monkeypatch.setattr(Passes, "score", None)
@@ -79,6 +84,11 @@ def test_other_responses_or_another_objective_are_another_run(runs):
         runs.train("objective=sft", rows=PAIRS)
     with pytest.raises(cort_jax.UserError, match="or their responses"):
         runs.train("objective=dpo", rows=[{**row, "rejected": "other"} for row in PAIRS])
+
+
+def test_a_response_must_close_the_templates_thinking_block(runs):
+    with pytest.raises(cort_jax.UserError, match="never closes"):
+        runs.train("objective=sft", "prompt.chat_template_args.enable_thinking=true", rows=PAIRS)
 
 
 def test_a_control_token_in_a_response_is_text_and_long_rows_are_never_cut(runs, capsys):

@@ -15,7 +15,7 @@ class PairsConfig(Section):
     eval: dict[str, Location] = Field(default_factory=dict)
     """Held-out sets of pairs, by name. A single source is named `held_out`."""
     columns: dict[str, str] = Field(default_factory=dict)
-    """Maps a row field to the data's own column, in every set."""
+    """Maps a row field to the data's own column, in every set that has it."""
     limit: PositiveInt | None = None
     """Use only the first this many training rows."""
     max_tokens: PositiveInt = 8192
@@ -51,7 +51,7 @@ class SynthesisConfig(Section):
     top_p: float = Field(default=0.9, gt=0, le=1)
     """Likewise."""
     max_new_tokens: PositiveInt = 1024
-    """The longest rubric."""
+    """The longest rubric. Synthesis drops those that are cut off."""
     analysis_tokens: NonNegativeInt = 1024
     """The longest analysis before a margin is read; 0 for none."""
 

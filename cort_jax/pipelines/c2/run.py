@@ -19,7 +19,7 @@ from cort_jax.judges.reward_model import CARD, PROMPTS, Card, locate, open_chat,
 from cort_jax.pipelines.c2 import evaluation, training
 from cort_jax.pipelines.c2.config import C2Config
 from cort_jax.pipelines.c2.demonstrations import demonstrations
-from cort_jax.pipelines.c2.pairs import fitting, read_pairs
+from cort_jax.pipelines.c2.pairs import PAIR, WITH_RUBRICS, fitting, read_pairs
 from cort_jax.pipelines.c2.synthesis import synthesize
 from cort_jax.pipelines.stages import PipelineFolder, Record, Stage
 from cort_jax.training.config import DataConfig, ModelConfig
@@ -66,9 +66,10 @@ class _Pipeline:
         }
         self._cache = str(self.folder.path / "replies.sqlite")
         progress.doing("reading the data")
-        pairs = read_pairs(config, config.data.train, progress.say, config.data.limit)
+        pairs = read_pairs(config, config.data.train, progress.say)
         held_out = {
-            name: read_pairs(config, source, progress.say) for name, source in config.data.eval.items()
+            name: read_pairs(config, source, progress.say, held_out=True)
+            for name, source in config.data.eval.items()
         }
         own = map(demonstration, load_rows(config.cold_start.data)) if config.cold_start.data else ()
         self._own_demonstrations = [{"prompt": row.prompt, "response": row.responses[0]} for row in own]
@@ -78,6 +79,8 @@ class _Pipeline:
         backend = LocalBackend(
             ChatConfig(model=config.model.name, chat_template_args=config.chat_template_args), config.engine
         )
+        backend.refuse_thinking()
+        self._version = backend.version
         reply_tokens = max(
             config.synthesis.analysis_tokens, self._training["verifier"].rollout.max_new_tokens
         )
@@ -93,47 +96,39 @@ class _Pipeline:
     def stages(self) -> list[Stage]:
         config, ablation = self._config, self._config.ablation
         learned = {name: training.what_is_learned(settings) for name, settings in self._training.items()}
-        model = [config.model, config.system, config.chat_template_args, config.seed]
-        model.append({name: template.source for name, template in self._prompts.templates.items()})
+        templates = {name: template.source for name, template in self._prompts.templates.items()}
+        model = [self._version, config.system, config.chat_template_args, config.seed, templates]
         start = ["cold_start"] * self._has_cold_start
-        plan = [Stage("pairs", lambda _: self._pairs, self._pairs)]
-        if self._has_cold_start:
-            plan.append(
-                Stage(
-                    "cold_start",
-                    self._cold_start,
-                    [model, learned["cold_start"], self._cold_pairs, self._own_demonstrations],
-                )
-            )
-        plan.append(Stage("synthesis", self._synthesis, [model, config.synthesis], ["pairs", *start]))
-        if ablation.trained_generator:
-            plan.append(
-                Stage(
-                    "generator",
-                    self._generator,
-                    [learned["generator"], config.generator.held_out],
-                    ["synthesis", *start],
-                )
-            )
-        if ablation.critical_verifier:
-            plan.append(
-                Stage(
-                    "verifier",
-                    self._verifier,
-                    [learned["verifier"], ablation.misleading_rubrics],
-                    ["synthesis", *start],
-                )
-            )
-        plan.append(Stage("grpo_judge", self._grpo_judge, [model, learned["verifier"]], ["pairs", *start]))
-        trained = ["generator"] * ablation.trained_generator + [
-            "verifier" if ablation.critical_verifier else "grpo_judge"
+        verifier = "verifier" if ablation.critical_verifier else "grpo_judge"
+        trained = [*start, *["generator"] * ablation.trained_generator, verifier]
+        cold_rows = [self._cold_pairs, self._own_demonstrations]
+
+        def training_stage(name: str, settings: Any, reads: list[str]) -> Stage:
+            return Stage(name, getattr(self, f"_{name}"), settings, reads, lambda record: [record["model"]])
+
+        plan = [
+            Stage("pairs", lambda _: self._pairs, self._pairs),
+            training_stage("cold_start", [model, learned["cold_start"], cold_rows], []),
+            Stage("synthesis", self._synthesis, [model, config.synthesis], ["pairs", *start]),
+            training_stage(
+                "generator", [learned["generator"], config.generator.held_out], ["synthesis", *start]
+            ),
+            training_stage(
+                "verifier", [learned["verifier"], ablation.misleading_rubrics], ["synthesis", *start]
+            ),
+            training_stage("grpo_judge", [model, learned["verifier"]], ["pairs", *start]),
+            Stage(
+                "reward_model",
+                self._reward_model,
+                [model, config.synthesis, ablation],
+                trained,
+                lambda _: [CARD, PROMPTS],
+            ),
+            Stage("evaluate", self._evaluate, self._held_out, ["grpo_judge", "reward_model"]),
         ]
-        plan.append(
-            Stage("reward_model", self._reward_model, [model, config.synthesis, ablation], [*start, *trained])
-        )
-        if self._held_out:
-            plan.append(Stage("evaluate", self._evaluate, self._held_out, ["grpo_judge", "reward_model"]))
-        return plan
+        wanted = {"pairs", "reward_model", *trained, *(("grpo_judge", "evaluate") if self._held_out else ())}
+        wanted |= {"synthesis"} if wanted & {"generator", "verifier"} else set()
+        return [stage for stage in plan if stage.name in wanted]
 
     def _cold_start(self, fingerprint: str) -> list[Record]:
         rows = demonstrations(self._cold_pairs, self._prompts, self._config.seed) + self._own_demonstrations
@@ -141,7 +136,7 @@ class _Pipeline:
 
     def _synthesis(self, _: str) -> list[Record]:
         chat, config = self._chat(self._start()), self._config
-        records = synthesize(chat, self._prompts, self.folder.records("pairs"), config.synthesis, config.seed)
+        records = synthesize(chat, self._prompts, self._live("pairs", PAIR), config.synthesis, config.seed)
         self._progress.usage([chat])
         found = sum(bool(record["helpful"]) for record in records)
         self._progress.say(f"{found:,} of {len(records):,} pairs have a helpful and a misleading rubric.")
@@ -149,19 +144,19 @@ class _Pipeline:
 
     def _generator(self, fingerprint: str) -> list[Record]:
         rows, held_out = training.generator_rows(
-            self.folder.records("synthesis"), self._prompts, self._config
+            self._live("synthesis", WITH_RUBRICS), self._prompts, self._config
         )
         return self._train("generator", fingerprint, self._start(), rows, held_out)
 
     def _verifier(self, fingerprint: str) -> list[Record]:
-        records, misleading = self.folder.records("synthesis"), self._config.ablation.misleading_rubrics
+        records, misleading = self._live("synthesis", WITH_RUBRICS), self._config.ablation.misleading_rubrics
         rows = training.plain_rows(records, self._prompts) + training.rubric_rows(
             records, self._prompts, misleading=misleading
         )
         return self._train("verifier", fingerprint, self._start(), rows)
 
     def _grpo_judge(self, fingerprint: str) -> list[Record]:
-        rows = training.plain_rows(self.folder.records("pairs"), self._prompts)
+        rows = training.plain_rows(self._live("pairs", PAIR), self._prompts)
         return self._train("grpo_judge", fingerprint, self._start(), rows)
 
     def _reward_model(self, _: str) -> list[Record]:
@@ -254,11 +249,14 @@ class _Pipeline:
             seed=config.seed,
         )
 
+    def _live(self, stage: str, needs: dict[str, Any]) -> list[Record]:
+        return [record for record in self.folder.records(stage, **needs) if not record.get("dropped")]
+
     def _start(self) -> str:
         return self._model("cold_start") if self._has_cold_start else self._config.model.name
 
     def _model(self, stage: str) -> str:
-        return self.folder.records(stage)[0]["model"]
+        return self.folder.records(stage, model=str)[0]["model"]
 
     def _chat(self, model: str) -> Chat:
         chat = open_chat(

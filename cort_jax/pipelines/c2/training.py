@@ -34,7 +34,7 @@ def training_config(config: C2Config, stage: str) -> Config:
     own = getattr(config, stage).train
     for key in _PIPELINES_OWN:
         section, _, name = key.partition(".")
-        if section in own and (not name or name in (own[section] or {})):
+        if section in own and (not name or (isinstance(own[section], dict) and name in own[section])):
             raise UserError(f"{stage}.train.{key} is set by the pipeline. Leave it out.")
     objective = {
         "cold_start": "sft",
@@ -106,5 +106,6 @@ def _paired(records: Sequence[Record]) -> list[Record]:
         return paired
     raise UserError(
         "Synthesis found no pair with both a helpful and a misleading rubric: no rubric moves this judge "
-        "both ways, as when it always picks one side. Raise cold_start.pairs, or use a stronger model."
+        "both ways, as when it always picks one side. Raise cold_start.pairs, or use a stronger model. "
+        "If synthesis.jsonl lists few rubrics, they were cut off: raise synthesis.max_new_tokens."
     )

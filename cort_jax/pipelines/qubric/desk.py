@@ -29,6 +29,7 @@ _TEMPLATES = {
     "weigh": (["criterion", "level"], ["query"]),
 }
 _ITEM = re.compile(r"^[ \t]*(?:[-*•]|\d{1,2}[.)])[ \t]+(.+)$", re.M)
+_BOLD = re.compile(r"(?<![\w`(])\*\*(?=\w)([^*]+?)(?<=\S)\*\*(?![\w`])")  # not a power, nor **kwargs
 _SEED_STRIDE = 1 << 20
 
 
@@ -100,7 +101,7 @@ def regroup(flat: Sequence[T], like: Sequence[Sequence[Any]]) -> list[list[T]]:
 def list_items(reply: Reply, most: int) -> list[str]:
     """The distinct items of a bulleted or numbered list, less headings and a line that was cut off."""
     text = reply.text.rpartition("\n")[0] if reply.failure else reply.text
-    items = (item.replace("**", "").strip() for item in _ITEM.findall(text))
+    items = (_BOLD.sub(r"\1", item).strip() for item in _ITEM.findall(text))
     return list({item.casefold(): item for item in items if item and not item.endswith(":")}.values())[:most]
 
 

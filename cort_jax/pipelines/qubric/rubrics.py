@@ -54,9 +54,10 @@ def rubric(desk: Desk, records: list[Record]) -> None:
         ]
         for record in records
     ]
+    written = desk.write(desk.writer, requests)
     drafts = [
         list({text.casefold(): text for reply in replies for text in list_items(reply, most)}.values())
-        for replies in desk.write(desk.writer, requests)
+        for replies in written
     ]
     # With no conversation, since a criterion must be gradable from its text and the response alone.
     checks = desk.judge.grade(
@@ -67,8 +68,10 @@ def rubric(desk: Desk, records: list[Record]) -> None:
         record["rubric"] = [{"text": text} for text, ruling in zip(texts, rulings, strict=True) if ruling.met]
         record["unmet"] = [text for text, ruling in zip(texts, rulings, strict=True) if not ruling.met]
     _weigh(desk, records)
-    for record, rulings in zip(records, checks, strict=True):
-        if failure := next((ruling.failure for ruling in rulings if ruling.failure), None):
+    for record, replies, rulings in zip(records, written, checks, strict=True):
+        if failure := next((each.failure for each in replies if each.failure not in (None, "cut_off")), None):
+            drop(record, f"the writer failed ({failure})")
+        elif failure := next((ruling.failure for ruling in rulings if ruling.failure), None):
             drop(record, f"the judge failed ({failure})")
         elif len(record["rubric"]) < desk.config.rubric.minimum:
             drop(record, "too few criteria")

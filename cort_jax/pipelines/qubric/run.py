@@ -9,13 +9,15 @@ from typing import Any
 import yaml
 
 from cort_jax.config_files import ConfigSource, read_config
+from cort_jax.data.records import other_columns
 from cort_jax.data.sources import load_rows
 from cort_jax.data.wording import PromptConfig, prompt_forms
 from cort_jax.errors import UserError
 from cort_jax.pipelines.qubric import key_points, rubrics, scenarios
 from cort_jax.pipelines.qubric.config import QubricConfig
 from cort_jax.pipelines.qubric.desk import Desk
-from cort_jax.pipelines.stages import PipelineFolder, Record, Stage
+from cort_jax.pipelines.qubric.needs import NEEDS
+from cort_jax.pipelines.stages import PipelineFolder, Record, Stage, fingerprint_of
 from cort_jax.training.progress import Progress
 from cort_jax.verifiers.thinking import visible_text
 
@@ -91,6 +93,7 @@ def _read_queries(config: QubricConfig) -> list[Record]:
     records: list[Record] = [
         {
             "row": number,
+            "columns": other_columns(row, config.columns),
             "query": prompt_forms(row, PromptConfig())[0],
             "responses": [text for text in map(visible_text, row.responses) if text.strip()],
         }
@@ -115,16 +118,9 @@ def _run_stage(
     _: str,
 ) -> list[Record]:
     """Every row goes through every stage's file. One that was dropped is only carried along."""
-    records = folder.records(before[0]) if before else queries
+    records = folder.records(before[0], **NEEDS[name]) if before else queries
     if live := [record for record in records if not record.get("dropped")]:
-        try:
-            work(desk, live)
-        except KeyError as error:
-            if not before:
-                raise
-            raise UserError(
-                f"{folder.file(before[0])}: a row has no {error}. Put it back, or delete the file."
-            ) from None
+        work(desk, live)
     for record in live:
         if record.get("dropped"):
             record["dropped"]["stage"] = name
@@ -132,9 +128,15 @@ def _run_stage(
 
 
 def _training_rows(folder: PipelineFolder) -> list[Record]:
-    kept = (record for record in folder.records("filter") if not record.get("dropped"))
+    kept = (record for record in folder.records("filter", **NEEDS["train"]) if not record.get("dropped"))
     return [
-        {**rubrics.training_row(r), "source_row": r.get("row"), "pass_rate": r.get("pass_rate")} for r in kept
+        {
+            **r.get("columns", {}),
+            **rubrics.training_row(r),
+            "source_row": r.get("row"),
+            "pass_rate": r.get("pass_rate"),
+        }
+        for r in kept
     ]
 
 
@@ -165,8 +167,17 @@ def _write_training_config(config: QubricConfig, folder: PipelineFolder, say: Ca
         "run": {"dir": str(folder.path / "run")},
     }
     path, text = folder.path / "train.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
-    if path.exists() and path.read_bytes() != text.encode():
-        say(f"{path} was edited or made with other settings, and is left as it is. Delete it for a new one.")
+    old = path.read_text("utf-8", "replace") if path.exists() else _signed("")
+    if old == _signed(old.partition("\n")[2]):
+        path.write_text(_signed(text), "utf-8")
     else:
-        path.write_bytes(text.encode())
+        say(
+            f"{path} was edited, so it is left as it is and may hold older settings. Delete it for a new one."
+        )
     say(f"Pairs in {folder.file('train')}: {count:,}. To train on them: cort train {path}")
+
+
+def _signed(text: str) -> str:
+    return (
+        f"# `cort qubric` keeps this file up to date until you edit it ({fingerprint_of(text)[:8]}).\n{text}"
+    )
