@@ -3,12 +3,12 @@
 queries: queries.jsonl
 dir: runs/qubric
 writer: HuggingFaceTB/SmolLM2-1.7B-Instruct
-judge: HuggingFaceTB/SmolLM2-1.7B-Instruct
+judge: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, threshold: 0.87}  # from `cort agreement`; see docs/judges.md
 policy: HuggingFaceTB/SmolLM2-135M-Instruct
-max_new_tokens: 160
+max_new_tokens: 192
 global_rubric: [The response is clearly written.]
 points: {per_response: 3, keep: 0.75}
 rewrite: {points: 1, attempts: 2}
 rubric: {per_kind: 3}
 filter: {max_new_tokens: 64}
-engine: {cache_tokens: 8192, buckets: 4}
+engine: {cache_tokens: 8192, buckets: 8}

@@ -65,10 +65,11 @@ class Reinforcement:
         before = [chat.usage.counts() for chat in self.chats]
         batch, sampled = self._collect(trainer, step)
         metrics = sampling_metrics(sampled)
-        self._unscored_steps = self._unscored_steps + 1 if metrics["unscorable"] == 1 else 0
+        lost = metrics["unscorable"] > 0.5 and metrics["constant_groups"] == 1  # blank responses still score
+        self._unscored_steps = self._unscored_steps + 1 if lost else 0
         if self.chats and self._unscored_steps >= _MOST_UNSCORED_STEPS:
             raise ModelFailure(
-                f"No response could be scored in {self._unscored_steps} steps in a row. "
+                f"Too few responses were scored to learn from, in {self._unscored_steps} steps in a row. "
                 f"Check {self.chats[-1].config.model} and its settings: {self.chats[-1].usage}."
             )
         metrics |= self._learn(trainer, batch, step)
