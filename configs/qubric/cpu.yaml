@@ -1,11 +1,14 @@
-# QUBRIC with the smallest model that keeps its formats, sized for two CPU cores and 16 GB.
-# `python benchmarks/public_data.py arena_hard FOLDER queries.jsonl --count 12` writes the queries.
+# QUBRIC with the smallest models that keep its formats, sized for a CPU. The commands are in docs/qubric.md.
 queries: queries.jsonl
 dir: runs/qubric
-writer: HuggingFaceTB/SmolLM2-1.7B-Instruct
-judge: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, threshold: 0.87}  # from `cort agreement`; see docs/judges.md
+writer:  # served in bfloat16; in process it would take 18 GB
+  model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  url: http://127.0.0.1:8000/v1
+  concurrency: 1
+  timeout: 600
+judge: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, threshold: 0.87}  # the threshold is from `cort agreement`
 policy: HuggingFaceTB/SmolLM2-135M-Instruct
-max_new_tokens: 192
+max_new_tokens: 160
 global_rubric: [The response is clearly written.]
 points: {per_response: 3, keep: 0.75}
 rewrite: {points: 1, attempts: 2}

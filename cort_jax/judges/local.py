@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
@@ -54,13 +53,9 @@ class LocalBackend:
 
     @functools.cached_property
     def decoder(self) -> Decoder:
-        def place(weights: np.ndarray) -> Any:
-            """Layers that were published in bfloat16 stay so, in half the memory and with the same result."""
-            narrow = weights.astype(jnp.bfloat16)
-            exact = weights.ndim == 3 and np.array_equal(narrow, weights)
-            return self._devices.share(narrow if exact else np.asarray(weights, self._engine.compute_type))
-
-        return load_decoder(self.files, place)
+        return load_decoder(
+            self.files, lambda x: self._devices.share(np.asarray(x, self._engine.compute_type))
+        )
 
     def write(self, requests: Sequence[Request], deliver: Deliver) -> None:
         draws: dict[tuple[Sampling, Tokens], list[int]] = defaultdict(list)

@@ -1,4 +1,3 @@
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -16,10 +15,9 @@ from tests.tiny_tokenizer import make_tokenizer
 ENGINE = EngineConfig(micro_batch_tokens=256, buckets=1)
 
 
-@pytest.fixture(scope="module", params=[jnp.float32, jnp.bfloat16], ids=["float32", "bfloat16"])
-def model(tmp_path_factory, request):
-    """In either stored type, the CPU computes in float32."""
-    return write_tiny_model(tmp_path_factory.mktemp("judge"), dtype=request.param)
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("judge"))
 
 
 def judge(model, **settings):
@@ -31,7 +29,7 @@ def next_logp(model, messages, opening=""):
     tokenizer = make_tokenizer()
     text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     tokens = tokenizer.encode(text + opening)
-    tensors = {name: np.float32(x) for name, x in load_file(model / "model.safetensors").items()}
+    tensors = load_file(model / "model.safetensors")
     padded = np.pad(tokens, (0, 1024 - len(tokens)))[None]
     logp = plain.distributions(tensors, padded, np.array([[len(tokens) - 1]]), 1.0)
     return lambda letters: np.asarray(logp)[0, 0, tokenizer.encode(letters)]
