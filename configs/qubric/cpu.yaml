@@ -1,10 +1,10 @@
 # QUBRIC with the smallest models that keep its formats, sized for a CPU. The commands are in docs/qubric.md.
 queries: queries.jsonl
 dir: runs/qubric
-writer:  # served in bfloat16; in process it would take 18 GB
-  model: HuggingFaceTB/SmolLM2-1.7B-Instruct
-  url: http://127.0.0.1:8000/v1
-  concurrency: 1
+writer:  # SmolLM2-1.7B-Instruct in 8 bits under Ollama; in process it would take 18 GB
+  model: smollm2
+  url: http://127.0.0.1:11434/v1
+  concurrency: 4
   timeout: 600
 judge: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, threshold: 0.87}  # the threshold is from `cort agreement`
 policy: HuggingFaceTB/SmolLM2-135M-Instruct
