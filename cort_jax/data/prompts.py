@@ -47,10 +47,9 @@ class PromptRenderer:
     """
 
     def __init__(self, tokenizer: Any, config: PromptConfig, now: datetime | None = None) -> None:
-        self._variables = {"strftime_now": (now or datetime.now()).strftime, **config.chat_template_args}
         self.tokenizer = tokenizer
         self.config = config
-        self._template = _chat_template(tokenizer, config)
+        self._template = _dated(_chat_template(tokenizer, config), now or datetime.now())
         bos = tokenizer.bos_token_id
         self._bos = [bos] if bos is not None and tokenizer("a")["input_ids"][0] == bos else []
         added = tokenizer.added_tokens_decoder.values()
@@ -127,13 +126,19 @@ class PromptRenderer:
                 chat_template=self._template,
                 add_generation_prompt=True,
                 tokenize=False,
-                **self._variables,
+                **self.config.chat_template_args,
             )
         except Exception as error:  # a template is a program, and may raise anything
             raise UserError(
                 f"{place}: the chat template failed: {error}. Check the messages, prompt.system, "
                 "prompt.chat_template and prompt.chat_template_args."
             ) from error
+
+
+def _dated(template: str | None, now: datetime) -> str | None:
+    """Writes the date into the template, since `transformers` passes it no function of ours."""
+    call = r"""strftime_now\(\s*(['"])(.*?)\1\s*\)"""
+    return template and re.sub(call, lambda match: repr(now.strftime(match[2])), template)
 
 
 def _chat_template(tokenizer: Any, config: PromptConfig) -> str | None:
