@@ -48,8 +48,19 @@ SHAPES: dict[str, dict[str, Any]] = {
         "num_key_value_heads": 8,
         "head_dim": 128,
     },
+    "qwen3-14b": {
+        "model_type": "qwen3",
+        "architectures": ["Qwen3ForCausalLM"],
+        "hidden_size": 5120,
+        "intermediate_size": 17408,
+        "num_hidden_layers": 40,
+        "num_attention_heads": 40,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "tie_word_embeddings": False,
+    },
 }
-_QWEN = {
+QWEN = {
     "vocab_size": 151_936,
     "rope_theta": 1e6,
     "tie_word_embeddings": True,
@@ -100,7 +111,7 @@ def write_random_model(settings: dict[str, Any], folder: Path) -> None:
     from cort_jax.models.spec import read_spec
     from cort_jax.models.weights import random_tensor, tensor_shapes
 
-    config = _QWEN | settings
+    config = QWEN | settings
     merges = [("Ġ", letter) for letter in string.ascii_lowercase]
     tokens = ["<|endoftext|>", *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
     tokens += [f"Ġ{index}" for index in range(config["vocab_size"] - len(tokens))]

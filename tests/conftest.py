@@ -56,7 +56,7 @@ def traced_once(engine_parts, monkeypatch):
 
     def shared(build):
         def find(*settings):
-            key = (build, *settings[:-1], settings[-1].count)
+            key = (build, *settings[:-1], settings[-1].count, getattr(settings[-1], "_sharded", None))
             if key not in engine_parts:
                 engine_parts[key] = build(*settings)
             return engine_parts[key]

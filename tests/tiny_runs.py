@@ -44,6 +44,13 @@ def read(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
+def untimed(path):
+    return [
+        {name: value for name, value in line.items() if "second" not in name and name != "compiles"}
+        for line in read(path)
+    ]
+
+
 def column(run, name):
     return [line[name] for line in read(run / "metrics.jsonl")]
 

@@ -7,7 +7,7 @@ data:
 dir: runs/c2-paper
 synthesis: {rubrics: 16, extra_rounds: 5, temperature: 1.0, top_p: 0.9}
 generator:
-  train: {loss: {beta: 0.1}, optim: {lr: 5.0e-7}, run: {epochs: 3}}
+  train: {loss: {beta: 0.1}, optim: {lr: 5.0e-7}, run: {epochs: 3}, parallel: {kind: fsdp}}
 verifier:
-  train: {loss: {kl_coef: 0.01}, optim: {lr: 5.0e-7}, rollout: {group_size: 8}}
+  train: {loss: {kl_coef: 0.01}, optim: {lr: 5.0e-7}, rollout: {group_size: 8}, parallel: {kind: fsdp}}
 engine: {remat: true}

@@ -11,4 +11,5 @@ reward: {kind: hybrid, process_weight: 0.1}
 rollout: {prompts: 64, group_size: 5, max_new_tokens: 512, temperature: 0.6, stop: ["\nQuestion:"]}
 optim: {lr: 1.0e-6}
 eval: {every: 117}
+parallel: {kind: fsdp}
 run: {dir: runs/gsm8k-hybrid-10, steps: 584, save_every: 117}

@@ -15,6 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(model_commands.train)
+app.command()(model_commands.plan)
 app.command("eval")(model_commands.evaluate)
 app.command()(score.score)
 app.command()(score.agreement)

@@ -1,4 +1,4 @@
-"""The commands that run a model: `train`, `eval`, `explain` and `export`."""
+"""The commands that run a model: `train`, `plan`, `eval`, `explain` and `export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +22,21 @@ def train(
     from cort_jax.training.loop import run
 
     run(settings)
+
+
+def plan(
+    config: Annotated[Path, typer.Argument(help="A YAML config.")],
+    accelerator: Annotated[
+        str, typer.Option(help="A name such as h100 or v5p, or a device's memory in GiB.")
+    ],
+    overrides: Overrides = None,
+    count: Annotated[int, typer.Option(min=1, help="Devices, over all hosts.")] = 1,
+) -> None:
+    """Estimate the memory that each device needs, without loading weights."""
+    from cort_jax.training.config import load_config
+    from cort_jax.training.plan import describe_plan
+
+    print(describe_plan(load_config(config, overrides or ()), accelerator, count))
 
 
 def evaluate(
@@ -61,10 +76,11 @@ def explain(
 
 
 def export(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    run: Annotated[str, typer.Argument(help="A run folder.")],
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     step: Step = None,
     dtype: Annotated[str, typer.Option(help="float32, or bfloat16 for half the size.")] = "float32",
+    adapter: Annotated[bool, typer.Option("--adapter", help="LoRA: the adapter alone, for PEFT.")] = False,
 ) -> None:
     """Write a run's weights as a Hugging Face model folder."""
-    print(f"The model is in {cort_jax.export(run, folder, step=step, dtype=dtype)}")
+    print(f"The model is in {cort_jax.export(run, folder, step=step, dtype=dtype, adapter=adapter)}")

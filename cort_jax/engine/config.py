@@ -1,12 +1,15 @@
 """The `engine:` section. None of its settings changes what is learned, beyond rounding."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 from pydantic import PositiveInt
 
 from cort_jax.section import Section
+
+_CPU = {"dtype": "float32", "micro_batch_tokens": 1024, "cache_tokens": 16_384}
+_ACCELERATOR = {"dtype": "bfloat16", "micro_batch_tokens": 8192, "cache_tokens": 131_072}
 
 
 class EngineConfig(Section):
@@ -25,20 +28,28 @@ class EngineConfig(Section):
 
     @property
     def compute_type(self) -> jnp.dtype:
-        return jnp.dtype(("float32" if _on_cpu() else "bfloat16") if self.dtype == "auto" else self.dtype)
+        return jnp.dtype(self._setting("dtype"))
 
     @property
     def pass_budget(self) -> int:
-        return self.micro_batch_tokens or (1024 if _on_cpu() else 8192)
+        return self._setting("micro_batch_tokens")
 
     @property
     def cache_budget(self) -> int:
-        return self.cache_tokens or (16_384 if _on_cpu() else 131_072)
+        return self._setting("cache_tokens")
 
     @property
     def block(self) -> int:
         """Tokens in a block of attention."""
         return max(1, min(64 if _on_cpu() else 512, self.pass_budget // 8))
+
+    def on_accelerator(self) -> Self:
+        """With an accelerator's defaults filled in, whatever this machine has."""
+        return self.model_copy(update={name: self._setting(name, _ACCELERATOR) for name in _ACCELERATOR})
+
+    def _setting(self, name: str, defaults: dict[str, Any] | None = None) -> Any:
+        value = getattr(self, name)
+        return (defaults or (_CPU if _on_cpu() else _ACCELERATOR))[name] if value in (None, "auto") else value
 
 
 def _on_cpu() -> bool:

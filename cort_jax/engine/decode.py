@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from cort_jax.engine.choose import choose_token
 from cort_jax.engine.forward import Compute, run_layers
 from cort_jax.engine.stream import Stream
 from cort_jax.models.decoder import Decoder, Layer, rotation
+from cort_jax.models.weights import abstract_decoder
 
 BURST = 16  # tokens between two looks by the host
 
@@ -60,13 +62,13 @@ Cache = list[tuple[Array, Array]]
 
 def sampling_weights(decoder: Decoder, *, compute: Compute) -> tuple[Decoder, list[Layer]]:
     """The weights in the compute type, with the layers apart so that no step copies them out of a stack."""
-    decoder = jax.tree.map(lambda weight: weight.astype(compute.dtype), decoder)
-    layers = [
-        jax.tree.map(lambda stacked, index=index: stacked[index], decoder.layers)
-        for index in range(decoder.spec.layers)
-    ]
-    decoder.layers = None
-    return decoder, layers
+
+    def apart(decoder: Decoder) -> tuple[Decoder, list[Layer]]:
+        rest = jax.tree.map(lambda weight: weight.astype(compute.dtype), decoder)
+        stack, rest.layers = rest.layers, None
+        return rest, [jax.tree.map(itemgetter(index), stack) for index in range(decoder.spec.layers)]
+
+    return compute.gather(apart(decoder), jax.eval_shape(apart, abstract_decoder(decoder.spec)))
 
 
 def prefill(decoder: Decoder, stream: Stream, sources: Array, *, compute: Compute) -> Cache:

@@ -1,38 +1,59 @@
-"""Data parallelism: runs the same step function on every device."""
+"""Data parallelism with `pmap`: runs the same step function on every device, each with a whole state."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-_AXIS = "data"
+AXIS = "data"
+
+Program: TypeAlias = Callable[..., Any]
+
+
+def already_whole(weights: Any, like: Any, dtype: Any = None) -> Any:
+    return weights
 
 
 class Devices:
-    """Shared values are replicated as they are. Per-device values have a leading axis of `count`."""
+    """Shared values are replicated as they are. Per-device values have a leading axis of `count`.
+
+    Here weights are shared too, and gradients are per device. `MeshDevices` keeps both in its own way.
+    """
 
     def __init__(self, devices: Sequence[Any] | None = None) -> None:
         self.devices = list(devices or jax.local_devices())
         self.count = len(self.devices)
-        self._replicated = NamedSharding(Mesh(np.array(self.devices), (_AXIS,)), PartitionSpec())
+        self.gather: Callable[..., Any] = already_whole
+        self.mesh = Mesh(np.array(self.devices), (AXIS,))
+        self._replicated = NamedSharding(self.mesh, PartitionSpec())
 
-    def share(self, tree: Any) -> Any:
-        return jax.device_put(tree, self._replicated)
+    def place(self, array: np.ndarray) -> Any:
+        """Puts a weight on the devices."""
+        return jax.device_put(array, self._replicated)
 
-    def shared(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Compiles a function from shared values to shared values."""
+    def fetch(self, tree: Any) -> Any:
+        """Per-device values, on the host."""
+        return jax.device_get(tree)
+
+    def shared(self, function: Program) -> Program:
+        """Compiles a function from weights, which it reads through `gather`, to shared values."""
         return jax.jit(function, out_shardings=self._replicated)
 
-    def each(self, function: Callable[..., Any], shared: int, donated: int = 0) -> Callable[..., Any]:
+    def placed(self, function: Program) -> Program:
+        """Compiles a function from weights to values that are kept as weights are."""
+        return jax.jit(function, out_shardings=self._replicated)
+
+    def each(self, function: Program, shared: int, donated: int = 0) -> Program:
         """Compiles a function whose first `shared` arguments are shared, and all else per device.
 
         The `donated` arguments after the shared ones are used up, so that their memory holds the results.
         """
         mapped = jax.pmap(
             lambda common, used, kept: function(*common, *used, *kept),
-            _AXIS,
+            AXIS,
             in_axes=(None, 0, 0),
             donate_argnums=1,
             devices=self.devices,
@@ -40,15 +61,28 @@ class Devices:
         first_kept = shared + donated
         return lambda *args: mapped(args[:shared], args[shared:first_kept], args[first_kept:])
 
-    def reduce(self, function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
-        """Compiles `function(state, settings, total)`, with `total` summed over devices. Uses up `state`."""
+    def on_weights(self, function: Program, shared: int) -> Program:
+        """`each`, for a function whose first argument is weights, which it reads through `gather`."""
+        return self.each(function, shared)
+
+    def zeros(self) -> Program:
+        """Compiles a function from weights to gradients of zero."""
+        run = self.each(lambda weights, _: jax.tree.map(jnp.zeros_like, weights), shared=1)
+        return lambda weights: run(weights, np.zeros(self.count))
+
+    def accumulating(self, function: Program) -> Program:
+        """Compiles `function(weights, shared, gradients, *own) -> gradients, own`. Uses up `gradients`."""
+        return self.each(function, shared=2, donated=1)
+
+    def reduce(self, function: Program) -> Program:
+        """Compiles `function(state, settings, total)`, with the gradients' total. Uses up `state`."""
 
         def total(parts: Any) -> Any:
-            return parts if self.count == 1 else jax.lax.psum(parts, _AXIS)  # even a sum of one is a copy
+            return parts if self.count == 1 else jax.lax.psum(parts, AXIS)  # even a sum of one is a copy
 
         return jax.pmap(
             lambda state, settings, parts: function(state, settings, total(parts)),
-            _AXIS,
+            AXIS,
             in_axes=(None, None, 0),
             out_axes=None,
             donate_argnums=0,

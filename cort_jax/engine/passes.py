@@ -15,9 +15,10 @@ from cort_jax.engine.cudnn import use_cudnn, with_rows
 from cort_jax.engine.devices import Devices, stack
 from cort_jax.engine.objective import Objective, Signals
 from cort_jax.engine.stream import Packed, ResponseId, TokenGroup, pack, plan_streams, round_up, stream_length
-from cort_jax.engine.update import AdamW, State, accumulate, apply_gradients, zeros_like
+from cort_jax.engine.update import AdamW, State, accumulate, apply_gradients
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.spec import Spec
+from cort_jax.models.weights import trained, with_trained
 
 
 class Passes:
@@ -25,16 +26,20 @@ class Passes:
 
     def __init__(self, spec: Spec, vocabulary: int, config: EngineConfig, devices: Devices) -> None:
         self._config, self._devices, self._cudnn = config, devices, use_cudnn(config, spec)
-        compute = forward.Compute(config.compute_type, vocabulary, config.block, config.remat)
-        self._score = devices.each(functools.partial(forward.score, compute=compute), shared=2)
-        self._logits = devices.each(functools.partial(forward.logits_of, compute=compute), shared=2)
-        self._accumulate = devices.each(functools.partial(accumulate, compute=compute), 2, donated=1)
-        self._zeros = devices.each(lambda decoder, _: zeros_like(decoder), shared=1)
-        self._new_adam = devices.shared(optax.scale_by_adam().init)
+        compute = forward.Compute(config.compute_type, vocabulary, config.block, config.remat, devices.gather)
+        self._score = devices.on_weights(functools.partial(forward.score, compute=compute), shared=2)
+        self._logits = devices.on_weights(functools.partial(forward.logits_of, compute=compute), shared=2)
+        self._accumulate = devices.accumulating(functools.partial(accumulate, compute=compute))
+        self._zeros = devices.zeros()
+        self._new_adam = devices.placed(optax.scale_by_adam().init)
         self._apply = devices.reduce(apply_gradients)
 
     def new_state(self, decoder: Decoder) -> State:
-        return State(decoder, self._new_adam(decoder))
+        return State(decoder, self._new_adam(trained(decoder)))
+
+    def without_adapter(self, decoder: Decoder) -> Decoder:
+        """The base model. It shares the frozen weights and, with an adapter of zeros, the programs."""
+        return with_trained(decoder, self._new_adam(trained(decoder)).mu)
 
     def score(
         self, decoder: Decoder, groups: Sequence[TokenGroup], temperature: float
@@ -61,15 +66,15 @@ class Passes:
         signals: Mapping[ResponseId, Signals],
         objective: Objective,
     ) -> tuple[Decoder, Counter[str]]:
-        """Each device's sum of gradients, and the sums for the logs."""
-        grads, sums = self._zeros(decoder, np.zeros(self._devices.count)), []
+        """The gradients, kept as the devices keep them, and the sums for the logs."""
+        grads, sums = self._zeros(trained(decoder)), []
         objective = jax.tree.map(np.float32, objective)
         for streams in self._micro_batches(groups):
             batch = stack([(packed.stream, _lay_out(packed, signals)) for packed in streams])
             grads, part = self._accumulate(decoder, objective, grads, *batch)
             sums.append(part)
         totals: Counter[str] = Counter()
-        for part in jax.device_get(sums):
+        for part in self._devices.fetch(sums):
             totals.update({name: values.sum(dtype=float).item() for name, values in part.items()})
         return grads, totals
 
@@ -83,8 +88,8 @@ class Passes:
     ) -> tuple[State, Counter[str], float]:
         """One optimiser update, which uses up `state`. Also returns the sums and the gradient's norm."""
         grads, sums = self.gradients(state.decoder, groups, signals, objective)
-        state, norm = self._apply(state, adamw, grads)
-        return state, sums, float(norm)
+        (part, adam), norm = self._apply(State(trained(state.decoder), state.adam), adamw, grads)
+        return State(with_trained(state.decoder, part), adam), sums, float(norm)
 
     def _by_response(
         self, run: Callable[[Any], Any], groups: Sequence[TokenGroup], most: int | None = None
@@ -96,7 +101,7 @@ class Passes:
         return {
             response: values[span]
             for streams, result in running
-            for packed, values in zip(streams, np.asarray(result), strict=True)
+            for packed, values in zip(streams, self._devices.fetch(result), strict=True)
             for response, span in packed.responses.items()
         }
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from cort_jax.engine import decode
@@ -40,9 +39,9 @@ class Sampler:
         self, vocabulary: int, stop_ids: tuple[int, ...], config: EngineConfig, devices: Devices
     ) -> None:
         self._stop_ids, self._config, self._devices = stop_ids, config, devices
-        self._compute = Compute(config.compute_type, vocabulary, config.block)
+        self._compute = Compute(config.compute_type, vocabulary, config.block, gather=devices.gather)
         self._weights = devices.shared(functools.partial(decode.sampling_weights, compute=self._compute))
-        self._prefill = devices.each(functools.partial(decode.prefill, compute=self._compute), shared=1)
+        self._prefill = devices.on_weights(functools.partial(decode.prefill, compute=self._compute), shared=1)
         self._empty_cache = devices.each(decode.empty_cache, shared=0)
         self._regroup = devices.each(decode.regroup, shared=0)
         self._bursts: dict[decode.Rule, Callable[..., Any]] = {}
@@ -104,7 +103,7 @@ class Sampler:
             clock = decode.Clock._make([*counts, np.float32(sampling.temperature or 1)])
             inputs = stack([next_inputs(own, shape) for own in seats])
             responses, drawn = burst(weights, clock, responses, prompts, inputs)
-            drawn = jax.device_get(drawn)
+            drawn = self._devices.fetch(drawn)
             for index, sample in _seated(seats):
                 self._record(
                     sample, decode.Drawn(*(x[index][: end - first].tolist() for x in drawn)), sampling

@@ -31,19 +31,27 @@ class Seat:
     samples: list[Sample]
 
 
-def plan_waves(groups: Sequence[Seat], new_tokens: int, budget: int, devices: int) -> list[list[Seat]]:
-    """Cuts whole groups into slices, and deals those to even waves that hold `budget` tokens a device."""
-    longest, count = max(len(group.prompt) for group in groups), len(groups[0].samples)
+def wave_shape(
+    groups: int, prompt: int, count: int, new_tokens: int, budget: int, devices: int
+) -> tuple[int, int]:
+    """The rows in a slice and the slices in a wave, for even waves that hold `budget` tokens a device."""
     rows = count
-    while rows > 1 and (longest + rows * new_tokens > budget or len(groups) * -(-count // rows) < devices):
+    while rows > 1 and (prompt + rows * new_tokens > budget or groups * -(-count // rows) < devices):
         rows = -(-rows // 2)
+    slices = groups * -(-count // rows)
+    waves = -(-slices // (max(1, budget // (prompt + rows * new_tokens)) * devices))
+    return rows, -(-slices // waves)
+
+
+def plan_waves(groups: Sequence[Seat], new_tokens: int, budget: int, devices: int) -> list[list[Seat]]:
+    """Cuts whole groups into slices, and deals those to waves."""
+    longest, count = max(len(group.prompt) for group in groups), len(groups[0].samples)
+    rows, size = wave_shape(len(groups), longest, count, new_tokens, budget, devices)
     seats = [
         Seat(group.prompt, group.samples[first : first + rows])
         for group in sorted(groups, key=lambda group: len(group.prompt))
         for first in range(0, count, rows)
     ]
-    waves = -(-len(seats) // (max(1, budget // (longest + rows * new_tokens)) * devices))
-    size = -(-len(seats) // waves)
     return [seats[first : first + size] for first in range(0, len(seats), size)]
 
 

@@ -1,6 +1,5 @@
 """The training state, and the step functions that change it. None holds a collective."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +11,11 @@ from cort_jax.engine.forward import Compute
 from cort_jax.engine.objective import Objective, Signals, stream_loss
 from cort_jax.engine.stream import Stream
 from cort_jax.models.decoder import Decoder
+from cort_jax.models.weights import trained, with_trained
 
 
 class State(NamedTuple):
-    """Float32 master weights, and Adam's count and moments."""
+    """The weights, float32 where they are trained, and Adam's count and moments for those."""
 
     decoder: Decoder
     adam: optax.ScaleByAdamState
@@ -32,10 +32,6 @@ class AdamW(NamedTuple):
     max_grad_norm: Any = 1.0
 
 
-def zeros_like(decoder: Decoder) -> Decoder:
-    return jax.tree.map(jnp.zeros_like, decoder)
-
-
 def accumulate(
     decoder: Decoder,
     objective: Objective,
@@ -46,10 +42,11 @@ def accumulate(
     compute: Compute,
 ) -> tuple[Decoder, dict[str, Array]]:
     """Adds one stream's gradient to `grads`, and returns its sums for the logs."""
-    loss = functools.partial(
-        stream_loss, objective=objective, stream=stream, signals=signals, compute=compute
-    )
-    _, backward, sums = jax.vjp(loss, decoder, has_aux=True)
+
+    def loss(part: Decoder) -> tuple[Array, dict[str, Array]]:
+        return stream_loss(with_trained(decoder, part), objective, stream, signals, compute=compute)
+
+    _, backward, sums = jax.vjp(loss, trained(decoder), has_aux=True)
     # Each layer's gradient is added in place, so no second copy of the gradients ever exists.
     totals = jax.tree.map(jax.new_ref, grads)
     backward.with_refs(totals)(jnp.ones(()))  # type: ignore[attr-defined]

@@ -54,7 +54,7 @@ class LocalBackend:
     @functools.cached_property
     def decoder(self) -> Decoder:
         return load_decoder(
-            self.files, lambda x: self._devices.share(np.asarray(x, self._engine.compute_type))
+            self.files, lambda x: self._devices.place(np.asarray(x, self._engine.compute_type))
         )
 
     def write(self, requests: Sequence[Request], deliver: Deliver) -> None:

@@ -13,7 +13,7 @@ from flax import nnx
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from cort_jax.models.spec import Spec
+from cort_jax.models.spec import Lora, Spec
 
 # Queries [N, H, E], keys and values [N, K, E] -> the mixed values [N, H, E], and anything to hand back.
 Attend: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Any]]
@@ -40,6 +40,24 @@ class Linear(nnx.Module):
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)
 
 
+class Adapted(Linear):
+    """With LoRA's matrices, under PEFT's names. Merged into bfloat16 weights, they would be rounded away."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool, lora: Lora) -> None:
+        super().__init__(inputs, outputs, bias)
+        self.lora_A, self.lora_B = Linear(inputs, lora.rank), Linear(lora.rank, outputs)
+        self.scale = lora.alpha / lora.rank
+
+    def __call__(self, x: Array, dtype: Any = None) -> Array:
+        return super().__call__(x, dtype) + self.lora_B(self.lora_A(x) * self.scale, dtype)
+
+
+def _projection(spec: Spec, name: str, inputs: int, outputs: int, bias: bool) -> Linear:
+    if spec.lora and name in spec.lora.targets:
+        return Adapted(inputs, outputs, bias, spec.lora)
+    return Linear(inputs, outputs, bias)
+
+
 class Norm(nnx.Module):
     """RMS normalisation over the last axis."""
 
@@ -56,10 +74,10 @@ class Norm(nnx.Module):
 class Attention(nnx.Module):
     def __init__(self, spec: Spec) -> None:
         self.head_width = spec.head_width
-        self.q_proj = Linear(spec.width, spec.heads * spec.head_width, spec.qkv_bias)
-        self.k_proj = Linear(spec.width, spec.kv_heads * spec.head_width, spec.qkv_bias)
-        self.v_proj = Linear(spec.width, spec.kv_heads * spec.head_width, spec.qkv_bias)
-        self.o_proj = Linear(spec.heads * spec.head_width, spec.width, spec.out_bias)
+        self.q_proj = _projection(spec, "q_proj", spec.width, spec.heads * spec.head_width, spec.qkv_bias)
+        self.k_proj = _projection(spec, "k_proj", spec.width, spec.kv_heads * spec.head_width, spec.qkv_bias)
+        self.v_proj = _projection(spec, "v_proj", spec.width, spec.kv_heads * spec.head_width, spec.qkv_bias)
+        self.o_proj = _projection(spec, "o_proj", spec.heads * spec.head_width, spec.width, spec.out_bias)
         self.q_norm = Norm(spec.head_width, spec.norm_eps) if spec.qk_norm else None
         self.k_norm = Norm(spec.head_width, spec.norm_eps) if spec.qk_norm else None
 
@@ -76,9 +94,9 @@ class Attention(nnx.Module):
 
 class Mlp(nnx.Module):
     def __init__(self, spec: Spec) -> None:
-        self.gate_proj = Linear(spec.width, spec.mlp_width, spec.mlp_bias)
-        self.up_proj = Linear(spec.width, spec.mlp_width, spec.mlp_bias)
-        self.down_proj = Linear(spec.mlp_width, spec.width, spec.mlp_bias)
+        self.gate_proj = _projection(spec, "gate_proj", spec.width, spec.mlp_width, spec.mlp_bias)
+        self.up_proj = _projection(spec, "up_proj", spec.width, spec.mlp_width, spec.mlp_bias)
+        self.down_proj = _projection(spec, "down_proj", spec.mlp_width, spec.width, spec.mlp_bias)
 
     def __call__(self, x: Array) -> Array:
         gate, up = checkpoint_name((self.gate_proj(x), self.up_proj(x)), COSTLY)

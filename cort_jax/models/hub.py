@@ -1,10 +1,11 @@
 """Hugging Face model folders: finding, reading and writing them."""
 
+import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,18 @@ class ModelFiles:
         return min(self.spec.vocabulary, len(self.tokenizer))
 
 
+@dataclass(frozen=True)
+class Weights:
+    """`fingerprint` hashes each tensor's first row, which tells models apart without reading them whole."""
+
+    read: Callable[[str], np.ndarray]
+    fingerprint: str
+
+
+def open_spec(name: str) -> Spec:
+    return read_spec(_fetch(name, _CONFIGS))
+
+
 def open_model(name: str) -> ModelFiles:
     """Reads the configs and the tokenizer of a Hub model or a folder."""
     folder = _fetch(name, _CONFIGS + _TOKENIZER)
@@ -67,9 +80,10 @@ def open_model(name: str) -> ModelFiles:
     return ModelFiles(name, folder, spec, tokenizer, tuple(sorted(stop_ids)))
 
 
-def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any]) -> Decoder:
-    """Reads safetensors weights, single or sharded."""
-    folder = _fetch(files.name, ["model.safetensors", "model*.safetensors", _INDEX])
+@contextmanager
+def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
+    """Opens safetensors weights, single or sharded, and checks their shapes."""
+    folder = _fetch(model, ["model.safetensors", "model*.safetensors", _INDEX])
     shards = ["model.safetensors"]
     if not (folder / shards[0]).exists() and (folder / _INDEX).exists():
         shards = sorted(set(read_json(folder / _INDEX).get("weight_map", {}).values()))
@@ -78,27 +92,34 @@ def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any]) -> Decod
             readers = [stack.enter_context(safe_open(folder / shard, "numpy")) for shard in shards]
         except (OSError, SafetensorError) as error:
             raise UserError(
-                f"{files.name}: cannot read the weights ({error}). Save or download them as safetensors."
+                f"{model}: cannot read the weights ({error}). Save or download them as safetensors."
             ) from error
         reader_of = {name: reader for reader in readers for name in reader.keys()}  # noqa: SIM118
-        for name, shape in tensor_shapes(files.spec).items():
+        shapes = tensor_shapes(replace(spec, lora=None))
+        for name, shape in shapes.items():
             found = tuple(reader_of[name].get_slice(name).get_shape()) if name in reader_of else "missing"
             if found != shape:
                 raise UserError(
-                    f"{files.name}: config.json needs '{name}' of shape {shape}, but it is {found}. "
+                    f"{model}: config.json needs '{name}' of shape {shape}, but it is {found}. "
                     "Use the config and the weights of one causal language model."
                 )
 
         def read(name: str) -> np.ndarray:
             return reader_of[name].get_tensor(name)
 
-        has_second_head = files.spec.tied and _HEAD in reader_of
+        has_second_head = spec.tied and _HEAD in reader_of
         if has_second_head and not np.array_equal(read(_HEAD), read("model.embed_tokens.weight")):
             raise UserError(
-                f"{files.name}: config.json ties the embeddings, but '{_HEAD}' differs from them. "
+                f"{model}: config.json ties the embeddings, but '{_HEAD}' differs from them. "
                 "Set tie_word_embeddings to false there."
             )
-        return build_decoder(files.spec, read, place)
+        first_rows = (reader_of[name].get_slice(name)[:1].astype(np.float32) for name in sorted(shapes))
+        yield Weights(read, hashlib.sha256(b"".join(row.tobytes() for row in first_rows)).hexdigest())
+
+
+def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any]) -> Decoder:
+    with open_weights(files.name, files.spec) as weights:
+        return build_decoder(files.spec, weights.read, place)
 
 
 def copy_model_files(files: ModelFiles, folder: Path) -> None:

@@ -16,6 +16,15 @@ NO_WINDOW = 2**30
 
 
 @dataclass(frozen=True)
+class Lora:
+    """Each projection in `targets` gains `alpha / rank · B A`."""
+
+    rank: int
+    alpha: float
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Spec:
     """Everything about a model but its weights.
 
@@ -37,6 +46,7 @@ class Spec:
     out_bias: bool
     mlp_bias: bool
     qk_norm: bool
+    lora: Lora | None = None
 
     @property
     def layers(self) -> int:

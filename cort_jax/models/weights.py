@@ -29,11 +29,31 @@ def _names(path: tuple[Any, ...], spec: Spec) -> str | list[str]:
     return ".".join([top if top == "lm_head" else f"model.{top}", *rest])
 
 
-def named_tensors(decoder: Decoder) -> Iterator[tuple[str, np.ndarray]]:
-    """Each tensor on the host. On the CPU these are views, not copies."""
+def is_trained(name: str, spec: Spec) -> bool:
+    return spec.lora is None or "lora_" in name
+
+
+def trained(decoder: Decoder) -> Decoder:
+    """The decoder with None for its frozen weights. Gradients and Adam's moments have this form."""
+    return jax.tree.map_with_path(
+        lambda path, leaf: leaf if is_trained(jax.tree_util.keystr(path), decoder.spec) else None, decoder
+    )
+
+
+def with_trained(decoder: Decoder, part: Decoder) -> Decoder:
+    new = dict(jax.tree.leaves_with_path(part))
+    return jax.tree.map_with_path(new.get, decoder)
+
+
+def named_tensors(decoder: Decoder) -> Iterator[tuple[str, Any]]:
+    """Each tensor on the host, unless other hosts hold part of it. On the CPU these are views, not copies."""
     for path, leaf in jax.tree.leaves_with_path(decoder):
-        names, array = _names(path, decoder.spec), np.asarray(leaf)
-        yield from [(names, array)] if isinstance(names, str) else zip(names, array, strict=True)
+        spread = isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated)
+        names, array = _names(path, decoder.spec), leaf if spread else np.asarray(leaf)
+        if isinstance(names, str):
+            yield names, array
+        else:
+            yield from zip(names, jnp.unstack(array) if spread else array, strict=True)
 
 
 def tensor_shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
@@ -45,16 +65,23 @@ def tensor_shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
 
 
 def build_decoder(
-    spec: Spec, read: Callable[[str], np.ndarray], place: Callable[[np.ndarray], Any] = jnp.asarray
+    spec: Spec,
+    read: Callable[[str], np.ndarray],
+    place: Callable[[np.ndarray], Any] = jnp.asarray,
+    dtypes: tuple[Any, Any] = (np.float32, np.float32),
+    like: Decoder | None = None,
 ) -> Decoder:
-    """Reads tensors by name, as float32, and places each leaf before it reads the next."""
+    """Reads tensors by name, and places each leaf before it reads the next.
+
+    `dtypes` are those of the trained and of the frozen weights. `like` limits the result to its own leaves.
+    """
 
     def build(path: tuple[Any, ...], _: Any) -> Any:
-        names = _names(path, spec)
+        names, dtype = _names(path, spec), dtypes[not is_trained(jax.tree_util.keystr(path), spec)]
         array = read(names) if isinstance(names, str) else np.stack([read(name) for name in names])
-        return place(np.asarray(array, np.float32))
+        return place(np.asarray(array, dtype))
 
-    return jax.tree.map_with_path(build, abstract_decoder(spec))
+    return jax.tree.map_with_path(build, abstract_decoder(spec) if like is None else like)
 
 
 def random_tensor(name: str, shape: tuple[int, ...], seed: int = 0) -> np.ndarray:

@@ -1,53 +1,107 @@
-"""Orbax checkpoints. Weights and Adam's moments are stored under Hugging Face's tensor names."""
+"""Orbax checkpoints. Trained weights and Adam's moments are stored under Hugging Face's tensor names."""
 
-from pathlib import Path
+import os
+import uuid
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-import optax
+from etils import epath
 from orbax.checkpoint import v1 as ocp
+from orbax.checkpoint.utils import is_checkpoint_finalized
 
-from cort_jax.engine.devices import Devices
 from cort_jax.engine.update import State
-from cort_jax.errors import UserError
-from cort_jax.models.spec import Spec
-from cort_jax.models.weights import build_decoder, named_tensors
+from cort_jax.errors import TrainingError, UserError
+from cort_jax.models.decoder import Decoder
+from cort_jax.models.weights import named_tensors, trained
+
+_PARTS = ("weights", "adam_mu", "adam_nu")
+
+
+class DamagedCheckpoint(UserError):
+    pass
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = epath.Path(folder).resolve()
+        self._writing: tuple[int, Future[None]] | None = None
 
     def steps(self) -> list[int]:
         """The steps that were saved whole, oldest first."""
-        if not self._folder.is_dir():
-            return []
-        with ocp.training.Checkpointer(self._folder) as checkpointer:
-            return [checkpoint.step for checkpoint in checkpointer.checkpoints]
+        paths = self._folder.iterdir() if self._folder.is_dir() else ()
+        return sorted(int(p.name) for p in paths if p.name.isdigit() and is_checkpoint_finalized(p))
 
-    def save(self, step: int, state: State, keep: int) -> None:
-        parts = {"weights": state.decoder, "adam_mu": state.adam.mu, "adam_nu": state.adam.nu}
+    def save(self, step: int, state: State, keep: int, spared: Collection[int] = ()) -> None:
+        """Returns once the state is copied. Older checkpoints go only after this one is whole."""
+        self.finish()
+        parts = dict(zip(_PARTS, (trained(state.decoder), state.adam.mu, state.adam.nu), strict=True))
         trees: dict[str, Any] = {name: dict(named_tensors(decoder)) for name, decoder in parts.items()}
-        trees["counters"] = {"updates": np.asarray(state.adam.count)}
-        policy = ocp.training.preservation_policies.LatestN(keep)
-        with ocp.training.Checkpointer(
-            self._folder, preservation_policy=policy, cleanup_tmp_directories=True
-        ) as checkpointer:
-            checkpointer.save_checkpointables(step, trees)
+        checksums = {f"checksum_{name}": np.asarray(_checksum(decoder)) for name, decoder in parts.items()}
+        trees["counters"] = {"updates": np.asarray(state.adam.count), **checksums}
+        rules = ocp.training.preservation_policies
+        policy = rules.AnyPreservationPolicy([rules.LatestN(keep), rules.CustomSteps(list(spared))])
+        try:
+            writer = ocp.training.Checkpointer(
+                self._folder, preservation_policy=policy, cleanup_tmp_directories=True
+            )
+            response = writer.save_checkpointables_async(step, trees, force=True)
+        except (OSError, ValueError) as error:
+            raise self._failure(step, error) from error
+
+        def complete() -> None:
+            with writer:
+                if response is not None:
+                    response.result()
+
+        pool = ThreadPoolExecutor(1)
+        self._writing = step, pool.submit(complete)
+        pool.shutdown(wait=False)
+
+    def finish(self, *, wait: bool = True) -> None:
+        """Reports a save that failed in the background."""
+        if self._writing and (wait or self._writing[1].done()):
+            (step, future), self._writing = self._writing, None
+            if error := future.exception():
+                raise self._failure(step, error) from error
 
     def tensors(self, step: int, part: str = "weights") -> dict[str, np.ndarray]:
+        """A part, on the host, whatever devices wrote it."""
+        path = self._folder / str(step)
         try:
-            return ocp.load_checkpointables(self._folder / str(step), {part: None})[part]
-        except (OSError, ValueError, KeyError) as error:
-            raise UserError(
-                f"{self._folder / str(step)} cannot be read ({error!s:.200}). "
-                "Move it out of the run folder to use the checkpoint before it."
-            ) from error
+            stored = ocp.checkpointables_metadata(path).metadata
+            wanted = {
+                name: {
+                    key: np.broadcast_to(np.zeros((), x.dtype), x.shape) for key, x in stored[name].items()
+                }
+                for name in (part, "counters")
+            }
+            found = ocp.load_checkpointables(path, wanted)
+        except Exception as error:  # Orbax's layers raise many kinds
+            raise DamagedCheckpoint(f"{path} cannot be read ({error!s:.200}).") from error
+        total = sum(int(tensor.view(np.uint32).sum(dtype=np.uint32)) for tensor in found[part].values())
+        if part in _PARTS and total % 2**32 != found["counters"].get(f"checksum_{part}"):
+            raise DamagedCheckpoint(f"{path} cannot be read (the checksum of `{part}` is wrong).")
+        return found[part]
 
-    def restore(self, step: int, spec: Spec, devices: Devices) -> State:
-        decoder, mu, nu = (
-            build_decoder(spec, self.tensors(step, part).pop, devices.share)
-            for part in ("weights", "adam_mu", "adam_nu")
+    def set_aside(self, step: int, cause: str) -> epath.Path:
+        """Moves a checkpoint out of the way, and deletes nothing."""
+        target = self._folder.parent / "damaged" / f"{step}-{uuid.uuid4().hex[:8]}"
+        target.parent.mkdir(exist_ok=True)
+        target.with_suffix(".txt").write_text(cause)  # a bucket has no empty folder to move it into
+        return (self._folder / str(step)).rename(target)
+
+    def _failure(self, step: int, error: BaseException) -> TrainingError:
+        return TrainingError(
+            f"Step {step} could not be saved in {self._folder} ({error!s:.300}). Earlier checkpoints are "
+            "untouched. If the disk is full, free some space and run the same command again."
         )
-        count = devices.share(np.int32(self.tensors(step, "counters")["updates"]))
-        return State(decoder, optax.ScaleByAdamState(count, mu, nu))
+
+
+@jax.jit
+def _checksum(decoder: Decoder) -> jax.Array:
+    """The sum of the bits, which no layout or sharding changes. Orbax checks only its own metadata."""
+    return jnp.stack([leaf.view(jnp.uint32).sum() for leaf in jax.tree.leaves(decoder)]).sum(dtype=jnp.uint32)

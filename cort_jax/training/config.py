@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -17,6 +17,7 @@ from pydantic import (
 from cort_jax.config_files import ConfigSource, read_config
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.config import EngineConfig
+from cort_jax.models.spec import Lora
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.section import Location, Section
 
@@ -31,6 +32,31 @@ Texts = Annotated[
 class ModelConfig(Section):
     name: Location = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A Hub name or a folder."""
+
+
+Projection = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+
+
+class LoraConfig(Section):
+    rank: int = Field(default=0, ge=0, le=4096)
+    """Above 0, only an adapter of this rank is trained. It needs about ten times the learning rate."""
+    alpha: PositiveFloat | None = None
+    """The adapter is scaled by `alpha / rank`. Twice the rank by default."""
+    targets: tuple[Projection, ...] = Field(default=get_args(Projection), min_length=1)
+    """The projections that it changes."""
+
+    @property
+    def adapter(self) -> Lora | None:
+        targets = tuple(sorted(set(self.targets)))
+        return Lora(self.rank, self.alpha or 2.0 * self.rank, targets) if self.rank else None
+
+    @model_validator(mode="after")
+    def _has_rank(self) -> Self:
+        if not self.rank and (self.alpha or set(self.targets) != set(get_args(Projection))):
+            raise ValueError(
+                "without `rank` there is no adapter, and every weight is trained. Set lora.rank."
+            )
+        return self
 
 
 class DataConfig(Section):
@@ -138,15 +164,31 @@ class EvalConfig(Section):
 
 
 class ParallelConfig(Section):
-    kind: Literal["pmap"] = "pmap"
-    """`pmap` keeps a whole copy of the state on each device."""
+    kind: Literal["pmap", "fsdp"] = "pmap"
+    """`pmap` keeps a whole copy of the state on each device; `fsdp` shards it."""
     devices: PositiveInt | None = None
-    """How many local devices to use; all by default."""
+    """How many devices of one host to use; all by default."""
+    processes: PositiveInt = 1
+    """How many hosts take part, with one process on each."""
+    process: NonNegativeInt = 0
+    """This process's number, from 0."""
+    coordinator: str | None = Field(default=None, pattern=r"^.+:\d+$")
+    """`address:port` on the host of process 0, which listens on that address alone."""
+
+    @model_validator(mode="after")
+    def _hosts_agree(self) -> Self:
+        if self.process >= self.processes:
+            raise ValueError("`process` counts from 0, so it must be below `processes`.")
+        if self.processes > 1 and (self.coordinator is None or self.devices):
+            raise ValueError(
+                "several processes need a `coordinator`, and use all devices: leave `devices` out."
+            )
+        return self
 
 
 class RunConfig(Section):
     dir: Location = "runs/default"
-    """The run's folder. If it holds a checkpoint, the run resumes."""
+    """The run's folder, or a `gs://` path. If it holds a checkpoint, the run resumes."""
     steps: PositiveInt = 100
     """The step at which the run ends."""
     epochs: PositiveFloat | None = None
@@ -157,6 +199,8 @@ class RunConfig(Section):
     """Steps between checkpoints. The last step is always saved."""
     keep: PositiveInt = 2
     """How many of the newest checkpoints to keep."""
+    keep_best: bool = True
+    """Also keep the checkpoint with the highest held-out reward."""
     logged_groups: NonNegativeInt = 1
     """Groups of each step to write to `samples.jsonl`."""
     tensorboard: bool = True
@@ -168,6 +212,7 @@ class Config(Section):
     """`rl` samples responses and learns from their rewards; `dpo` learns from preference pairs; `sft`
     imitates given responses."""
     model: ModelConfig = ModelConfig()
+    lora: LoraConfig = LoraConfig()
     data: DataConfig = DataConfig()
     prompt: PromptConfig = PromptConfig()
     reward: RewardConfig = RewardConfig.model_validate({})

@@ -7,7 +7,6 @@ from typing import Any
 from cort_jax.data.rows import Row
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
-from cort_jax.models.hub import load_decoder, open_model
 from cort_jax.rewards.build import build_reward, chats_of, open_judge
 from cort_jax.rewards.scoring import Data, Location, read_rows
 from cort_jax.training.config import Config
@@ -84,7 +83,7 @@ def _measure_loss(saved: SavedModel, rows: Sequence[Row], progress: Progress) ->
     method.score_reference(
         config,
         None,
-        lambda: load_decoder(open_model(config.model.name), policy.devices.share),
+        saved.load_start,
         progress.doing,
     )
     return method.evaluate(saved.load(), progress.doing)

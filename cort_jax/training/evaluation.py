@@ -11,12 +11,13 @@ from cort_jax.data.writers import to_json
 from cort_jax.errors import UserError
 from cort_jax.judges.judge import Judge
 from cort_jax.models.decoder import Decoder
-from cort_jax.rewards.base import Reward, Scores
+from cort_jax.rewards.base import Group, Reward, Scores
 from cort_jax.rewards.error_kinds import add_error_kinds
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics
 from cort_jax.rewards.preference import PreferenceReward
 from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.training.config import Config
+from cort_jax.training.hosts import score_in_shares
 from cort_jax.training.intervals import mean_interval
 from cort_jax.training.metrics import known_mean, observations
 from cort_jax.training.policy import Policy, Rollout
@@ -91,14 +92,18 @@ class Evaluator:
             report(f"evaluating, {first:,} of {len(self.examples):,} rows")
             examples, seed = self.examples[first : first + chunk], (0, first, 0, self._seed)
             rollouts = self._policy.respond(decoder, examples, self._samples, self._sampling, seed)
-            results = self._reward(groups := [rollout.group for rollout in rollouts])
-            if self._error_judge:
-                add_error_kinds(self._error_judge, groups, results)
+            results = score_in_shares(self._score, [rollout.group for rollout in rollouts])
             for rollout, scores in zip(rollouts, results, strict=True):
                 records.append(
                     {**group_record(rollout, scores), "metrics": self._row_metrics(rollout, scores)}
                 )
         return Evaluation.of(records)
+
+    def _score(self, groups: Sequence[Group]) -> list[Scores]:
+        results = self._reward(groups)
+        if self._error_judge:
+            add_error_kinds(self._error_judge, groups, results)
+        return results
 
     def _row_metrics(self, rollout: Rollout, scores: Scores) -> dict[str, float]:
         metrics = {name: known_mean(values) for name, values in observations(rollout, scores).items()}

@@ -41,6 +41,11 @@ class Logs:
         self._append("eval", step, [{**result.means, "intervals": result.intervals}])
         self._plot("eval", step, result.means)
 
+    def held_out_rewards(self) -> dict[int, float]:
+        """By step, for each evaluation that is logged whole."""
+        rewards = {line["step"]: line.get("reward") for line in read_log(self._folder / "eval.jsonl")}
+        return {step: -math.inf if reward is None else reward for step, reward in rewards.items()}
+
     def evaluated_rows(self, step: int) -> list[dict[str, Any]]:
         """The rows of that step's evaluation; none if it had no evaluation."""
         return read_log(self._folder / "eval_samples" / f"{step}.jsonl")

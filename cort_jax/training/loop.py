@@ -1,8 +1,8 @@
-"""A whole run: check the input, start or resume, then step, evaluate and save."""
+"""A whole run: check the input, start or resume, and step."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,20 @@ import jax
 
 from cort_jax.config_files import ConfigSource
 from cort_jax.data.sources import load_rows, parse_rows
+from cort_jax.engine.update import State
 from cort_jax.errors import UserError
-from cort_jax.judges.chat import ModelFailure
-from cort_jax.models.hub import load_decoder, open_model
+from cort_jax.models.hub import open_model, open_weights
+from cort_jax.training import hosts
 from cort_jax.training.config import Config, load_config
 from cort_jax.training.logs import Logs
+from cort_jax.training.memory import explaining_memory_errors
 from cort_jax.training.offline import Offline
 from cort_jax.training.policy import Policy
 from cort_jax.training.progress import Progress
 from cort_jax.training.reinforcement import Reinforcement
+from cort_jax.training.restore import newest_state, starting_weights
 from cort_jax.training.run_folder import RunFolder
+from cort_jax.training.stepping import Stepper
 from cort_jax.training.trainer import Trainer
 
 
@@ -45,6 +49,7 @@ def run(
     functions: Sequence[Callable[..., Any]] | None = None,
 ) -> Path:
     """`train`, for a config that is already read."""
+    hosts.connect(config.parallel)
     with Progress() as progress:
         return run_with(progress, config, records, functions)
 
@@ -57,13 +62,20 @@ def run_with(
 ) -> Path:
     """`run`, on a display that is already open."""
     folder = RunFolder(config.run.dir)
-    trainer, method, done = prepare(config, records, functions, folder, progress)
-    with closing(Logs(folder.path, done, config.run.tensorboard)) as logs:
-        last = _take_steps(trainer, method, done, folder, logs, progress)
-        progress.before_and_after(logs.evaluated_rows(0), logs.evaluated_rows(last))
+    with ExitStack() as stack:
+        stack.callback(folder.storage.release)
+        stack.enter_context(explaining_memory_errors(config))
+        trainer, method, done = prepare(config, records, functions, folder, progress)
+        logs = stack.enter_context(closing(Logs(folder.path, done, config.run.tensorboard)))
+        stepper = Stepper(trainer, done, folder, logs, progress)
+        stepper.run()
+    last, best = stepper.done, stepper.best()
+    progress.before_and_after(logs.evaluated_rows(0), logs.evaluated_rows(last))
     progress.usage(method.chats if isinstance(method, Reinforcement) else ())
-    progress.say(f"The run is in {folder.path}, saved at step {last}. `cort export` makes it a model folder.")
-    return folder.path
+    if best not in (None, last):
+        progress.say(f"The checkpoint with the best held-out reward is that of step {best}.")
+    progress.say(f"The run is in {folder.home}, saved at step {last}. `cort export` makes it a model folder.")
+    return folder.home
 
 
 def prepare(
@@ -107,62 +119,32 @@ def prepare(
     progress.say(f"The first prompt:\n{examples[0].prompt.text}")
 
     progress.doing("downloading or reading the weights")
-    starting_weights = functools.cache(lambda: load_decoder(policy.files, devices.share))
-    if isinstance(method, Offline):
-        method.score_reference(config, folder.reference, starting_weights, progress.doing)
-    else:
-        method.load_reference(config)
+    state, done = _load(config, method, folder, done, progress)
     if done:
-        starting_weights.cache_clear()
         progress.say("; ".join([f"Resuming after step {done}", *changes]) + ".")
-        state = folder.checkpoints.restore(done, policy.files.spec, devices)
-    else:
-        state = policy.passes.new_state(starting_weights())
     return Trainer(config, policy, method, jax.block_until_ready(state)), method, done
 
 
-def _take_steps(
-    trainer: Trainer,
-    method: Reinforcement | Offline,
-    done: int,
-    folder: RunFolder,
-    logs: Logs,
-    progress: Progress,
-) -> int:
-    settings, saved = trainer.config.run, done
-
-    def evaluate_if_due(step: int) -> None:
-        due = step == settings.steps or step % (trainer.config.eval.every or settings.steps) == 0
-        if method.evaluator is not None and due and not logs.evaluated_rows(step):
-            result = method.evaluator(trainer.state.decoder, progress.doing)
-            logs.evaluation(step, result)
-            progress.evaluation(step, result)
-
-    def save(step: int) -> int:
-        progress.doing("saving")
-        folder.checkpoints.save(step, trainer.state, settings.keep)
-        return step
-
-    try:
-        evaluate_if_due(done)
-        for step in range(done + 1, settings.steps + 1):
-            progress.doing(f"step {step}", announce=False)
-            compiles, seconds = progress.compiles, progress.compile_seconds
-            metrics, groups = trainer.step(step - 1)
-            metrics |= {
-                "compiles": progress.compiles - compiles,
-                "compile_seconds": progress.compile_seconds - seconds,
-            }
-            logs.step(step, metrics, groups[: settings.logged_groups])
-            progress.step(step, settings.steps, metrics)
-            done = step
-            # The checkpoint comes last: a step that has one is complete in every log.
-            evaluate_if_due(step)
-            if step == settings.steps or step % settings.save_every == 0:
-                saved = save(step)
-    except (ModelFailure, UserError):
-        # Rewards come before updates, so the state is still that of the last whole step.
-        if done > saved:
-            progress.say(f"Saved step {save(done)}. The same command resumes from it.")
-        raise
-    return done
+def _load(
+    config: Config, method: Reinforcement | Offline, folder: RunFolder, done: int, progress: Progress
+) -> tuple[State, int]:
+    """The state and its step. Also gives the method its reference."""
+    policy = method.policy
+    start = functools.cache(lambda: starting_weights(config, policy, folder))
+    if isinstance(method, Offline):
+        method.score_reference(config, folder.reference, start, progress.doing)
+    if done:
+        start.cache_clear()
+        if Path(config.model.name).expanduser().is_dir():  # a Hub model is not downloaded just to check it
+            with open_weights(config.model.name, policy.files.spec) as weights:
+                folder.check_weights(config.model.name, weights.fingerprint)
+        state, done = newest_state(config, policy, folder, progress.say)
+    else:
+        state = policy.passes.new_state(start())
+    if isinstance(method, Reinforcement) and config.loss.kl_coef:
+        method.reference = (
+            policy.passes.without_adapter(state.decoder)
+            if config.lora.rank
+            else starting_weights(config, policy, folder, dtype=config.engine.compute_type)
+        )
+    return state, done

@@ -1,7 +1,7 @@
 """A model ready to run: its tokenizer, its prompts and its compiled programs. Weights are kept apart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,14 +11,16 @@ from cort_jax.data.prompts import PromptRenderer, RenderedPrompt, render_rows
 from cort_jax.data.rows import Row
 from cort_jax.engine.compiling import cache_compiles
 from cort_jax.engine.devices import Devices
+from cort_jax.engine.mesh import MeshDevices
 from cort_jax.engine.passes import Passes
 from cort_jax.engine.sampler import Sample, Sampler, Sampling
 from cort_jax.engine.stream import Tokens
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import ModelFiles
+from cort_jax.models.spec import Spec
 from cort_jax.rewards.base import Group, Response
-from cort_jax.training.config import Config
+from cort_jax.training.config import Config, ParallelConfig
 
 
 class Example(NamedTuple):
@@ -38,14 +40,32 @@ class Rollout:
     group: Group
 
 
+def check_divisible(spec: Spec, count: int) -> None:
+    if spec.width % count or spec.mlp_width % count:
+        raise UserError(
+            f"fsdp cannot cut widths of {spec.width:,} and {spec.mlp_width:,} over {count} devices. "
+            "Use a number that divides both, such as a power of two."
+        )
+
+
+def _open_devices(parallel: ParallelConfig, spec: Spec) -> Devices:
+    wanted, present = parallel.devices, jax.devices()
+    if wanted and wanted > len(present):
+        raise UserError(f"parallel.devices is {wanted}, but JAX finds {len(present)}. Lower it.")
+    if parallel.processes > jax.process_count():
+        raise UserError("Only `cort train` runs on several hosts. Leave parallel.processes out.")
+    if parallel.kind == "fsdp":
+        check_divisible(spec, wanted or len(present))
+    elif jax.process_count() == 1:
+        return Devices(present[:wanted])
+    return MeshDevices(present[:wanted], sharded=parallel.kind == "fsdp")
+
+
 class Policy:
     def __init__(self, files: ModelFiles, config: Config, now: datetime | None = None) -> None:
-        wanted, present = config.parallel.devices, jax.local_devices()
-        if wanted and wanted > len(present):
-            raise UserError(f"parallel.devices is {wanted}, but JAX finds {len(present)}. Lower it.")
         cache_compiles()
-        self.files, self._rollout = files, config.rollout
-        self.devices = Devices(present[:wanted])
+        self.files = files = replace(files, spec=replace(files.spec, lora=config.lora.adapter))
+        self._rollout, self.devices = config.rollout, _open_devices(config.parallel, files.spec)
         self.renderer = PromptRenderer(files.tokenizer, config.prompt, now)
         self.sampler = Sampler(files.vocabulary, files.stop_ids, config.engine, self.devices)
         self.passes = Passes(files.spec, files.vocabulary, config.engine, self.devices)

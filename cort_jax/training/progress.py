@@ -16,6 +16,7 @@ from rich.text import Text
 
 from cort_jax.judges.chat import Chat
 from cort_jax.training.evaluation import Evaluation
+from cort_jax.training.hosts import is_first
 from cort_jax.training.intervals import mean_interval
 
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
@@ -36,7 +37,9 @@ class Progress:
     """Also counts XLA's compiles, from JAX's monitoring events."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=not is_first()
+        )
         self._spinner = Spinner("dots")
         # Rich prints stdout's lines above the spinner, which would take them from `cort train > log`.
         self._live = Live(
@@ -61,6 +64,8 @@ class Progress:
 
     def say(self, text: str) -> None:
         """Prints text as text: a response cannot move the cursor or recolour the terminal."""
+        if self._console.quiet:
+            return
         text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

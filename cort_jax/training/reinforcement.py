@@ -9,10 +9,9 @@ import numpy as np
 from cort_jax.data.rows import Row
 from cort_jax.judges.chat import Chat, ModelFailure
 from cort_jax.models.decoder import Decoder
-from cort_jax.models.hub import load_decoder
 from cort_jax.rewards.build import build_reward, chats_of, open_judge
 from cort_jax.rewards.supervised import SupervisedReward
-from cort_jax.training import signals
+from cort_jax.training import hosts, signals
 from cort_jax.training.batches import ScoredGroup, add_advantages, row_indices
 from cort_jax.training.config import Config
 from cort_jax.training.evaluation import Evaluator
@@ -26,7 +25,7 @@ _MOST_UNSCORED_STEPS = 5
 
 
 class Reinforcement:
-    """Checks its rows at once, and loads no weights until `load_reference`."""
+    """Checks its rows at once, and loads no weights. A KL term needs `reference`."""
 
     def __init__(
         self,
@@ -53,13 +52,8 @@ class Reinforcement:
         progress.skipped(
             self.evaluator.skipped if self.evaluator else 0, config.prompt.max_tokens, "held-out rows"
         )
-        self._reference: Decoder | None = None
+        self.reference: Decoder | None = None
         self._unscored_steps = 0
-
-    def load_reference(self, config: Config) -> None:
-        if config.loss.kl_coef:
-            policy, dtype = self.policy, config.engine.compute_type
-            self._reference = load_decoder(policy.files, lambda x: policy.devices.share(x.astype(dtype)))
 
     def step(self, trainer: Trainer, step: int) -> StepResult:
         before = [chat.usage.counts() for chat in self.chats]
@@ -95,7 +89,8 @@ class Reinforcement:
                     (_SAMPLING, step, round_, config.run.seed),
                 )
             with trainer.timed("reward"):
-                sampled += add_advantages(rollouts, self._reward([each.group for each in rollouts]), config)
+                scores = hosts.score_in_shares(self._reward, [each.group for each in rollouts])
+                sampled += add_advantages(rollouts, scores, config)
             batch = [group for group in sampled if rounds == 1 or not group.constant]
             if len(batch) >= rollout.prompts:
                 break
@@ -106,7 +101,7 @@ class Reinforcement:
         objective = signals.objective_at(config, step)
         with trainer.timed("replay"):
             replays = signals.replay(
-                self.policy.passes, trainer.state.decoder, self._reference, batch, config, step
+                self.policy.passes, trainer.state.decoder, self.reference, batch, config, step
             )
         updates: list[tuple[Counter[str], float]] = []
         for epoch in range(optim.epochs):

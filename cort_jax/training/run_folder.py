@@ -4,19 +4,24 @@ import functools
 import hashlib
 import json
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from cort_jax.data.writers import check_output, write_jsonl
+from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.models.hub import ModelFiles, copy_model_files
+from cort_jax.models.spec import read_json, read_spec
+from cort_jax.training import hosts
 from cort_jax.training.checkpoints import Checkpoints
 from cort_jax.training.config import Config, load_config
 from cort_jax.training.policy import Example
+from cort_jax.training.storage import Storage
 
 FORMAT_VERSION = 1
 _ENTRIES = (
@@ -27,8 +32,9 @@ _ENTRIES = (
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
-        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.storage = Storage(path)
+        self.home, self.path = self.storage.home, self.storage.local
+        self.checkpoints = Checkpoints(self.home / "checkpoints")
         self.base = self.path / "base"  # the model's configs and tokenizer, so that the run stands alone
         self.reference = self.path / "reference.jsonl"
         self._manifest, self._config = self.path / "run.json", self.path / "config.yaml"
@@ -39,7 +45,12 @@ class RunFolder:
     @functools.cached_property
     def started(self) -> datetime:
         """When the run began. Its prompts keep that date, so that it resumes on a later day."""
-        return datetime.fromisoformat(self._read_manifest()["started"]) if self.is_run() else datetime.now()
+        found = hosts.gather(lambda: self._read_manifest()["started"] if self.is_run() else None)
+        if len(set(found)) > 1:
+            raise UserError(
+                f"The hosts see different runs in {self.home}. Put it on storage that they share."
+            )
+        return datetime.fromisoformat(found[0] or hosts.gather(datetime.now().isoformat)[0])
 
     def config(self, overrides: Sequence[str] = ()) -> Config:
         self._read_manifest()
@@ -50,39 +61,40 @@ class RunFolder:
         self._read_manifest()
         steps = self.checkpoints.steps()
         if not steps:
-            raise UserError(f"{self.path} has no checkpoint yet. Train it to run.save_every steps first.")
+            raise UserError(f"{self.home} has no checkpoint yet. Train it to run.save_every steps first.")
         if step is not None and step not in steps:
-            raise UserError(f"{self.path} has no checkpoint of step {step}. Choose from {steps}.")
+            raise UserError(f"{self.home} has no checkpoint of step {step}. Choose from {steps}.")
         return steps[-1] if step is None else step
 
     def open(self, config: Config, files: ModelFiles, examples: Sequence[Example]) -> tuple[int, list[str]]:
         """Starts or resumes the run. Returns the steps already taken, and the settings that have changed."""
-        check_output(self._manifest)
-        prompts = hashlib.sha256()
-        for example in examples:
-            prompts.update("".join(map(repr, (example.prompt.sampled, *example.targets))).encode())
-        manifest = {
-            "format": FORMAT_VERSION,
-            "started": self.started.isoformat(),
-            "prompts": prompts.hexdigest(),
-        }
+        manifest = {"format": FORMAT_VERSION, "started": self.started.isoformat(), **_fingerprints(examples)}
         if files.folder.resolve() == self.base.resolve():
             raise UserError(f"{files.name} holds no weights. Set model.name to a model, or an exported run.")
-        done = 0
+        if not self.is_run() and (
+            taken := [name for name in _ENTRIES.split() if (self.home / name).exists()]
+        ):
+            raise UserError(f"{self.home} is not a run, but holds {taken[0]}. Set run.dir to a new folder.")
+        hosts.gather(self.storage.claim)
+        stored = self._read_manifest() if self.is_run() else {}
         changes: dict[str, str] = {}
-        if not self.is_run():
-            if taken := [name for name in _ENTRIES.split() if (self.path / name).exists()]:
-                raise UserError(
-                    f"{self.path} is not a run, but holds {taken[0]}. Set run.dir to a new folder."
-                )
-        elif (stored := self._read_manifest()) and (done := max(self.checkpoints.steps(), default=0)):
-            changes = _changes(self.config(), config)
+        if done := max(self.checkpoints.steps(), default=0):
+            before = self.config()
+            changes = _changes(before, config)
             fixed = [changes[key] for key in ("objective", "model.name", "run.seed") if key in changes]
+            if before.lora.adapter != config.lora.adapter:
+                fixed += [change for key, change in changes.items() if key.startswith("lora.")]
+            if replace(files.spec, lora=None) != read_spec(self.base):
+                fixed.append(f"the config.json of {files.name} has changed")
+            if stored["rows"] != manifest["rows"]:
+                fixed.append(f"it had {stored['rows']:,} training rows, and there are now {len(examples):,}")
             if stored["prompts"] != manifest["prompts"]:
                 fixed.append("the training prompts differ, or their responses (see data.train and `prompt`)")
+            elif differing := [name for name, _ in stored["columns"].items() ^ manifest["columns"].items()]:
+                fixed.append(f"the training rows differ in {', '.join(sorted(set(differing)))}")
             if fixed:
                 raise UserError(
-                    f"{self.path} holds another run: {'; '.join(fixed)}. Set run.dir to a new folder."
+                    f"{self.home} holds another run: {'; '.join(fixed)}. Set run.dir to a new folder."
                 )
         write_jsonl(self._manifest, [manifest])
         partial = self._config.with_suffix(".partial")
@@ -100,19 +112,45 @@ class RunFolder:
                 (self.base / "chat_template.jinja").write_text(template, "utf-8")
         return done, list(changes.values())
 
+    def check_weights(self, model: str, fingerprint: str) -> None:
+        """Refuses starting weights other than the first that the run saw."""
+        path = self.base / "weights.json"
+        if not path.exists():
+            write_jsonl(path, [{"fingerprint": fingerprint}])
+        elif read_json(path).get("fingerprint") != fingerprint:
+            raise UserError(
+                f"The weights of {model} are not those that {self.home} began with. "
+                "Put those back, or start a new run."
+            )
+
     def _read_manifest(self) -> dict[str, Any]:
         try:
             manifest = json.loads(self._manifest.read_bytes())
         except (OSError, ValueError):
             raise UserError(
-                f"{self.path} is not a run: it has no readable run.json. Give a run.dir."
+                f"{self.home} is not a run: it has no readable run.json. Give a run.dir."
             ) from None
         if manifest.get("format") != FORMAT_VERSION:
             raise UserError(
-                f"{self.path} has format {manifest.get('format')}, and this release reads {FORMAT_VERSION}. "
+                f"{self.home} has format {manifest.get('format')}, and this release reads {FORMAT_VERSION}. "
                 "Upgrade cort_jax."
             )
         return manifest
+
+
+def _fingerprints(examples: Sequence[Example]) -> dict[str, Any]:
+    """Hashes of the tokens and of each column, so that a refusal can say what differs."""
+    prompts, columns = hashlib.sha256(), defaultdict[str, Any](hashlib.sha256)
+    for example in examples:
+        prompts.update("".join(map(repr, (example.prompt.sampled, *example.targets))).encode())
+        for name, value in example.row.columns.items():
+            text = json.dumps(value, skipkeys=True, default=lambda other: type(other).__name__)
+            columns[str(name)].update(f"{text}\n".encode())
+    return {
+        "rows": len(examples),
+        "prompts": prompts.hexdigest(),
+        "columns": {name: digest.hexdigest()[:16] for name, digest in columns.items()},
+    }
 
 
 def _changes(old: Config, new: Config) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Protocol, TypeAlias
 
@@ -14,8 +14,10 @@ from cort_jax.engine.objective import Objective, Signals
 from cort_jax.engine.stream import ResponseId, TokenGroup
 from cort_jax.engine.update import AdamW, State
 from cort_jax.errors import TrainingError
+from cort_jax.models.decoder import Decoder
 from cort_jax.training.batches import ScoredGroup
 from cort_jax.training.config import Config
+from cort_jax.training.evaluation import Evaluation
 from cort_jax.training.policy import Policy
 
 _MOST_SKIPPED_IN_A_ROW = 5
@@ -26,6 +28,9 @@ StepResult: TypeAlias = tuple[dict[str, float], list[ScoredGroup]]
 class Method(Protocol):
     """Reinforcement learning, or learning from given responses."""
 
+    @property
+    def evaluator(self) -> Callable[[Decoder, Callable[[str], None]], Evaluation] | None: ...
+
     def step(self, trainer: "Trainer", step: int) -> StepResult:
         """Calls `trainer.update`. Returns the step's metrics, `tokens` among them, and what it sampled."""
 
@@ -35,6 +40,7 @@ class Trainer:
         self.config, self.policy, self.method, self.state = config, policy, method, state
         self._seconds: dict[str, float] = {}
         self._skipped_in_a_row = 0
+        self.mid_step = False  # from a step's first update until its caller has logged it
 
     def step(self, step: int) -> StepResult:
         """Takes a step, counted from 0."""
@@ -56,6 +62,7 @@ class Trainer:
         optim, lr = self.config.optim, learning_rate(self.config, step)
         max_norm = optim.max_grad_norm or math.inf
         adamw = AdamW(*map(np.float32, (lr, optim.b1, optim.b2, optim.eps, optim.weight_decay, max_norm)))
+        self.mid_step = True
         with self.timed("update"):
             self.state, sums, norm = self.policy.passes.update(self.state, groups, signals, objective, adamw)
         self._skipped_in_a_row = 0 if math.isfinite(norm) else self._skipped_in_a_row + 1

@@ -11,6 +11,7 @@ import numpy as np
 
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices
+from cort_jax.engine.mesh import MeshDevices
 from cort_jax.engine.passes import Passes
 from cort_jax.models.weights import build_decoder, named_tensors
 from tests.tiny_models import TOKENS
@@ -70,19 +71,21 @@ def pull_back(tensors, batch, temperature, cotangent):
 
 
 @functools.cache
-def engine(spec, devices=1, tokens=256, **settings):
+def engine(spec, devices=1, tokens=256, kind="pmap", **settings):
     """`Passes` with one bucket, kept so that its programs are traced once; and a maker of its decoders."""
-    config, placed = EngineConfig(micro_batch_tokens=tokens, buckets=1, **settings), on(devices)
-    return Passes(spec, TOKENS, config, placed), lambda w: build_decoder(spec, w.get, placed.share)
+    config, placed = EngineConfig(micro_batch_tokens=tokens, buckets=1, **settings), on(devices, kind)
+    return Passes(spec, TOKENS, config, placed), lambda w: build_decoder(spec, w.get, placed.place)
 
 
-def on(devices):
-    return Devices(jax.devices()[:devices])
+def on(devices, kind="pmap"):
+    chosen = jax.devices()[:devices]
+    return Devices(chosen) if kind == "pmap" else MeshDevices(chosen, sharded=kind == "fsdp")
 
 
 def summed(grads):
     """The devices' gradients added up, by name."""
-    return dict(named_tensors(jax.tree.map(lambda x: np.asarray(x).sum(0), grads)))
+    per_device = jax.tree.leaves(grads.layers.mlp.up_proj)[0].ndim == 4
+    return dict(named_tensors(jax.tree.map(lambda x: np.asarray(x).sum(0), grads) if per_device else grads))
 
 
 def relative_error(found, expected):

@@ -103,8 +103,13 @@ def test_the_shared_prompt_gradient_equals_a_padded_batchs(spec, tensors, kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     "layout",
-    [{}, {"devices": 4, "tokens": 64}, {"tokens": 32, "remat": True}],
-    ids=["whole_batch", "four_devices", "smaller_than_a_group_with_remat"],
+    [
+        {},
+        {"devices": 4, "tokens": 64},
+        {"tokens": 32, "remat": True},
+        {"devices": 4, "tokens": 32, "kind": "fsdp"},
+    ],
+    ids=["whole_batch", "four_devices", "smaller_than_a_group_with_remat", "sharded"],
 )
 def test_off_policy_cort_with_kl_does_not_depend_on_devices_or_micro_batches(spec, tensors, kind, layout):
     config = configure(f"loss.kind={kind}", "loss.kl_coef=0.3", "optim.epochs=2", *CORT)

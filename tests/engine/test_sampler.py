@@ -25,7 +25,7 @@ def sampler(stops, devices, **settings):
 
 
 def sample(spec, sampling, prompts=PROMPTS, count=5, *, seed=(0,), stops=STOPS, devices=1, **settings):
-    decoder = build_decoder(spec, random_tensors(spec).get, plain.on(devices).share)
+    decoder = build_decoder(spec, random_tensors(spec).get, plain.on(devices).place)
     groups = sampler(stops, devices, **settings).sample(decoder, prompts, count, sampling, seed)
     assert [len(group) for group in groups] == [count] * len(prompts)
     return [each for group in groups for each in group]

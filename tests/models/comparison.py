@@ -39,7 +39,7 @@ def transformers_results(folder, prompt=PROMPT, response=RESPONSE):
 
 def engine_results(folder, prompt=PROMPT, response=RESPONSE):
     files, devices, config = open_model(str(folder)), Devices(jax.devices()[:1]), EngineConfig()
-    decoder = load_decoder(files, devices.share)
+    decoder = load_decoder(files, devices.place)
     passes = Passes(files.spec, files.vocabulary, config, devices)
     logp = passes.score(decoder, [TokenGroup(prompt, [response])], 1.0)[0, 0]
     sampler = Sampler(files.vocabulary, (), config, devices)

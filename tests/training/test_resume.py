@@ -7,33 +7,33 @@ import cort_jax
 from cort_jax.training.batches import row_indices
 from cort_jax.training.checkpoints import Checkpoints
 from cort_jax.training.trainer import Trainer
-from tests.tiny_runs import RUBRIC_ROWS, column, read, same_tensors, saved
+from tests.tiny_models import write_tiny_model
+from tests.tiny_runs import RUBRIC_ROWS, column, read, same_tensors, saved, untimed
 
 pytestmark = pytest.mark.usefixtures("traced_once")
-
-
-def untimed(path):
-    return [
-        {name: value for name, value in line.items() if "second" not in name and name != "compiles"}
-        for line in read(path)
-    ]
 
 
 def test_a_resumed_run_repeats_the_uninterrupted_one_exactly(runs, monkeypatch):
     """The checkpoint lies at an epoch's edge, and the crash comes a step later, in the middle of a line."""
     settings = (
         *("credit.kind=cort", "credit.ramp_steps=4", "loss.kind=dapo", "loss.kl_coef=0.1"),
-        *("optim.mini_batches=2", "optim.schedule=cosine", "run.steps=5", "run.save_every=2"),
+        *(
+            "optim.mini_batches=2",
+            "optim.schedule=cosine",
+            "run.steps=5",
+            "run.save_every=2",
+            "run.keep_best=false",
+        ),
         *(f"data.eval={runs.file(RUBRIC_ROWS[:2])}", "eval.every=1", "eval.samples=8"),
     )
     whole, step = runs.train(*settings, name="whole"), Trainer.step
 
     def crashing(self, index):
         if index == 3:
-            raise KeyboardInterrupt
+            raise ZeroDivisionError
         return step(self, index)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Trainer, "step", crashing)
         runs.train(*settings)
     assert column(runs.folder / "run", "step") == [1, 2, 3]
@@ -67,7 +67,13 @@ def test_another_run_cannot_take_over_the_folder(runs):
     with pytest.raises(cort_jax.UserError, match=r"run\.seed was 0 and is now 1"):
         runs.train("run.seed=1")
     with pytest.raises(cort_jax.UserError, match="training prompts differ"):
+        runs.train(rows=RUBRIC_ROWS[::-1])
+    with pytest.raises(cort_jax.UserError, match="had 4 training rows, and there are now 3"):
         runs.train(rows=RUBRIC_ROWS[:3])
+    with pytest.raises(cort_jax.UserError, match="rows differ in tag"):
+        runs.train(rows=[row | {"tag": "new"} for row in RUBRIC_ROWS])
+    with pytest.raises(cort_jax.UserError, match=r"lora\.rank was 0 and is now 2"):
+        runs.train("lora.rank=2")
     assert {path: path.read_bytes() for path in before} == before
 
 
@@ -87,16 +93,15 @@ def test_a_failed_start_leaves_nothing_of_its_model_to_the_next(runs):
     assert not (runs.train() / "base" / "generation_config.json").exists()
 
 
-def test_a_damaged_checkpoint_is_named_and_the_one_before_it_still_serves(runs):
-    run = runs.train("run.save_every=1")
-    expected = saved(run)
-    for path in (run / "checkpoints" / "2" / "weights").rglob("*"):
-        if path.is_file():
-            path.write_bytes(path.read_bytes()[:10])
-    with pytest.raises(cort_jax.UserError, match="2 cannot be read"):
-        runs.train()
-    shutil.move(run / "checkpoints" / "2", runs.folder / "damaged")
-    assert same_tensors(saved(runs.train()), expected)
+def test_another_model_under_the_same_name_is_refused(runs):
+    model = shutil.copytree(runs.model, runs.folder / "model")
+    runs.train(f"model.name={model}")
+    write_tiny_model(model, tie_word_embeddings=False)
+    with pytest.raises(cort_jax.UserError, match="are not those that"):
+        runs.train(f"model.name={model}", "run.steps=3")
+    write_tiny_model(model, tie_word_embeddings=False, rms_norm_eps=0.1)
+    with pytest.raises(cort_jax.UserError, match=r"config\.json of .* has changed"):
+        runs.train(f"model.name={model}", "run.steps=3")
 
 
 def test_a_later_format_is_refused(runs):

@@ -49,7 +49,7 @@ def training_config(config: C2Config, stage: str) -> Config:
             "max_tokens": 1 << 20,
         },  # checked with the pairs
         "engine": config.engine.model_dump(),
-        "run": {**_DEFAULTS[stage]["run"], "seed": config.seed, "keep": 1},
+        "run": {**_DEFAULTS[stage]["run"], "seed": config.seed, "keep": 1, "keep_best": False},
     }
     if isinstance(own.get("run"), dict) and "steps" in own["run"]:
         del settings["run"]["epochs"]
@@ -63,7 +63,7 @@ def what_is_learned(settings: Config) -> Any:
     idle: Any = {
         "engine": True,
         "parallel": True,
-        "run": {"save_every", "keep", "logged_groups", "tensorboard"},
+        "run": {"save_every", "keep", "keep_best", "logged_groups", "tensorboard"},
     }
     return settings.model_dump(mode="json", exclude=idle)
 

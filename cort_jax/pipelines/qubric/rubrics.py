@@ -71,8 +71,8 @@ def rubric(desk: Desk, records: list[Record]) -> None:
     for record, replies, rulings in zip(records, written, checks, strict=True):
         if failure := next((each.failure for each in replies if each.failure not in (None, "cut_off")), None):
             drop(record, f"the writer failed ({failure})")
-        elif failure := next((ruling.failure for ruling in rulings if ruling.failure), None):
-            drop(record, f"the judge failed ({failure})")
+        elif cause := next((ruling.failure for ruling in rulings if ruling.failure), None):
+            drop(record, f"the judge failed ({cause})")
         elif len(record["rubric"]) < desk.config.rubric.minimum:
             drop(record, "too few criteria")
 

@@ -1,0 +1,18 @@
+# CoRT with GRPO on the paper's largest model (arXiv 2607.25659), for 16 devices of 80 GB.
+# For its baseline add credit.kind=uniform.
+# The length limits are those of a third party's re-run. The data and the number of steps are ours:
+# point data.train at your own rubric rows.
+model: {name: Qwen/Qwen3-14B}
+data:
+  train: "builtin:constraints?level=full&size=16000"
+  eval: "builtin:constraints?level=full&split=eval&size=500"
+prompt: {max_tokens: 2048, chat_template_args: {enable_thinking: false}}
+reward: {kind: rubric, aggregate: csr}
+credit: {kind: cort, eta: 0.5, tau: 1.0, bias: 0.0, ramp_steps: 100}
+loss: {kind: grpo}
+rollout: {prompts: 64, group_size: 8, max_new_tokens: 4096, temperature: 1.0, top_p: 0.99}
+optim: {lr: 1.0e-6}
+engine: {remat: true, cache_tokens: 72000}
+parallel: {kind: fsdp}
+eval: {every: 50}
+run: {dir: runs/cort-14b, steps: 500, save_every: 50}

@@ -1,0 +1,49 @@
+"""LoRA (arXiv 2106.09685): a new adapter, a merged model, and the folder that PEFT loads."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from cort_jax.models.spec import Lora, Spec
+from cort_jax.models.weights import is_trained, tensor_shapes
+
+
+def new_adapter(spec: Spec, seed: int) -> dict[str, np.ndarray]:
+    """As in PEFT: A is uniform within ±1/√inputs and B is zero, so the model starts as its base."""
+
+    def initial(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        bound = shape[1] ** -0.5 if "lora_A" in name else 0
+        return np.random.default_rng([seed, *name.encode()]).uniform(-bound, bound, shape)
+
+    shapes = tensor_shapes(spec) if spec.lora else {}
+    return {name: initial(name, shape) for name, shape in shapes.items() if is_trained(name, spec)}
+
+
+def merged(
+    spec: Spec, read: Callable[[str], np.ndarray], adapter: Mapping[str, np.ndarray], scale: float
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The tensors of the base, `spec`, in float32 with the adapter added."""
+    for name in tensor_shapes(spec):
+        tensor, (a, b) = (
+            read(name).astype(np.float32),
+            (name.replace("weight", f"lora_{x}.weight") for x in "AB"),
+        )
+        yield name, tensor + scale * (adapter[b] @ adapter[a]) if a in adapter else tensor
+
+
+def write_adapter(tensors: Mapping[str, np.ndarray], lora: Lora, base: str, folder: Path) -> None:
+    settings = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": base,
+        "r": lora.rank,
+        "lora_alpha": lora.alpha,
+        "target_modules": lora.targets,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "adapter_config.json").write_text(json.dumps(settings, indent=2))
+    named = {f"base_model.model.{name}": np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})

@@ -1,0 +1,69 @@
+"""Several processes, one on each host. All run the same loop; only scoring and writing are divided."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+
+from cort_jax.data.writers import to_json
+from cort_jax.errors import UserError
+from cort_jax.judges.chat import ModelFailure
+from cort_jax.rewards.base import Group, Scores, padded_size
+from cort_jax.training.config import ParallelConfig
+
+
+def connect(parallel: ParallelConfig) -> None:
+    if parallel.processes == 1 or jax.distributed.is_initialized():
+        return
+    try:
+        jax.distributed.initialize(
+            parallel.coordinator,
+            parallel.processes,
+            parallel.process,
+            coordinator_bind_address=parallel.coordinator,
+            cluster_detection_method="deactivate",
+        )
+    except RuntimeError as error:
+        raise UserError(
+            f"Cannot join the processes at {parallel.coordinator}: {error} "
+            "Check parallel.coordinator, and use no JAX array before training starts."
+        ) from error
+
+
+def is_first() -> bool:
+    return jax.process_index() == 0
+
+
+def gather(work: Callable[[], Any]) -> list[Any]:
+    """Each process's result, sent as JSON. If one's input or judge fails, all raise its error."""
+    if jax.process_count() == 1:
+        return [work()]
+    try:
+        outcome = {"result": work()}
+    except (UserError, ModelFailure) as error:
+        outcome = {"error": str(error), "input": isinstance(error, UserError)}
+    message = json.dumps(outcome, default=to_json).encode()
+    size = padded_size(int(process_allgather(np.int32(len(message))).max()), 1024)
+    received = process_allgather(np.frombuffer(message.ljust(size), np.uint8))
+    outcomes = [json.loads(row.tobytes()) for row in received]
+    if failed := next((each for each in outcomes if "error" in each), None):
+        raise (UserError if failed["input"] else ModelFailure)(failed["error"])
+    return [each["result"] for each in outcomes]
+
+
+def score_in_shares(
+    reward: Callable[[Sequence[Group]], list[Scores]], groups: Sequence[Group]
+) -> list[Scores]:
+    """Each process scores its share of the groups, and gets all the scores."""
+    count, index = jax.process_count(), jax.process_index()
+    if count == 1:
+        return reward(groups)
+    own = groups[index * len(groups) // count : (index + 1) * len(groups) // count]
+    shares = gather(
+        lambda: [{**asdict(s), "rewards": s.rewards.tolist()} for s in (reward(own) if own else ())]
+    )
+    return [Scores(**{**each, "rewards": np.array(each["rewards"])}) for share in shares for each in share]

@@ -1,0 +1,96 @@
+"""Takes a run's steps, and logs, evaluates and saves between them."""
+
+from cort_jax.errors import TrainingError, UserError
+from cort_jax.judges.chat import ModelFailure
+from cort_jax.training import hosts
+from cort_jax.training.logs import Logs
+from cort_jax.training.progress import Progress
+from cort_jax.training.run_folder import RunFolder
+from cort_jax.training.stopping import Stopped, Stopping
+from cort_jax.training.trainer import Trainer
+
+
+class Stepper:
+    def __init__(
+        self, trainer: Trainer, done: int, folder: RunFolder, logs: Logs, progress: Progress
+    ) -> None:
+        self._trainer, self._folder, self._logs, self._progress = trainer, folder, logs, progress
+        self._settings, self._saving = trainer.config.run, False
+        self.done = self._saved = done
+
+    def run(self) -> None:
+        try:
+            with Stopping(lambda: not (self._trainer.mid_step or self._saving)) as stopping:
+                self._run_or_save(stopping)
+        except Stopped as stop:
+            raise stop.as_usual() from None
+        except OSError as error:
+            raise TrainingError(
+                f"{self._folder.home} cannot be written ({error}). Its checkpoints are untouched. "
+                "If the disk is full, free some space and run the same command again."
+            ) from error
+
+    def best(self) -> int | None:
+        """Of the steps that have a checkpoint, the one with the highest held-out reward."""
+        rewards = self._logs.held_out_rewards()
+        steps = rewards.keys() & {*self._folder.checkpoints.steps(), self._saved} - {0}
+        return max(steps, key=lambda step: (rewards[step], step), default=None)
+
+    def _run_or_save(self, stopping: Stopping) -> None:
+        try:
+            self._evaluate_if_due()
+            while self.done < self._settings.steps:
+                stopping.check()
+                self._step()
+                self._evaluate_if_due()
+                if self.done == self._settings.steps or self.done % self._settings.save_every == 0:
+                    self._save()
+                self._folder.checkpoints.finish(wait=False)
+        except (ModelFailure, UserError, Stopped):
+            if self.done > self._saved and not self._trainer.mid_step:
+                self._save()
+            self._finish()
+            if self._saved:
+                self._progress.say(f"Saved step {self._saved}. The same command resumes from it.")
+            raise
+        finally:
+            self._finish()
+        self._folder.storage.publish()
+        stopping.check()
+
+    def _step(self) -> None:
+        progress, step = self._progress, self.done + 1
+        progress.doing(f"step {step}", announce=False)
+        compiles, seconds = progress.compiles, progress.compile_seconds
+        metrics, groups = self._trainer.step(step - 1)
+        metrics |= {
+            "compiles": progress.compiles - compiles,
+            "compile_seconds": progress.compile_seconds - seconds,
+        }
+        self._logs.step(step, metrics, groups[: self._settings.logged_groups])
+        self.done, self._trainer.mid_step = step, False
+        progress.step(step, self._settings.steps, metrics)
+
+    def _evaluate_if_due(self) -> None:
+        trainer, step, last = self._trainer, self.done, self._settings.steps
+        due = step == last or step % (trainer.config.eval.every or last) == 0
+        if trainer.method.evaluator is not None and due and step not in self._logs.held_out_rewards():
+            result = trainer.method.evaluator(trainer.state.decoder, self._progress.doing)
+            self._logs.evaluation(step, result)
+            self._progress.evaluation(step, result)
+
+    def _save(self) -> None:
+        """The logs are published first, so a step that has a checkpoint is in them."""
+        self._progress.doing("saving")
+        self._finish()
+        self._folder.storage.publish()
+        self._saved = self.done
+        best = hosts.gather(self.best)[0] if self._settings.keep_best else None
+        self._folder.checkpoints.save(
+            self.done, self._trainer.state, self._settings.keep, [best] if best else []
+        )
+        self._saving = False
+
+    def _finish(self) -> None:
+        self._saving = True
+        self._folder.checkpoints.finish()
