@@ -1,13 +1,13 @@
 # C2's mechanics in about ten minutes on two CPU cores. It is too short to make a good reward model.
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 data:
-  train: "builtin:preferences?size=632"
-  eval: {held_out: "builtin:preferences?split=eval&size=16"}
+  train: "builtin:preferences?size=272"
+  eval: {held_out: "builtin:preferences?split=eval&size=8"}
 dir: runs/c2-tiny
 prompts: configs/c2/terse  # few tokens, and no tags around the responses: for generated pairs only
 system: Judge.
 cold_start:
-  pairs: 600
+  pairs: 240
   train: {optim: {lr: 1.5e-4, warmup_steps: 4, schedule: linear}, rollout: {prompts: 10}}
 synthesis: {rubrics: 8, extra_rounds: 0, max_new_tokens: 16, analysis_tokens: 32}
 generator:

@@ -6,7 +6,7 @@ writer:  # SmolLM2-1.7B-Instruct in 8 bits under Ollama; in process it would tak
   url: http://127.0.0.1:11434/v1
   concurrency: 4
   timeout: 600
-judge: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, threshold: 0.87}  # the threshold is from `cort agreement`
+judge: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, threshold: 0.78}  # this judge leans to yes
 policy: HuggingFaceTB/SmolLM2-135M-Instruct
 max_new_tokens: 160
 global_rubric: [The response is clearly written.]

@@ -80,6 +80,10 @@ class Checkpoints:
                 for name in (part, "counters")
             }
             found = ocp.load_checkpointables(path, wanted)
+        except (MemoryError, PermissionError) as error:
+            raise TrainingError(
+                f"{path} may be whole, but this process cannot read it: {error!r}."
+            ) from error
         except Exception as error:  # Orbax's layers raise many kinds
             raise DamagedCheckpoint(f"{path} cannot be read ({error!s:.200}).") from error
         total = sum(int(tensor.view(np.uint32).sum(dtype=np.uint32)) for tensor in found[part].values())

@@ -10,15 +10,18 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from cort_jax.data.writers import to_json
-from cort_jax.errors import UserError
+from cort_jax.errors import TrainingError, UserError
 from cort_jax.judges.chat import ModelFailure
 from cort_jax.rewards.base import Group, Scores, padded_size
 from cort_jax.training.config import ParallelConfig
+
+_SHARED_ERRORS = (UserError, ModelFailure, TrainingError, OSError)
 
 
 def connect(parallel: ParallelConfig) -> None:
     if parallel.processes == 1 or jax.distributed.is_initialized():
         return
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM during the start
     try:
         jax.distributed.initialize(
             parallel.coordinator,
@@ -39,19 +42,22 @@ def is_first() -> bool:
 
 
 def gather(work: Callable[[], Any]) -> list[Any]:
-    """Each process's result, sent as JSON. If one's input or judge fails, all raise its error."""
+    """Each process's result, sent as JSON. If one fails in an expected way, all raise its error."""
     if jax.process_count() == 1:
         return [work()]
     try:
         outcome = {"result": work()}
-    except (UserError, ModelFailure) as error:
-        outcome = {"error": str(error), "input": isinstance(error, UserError)}
+    except _SHARED_ERRORS as error:
+        outcome = {
+            "error": str(error),
+            "kind": [isinstance(error, kind) for kind in _SHARED_ERRORS].index(True),
+        }
     message = json.dumps(outcome, default=to_json).encode()
     size = padded_size(int(process_allgather(np.int32(len(message))).max()), 1024)
     received = process_allgather(np.frombuffer(message.ljust(size), np.uint8))
     outcomes = [json.loads(row.tobytes()) for row in received]
     if failed := next((each for each in outcomes if "error" in each), None):
-        raise (UserError if failed["input"] else ModelFailure)(failed["error"])
+        raise _SHARED_ERRORS[failed["kind"]](failed["error"])
     return [each["result"] for each in outcomes]
 
 

@@ -2,11 +2,15 @@
 
 import json
 import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
 from cort_jax.data.writers import to_json, write_jsonl
 from cort_jax.training.batches import ScoredGroup
@@ -25,7 +29,12 @@ class Logs:
         for path in folder.glob("eval_samples/*.jsonl"):
             if path.stem.isdigit() and int(path.stem) > last:
                 path.unlink()
-        self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=last + 1) if tensorboard else None
+        self._board = None
+        if tensorboard:
+            # `SummaryWriter` writes from a thread, and blocks for ever once a full disk has killed that.
+            (folder / "tensorboard").mkdir(exist_ok=True)
+            self._board = EventsWriter(str(folder / "tensorboard" / "events"))
+            self._board.write_event(Event(step=last + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def step(self, step: int, metrics: Mapping[str, float], groups: Sequence[ScoredGroup]) -> None:
         self._append("metrics", step, [metrics])
@@ -52,7 +61,8 @@ class Logs:
 
     def close(self) -> None:
         if self._board is not None:
-            self._board.close()
+            with suppress(OSError):  # every event was flushed, or its failure raised, when it was written
+                self._board.close()
 
     def _append(self, name: str, step: int, records: Iterable[Mapping[str, Any]]) -> None:
         with (self._folder / f"{name}.jsonl").open("a") as file:
@@ -62,9 +72,9 @@ class Logs:
         if self._board is not None:
             for name, value in values.items():
                 if math.isfinite(value):
-                    self._board.add_scalar(
-                        f"{prefix}/{name.replace(':', '/').replace('@', '_')}", value, step
-                    )
+                    summary = scalar(f"{prefix}/{name.replace(':', '/').replace('@', '_')}", value)
+                    self._board.write_event(Event(wall_time=time.time(), step=step, summary=summary))
+            self._board.flush()
 
 
 def read_log(path: Path) -> list[dict[str, Any]]:

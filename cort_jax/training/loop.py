@@ -66,6 +66,7 @@ def run_with(
         stack.callback(folder.storage.release)
         stack.enter_context(explaining_memory_errors(config))
         trainer, method, done = prepare(config, records, functions, folder, progress)
+        hosts.gather(folder.storage.take_over)
         logs = stack.enter_context(closing(Logs(folder.path, done, config.run.tensorboard)))
         stepper = Stepper(trainer, done, folder, logs, progress)
         stepper.run()

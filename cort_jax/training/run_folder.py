@@ -75,6 +75,9 @@ class RunFolder:
             taken := [name for name in _ENTRIES.split() if (self.home / name).exists()]
         ):
             raise UserError(f"{self.home} is not a run, but holds {taken[0]}. Set run.dir to a new folder.")
+        own = [manifest, config.model_dump(mode="json", exclude={"parallel": {"process"}})]
+        if len(set(hosts.gather(lambda: json.dumps(own)))) > 1:
+            raise UserError("The hosts differ in their config or training data. Give each the same files.")
         hosts.gather(self.storage.claim)
         stored = self._read_manifest() if self.is_run() else {}
         changes: dict[str, str] = {}

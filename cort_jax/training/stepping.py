@@ -1,5 +1,7 @@
 """Takes a run's steps, and logs, evaluates and saves between them."""
 
+import jax
+
 from cort_jax.errors import TrainingError, UserError
 from cort_jax.judges.chat import ModelFailure
 from cort_jax.training import hosts
@@ -29,6 +31,8 @@ class Stepper:
                 f"{self._folder.home} cannot be written ({error}). Its checkpoints are untouched. "
                 "If the disk is full, free some space and run the same command again."
             ) from error
+        finally:
+            self._folder.checkpoints.finish()  # the folder's lock is held until no write is left
 
     def best(self) -> int | None:
         """Of the steps that have a checkpoint, the one with the highest held-out reward."""
@@ -42,20 +46,24 @@ class Stepper:
             while self.done < self._settings.steps:
                 stopping.check()
                 self._step()
+                stopping.check()
                 self._evaluate_if_due()
                 if self.done == self._settings.steps or self.done % self._settings.save_every == 0:
                     self._save()
-                self._folder.checkpoints.finish(wait=False)
-        except (ModelFailure, UserError, Stopped):
+                self._finish(wait=False)
+        except (Exception, Stopped) as error:
+            # A save needs every host, and only these errors are raised on all of them.
+            together = jax.process_count() == 1 or isinstance(error, ModelFailure | UserError | Stopped)
+            if self._saving or not together:
+                raise
             if self.done > self._saved and not self._trainer.mid_step:
                 self._save()
             self._finish()
             if self._saved:
                 self._progress.say(f"Saved step {self._saved}. The same command resumes from it.")
             raise
-        finally:
-            self._finish()
-        self._folder.storage.publish()
+        self._finish()
+        hosts.gather(self._folder.storage.publish)
         stopping.check()
 
     def _step(self) -> None:
@@ -67,7 +75,7 @@ class Stepper:
             "compiles": progress.compiles - compiles,
             "compile_seconds": progress.compile_seconds - seconds,
         }
-        self._logs.step(step, metrics, groups[: self._settings.logged_groups])
+        hosts.gather(lambda: self._logs.step(step, metrics, groups[: self._settings.logged_groups]))
         self.done, self._trainer.mid_step = step, False
         progress.step(step, self._settings.steps, metrics)
 
@@ -76,14 +84,15 @@ class Stepper:
         due = step == last or step % (trainer.config.eval.every or last) == 0
         if trainer.method.evaluator is not None and due and step not in self._logs.held_out_rewards():
             result = trainer.method.evaluator(trainer.state.decoder, self._progress.doing)
-            self._logs.evaluation(step, result)
+            hosts.gather(lambda: self._logs.evaluation(step, result))
             self._progress.evaluation(step, result)
 
     def _save(self) -> None:
         """The logs are published first, so a step that has a checkpoint is in them."""
         self._progress.doing("saving")
         self._finish()
-        self._folder.storage.publish()
+        self._saving = True
+        hosts.gather(self._folder.storage.publish)
         self._saved = self.done
         best = hosts.gather(self.best)[0] if self._settings.keep_best else None
         self._folder.checkpoints.save(
@@ -91,6 +100,7 @@ class Stepper:
         )
         self._saving = False
 
-    def _finish(self) -> None:
-        self._saving = True
-        self._folder.checkpoints.finish()
+    def _finish(self, *, wait: bool = True) -> None:
+        self._saving = True  # it stays so after a failed save, which is not tried again
+        hosts.gather(lambda: self._folder.checkpoints.finish(wait=wait))
+        self._saving = False

@@ -34,32 +34,36 @@ class Storage:
         if self._remote or not hosts.is_first():
             self._scratch = tempfile.TemporaryDirectory(prefix="cort-")
             self.local = Path(self._scratch.name)
-            try:
-                for name in _files(self.home) if (self.home / "run.json").exists() else ():
-                    _copy(self.home / name, self.local / name)
-            except (ImportError, OSError) as error:
-                raise UserError(
-                    f"{self.home} cannot be read ({error}). Check the path and your credentials."
-                ) from error
+            self._download()
         self._lock, self._owner = FileLock(self.local / _LOCK, timeout=0), uuid.uuid4().hex
-        self._published = self._versions() if self._remote else {}
 
     def claim(self) -> None:
-        """A folder's lock is freed when its holder dies. A bucket has none: the newest run owns it."""
-        if self._remote and hosts.is_first():
-            self.home.mkdir(parents=True, exist_ok=True)
-            (self.home / _LOCK).write_text(self._owner)
+        """Locks a folder. The system frees the lock when its holder dies."""
+        if self._remote:
+            self._download()  # an older run may have saved since
         check_output(self.local / _LOCK)
         try:
             self._lock.acquire()
         except Timeout:
             raise UserError(f"Another run is using {self.home}. Stop it, or set another run.dir.") from None
 
+    def take_over(self) -> None:
+        """A bucket has no locks, so the newest run that was not refused owns it."""
+        if self._remote and hosts.is_first():
+            self.home.mkdir(parents=True, exist_ok=True)
+            (self.home / _LOCK).write_text(self._owner)
+
     def release(self) -> None:
         self._lock.release()
 
     def publish(self) -> None:
-        if not (self._remote and hosts.is_first()):
+        """Makes the small files as durable as the checkpoint that follows."""
+        if not hosts.is_first():
+            return
+        if not self._remote:
+            for path in (*self.local.glob("*.json*"), *self.local.glob("*.yaml"), *self.local.glob("base/*")):
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
             return
         if (self.home / _LOCK).read_text() != self._owner:
             raise TrainingError(f"A newer run has taken over {self.home}, so this one stops without saving.")
@@ -72,6 +76,16 @@ class Storage:
         ):
             _copy(self.local / name, self.home / name)
         self._published = versions
+
+    def _download(self) -> None:
+        try:
+            for name in _files(self.home) if (self.home / "run.json").exists() else ():
+                _copy(self.home / name, self.local / name)
+        except (ImportError, OSError) as error:
+            raise UserError(
+                f"{self.home} cannot be read ({error}). Check the path and your credentials."
+            ) from error
+        self._published = self._versions()
 
     def _versions(self) -> dict[str, tuple[int, int]]:
         stats = {name: (self.local / name).stat() for name in _files(self.local)}

@@ -18,6 +18,7 @@ from cort_jax.engine.passes import Passes
 from cort_jax.errors import TrainingError
 from cort_jax.training import storage
 from cort_jax.training.checkpoints import Checkpoints
+from cort_jax.training.policy import Policy
 from tests.tiny_runs import RUBRIC_ROWS, column, same_tensors, saved, untimed
 
 pytestmark = pytest.mark.usefixtures("traced_once")
@@ -149,12 +150,25 @@ def test_a_run_in_a_bucket_works_in_a_copy_and_yields_to_a_newer_one(runs, monke
     whole = runs.train("run.steps=3", name="whole", functions=[lengths])
     monkeypatch.setattr(storage, "is_remote", lambda _: True)
     run = Path(runs.train("run.steps=1", functions=[lengths]))
+
+    def refused():
+        with pytest.raises(cort_jax.UserError, match="holds another run"):
+            runs.train("run.seed=1", functions=[lengths])
+
+    runs.train("run.steps=2", functions=[on_call(1, refused, lengths)])
     newer = on_call(1, lambda: runs.train("run.steps=3", functions=[lengths]), lengths)
     with pytest.raises(TrainingError, match="taken over"):
-        runs.train("run.steps=2", functions=[newer])
+        runs.train("run.steps=3", functions=[newer])
     assert untimed(run / "metrics.jsonl") == untimed(whole / "metrics.jsonl")
     assert same_tensors(saved(run), saved(whole))
     assert (cort_jax.export(run, runs.folder / "model") / "tokenizer.json").exists()
+
+
+def test_an_unforeseen_error_before_the_update_saves_the_step_before(runs, monkeypatch):
+    monkeypatch.setattr(Policy, "respond", on_call(2, lambda: 1 / 0, Policy.respond))
+    with pytest.raises(ZeroDivisionError):
+        runs.train()
+    assert steps(runs.folder / "run") == [1]
 
 
 def test_running_out_of_memory_names_the_settings(runs, monkeypatch):

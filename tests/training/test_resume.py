@@ -13,6 +13,10 @@ from tests.tiny_runs import RUBRIC_ROWS, column, read, same_tensors, saved, unti
 pytestmark = pytest.mark.usefixtures("traced_once")
 
 
+class Crash(BaseException):
+    """Leaves no time to save."""
+
+
 def test_a_resumed_run_repeats_the_uninterrupted_one_exactly(runs, monkeypatch):
     """The checkpoint lies at an epoch's edge, and the crash comes a step later, in the middle of a line."""
     settings = (
@@ -30,10 +34,10 @@ def test_a_resumed_run_repeats_the_uninterrupted_one_exactly(runs, monkeypatch):
 
     def crashing(self, index):
         if index == 3:
-            raise ZeroDivisionError
+            raise Crash
         return step(self, index)
 
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(Trainer, "step", crashing)
         runs.train(*settings)
     assert column(runs.folder / "run", "step") == [1, 2, 3]

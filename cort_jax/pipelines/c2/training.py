@@ -59,13 +59,13 @@ def training_config(config: C2Config, stage: str) -> Config:
 
 
 def what_is_learned(settings: Config) -> Any:
-    """The settings on which the trained weights depend."""
+    """The settings on which the trained weights depend. A key that a later release adds changes nothing."""
     idle: Any = {
         "engine": True,
         "parallel": True,
         "run": {"save_every", "keep", "keep_best", "logged_groups", "tensorboard"},
     }
-    return settings.model_dump(mode="json", exclude=idle)
+    return settings.model_dump(mode="json", exclude=idle, exclude_defaults=True)
 
 
 def generator_rows(
