@@ -12,6 +12,6 @@ max_new_tokens: 160
 global_rubric: [The response is clearly written.]
 points: {per_response: 3, keep: 0.75}
 rewrite: {points: 1, attempts: 2}
-rubric: {per_kind: 3}
+rubric: {per_kind: 3, allow_cut_off: true}
 filter: {max_new_tokens: 64}
 engine: {cache_tokens: 8192, buckets: 8}

@@ -18,7 +18,7 @@ from cort_jax.judges.calls import Reply
 from cort_jax.judges.chat import ModelFailure
 from cort_jax.pipelines.qubric.config import QubricConfig
 from cort_jax.pipelines.qubric.desk import list_items
-from tests.fake_server import prompt_of
+from tests.fake_server import completion, prompt_of
 from tests.tiny_runs import ENGINE, column, read
 
 # What happens to each query is in its name.
@@ -121,6 +121,17 @@ def test_every_row_is_accounted_for_and_the_output_trains(config, cort, runs, se
     )
     assert "SECRET" not in read(folder / "run" / "samples.jsonl")[0]["rendered_prompt"]
     assert column(folder / "run", "cort/weight_std")[0] > 1e-5
+
+
+def test_a_teachers_response_that_was_cut_off_is_used_only_if_allowed(config, server):
+    script = server.script
+    server.script = lambda r: (
+        completion(script(r), "length")
+        if prompt_of(r).startswith("I am") and r["model"] == "teacher"
+        else script(r)
+    )
+    assert fates(cort_jax.qubric(config))["good"] == ("no teacher's response (cut_off)", "answers")
+    assert fates(cort_jax.qubric(config, overrides=["rubric.allow_cut_off=true"]))["good"] == ()
 
 
 @pytest.mark.parametrize(("kind", "prompt"), [("none", "#good"), ("naive", "I am asking about #good?")])

@@ -40,6 +40,8 @@ class RubricConfig(Section):
     """The most criteria of each kind: what only the teacher has, and what both responses share."""
     minimum: PositiveInt = 2
     """A pair with fewer criteria is dropped."""
+    allow_cut_off: bool = False
+    """Write a rubric even from a teacher's response that hit `max_new_tokens`."""
 
 
 class FilterConfig(Section):

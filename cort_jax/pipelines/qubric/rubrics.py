@@ -28,7 +28,10 @@ def answers(desk: Desk, records: list[Record]) -> None:
     tried = desk.write(desk.policy, [[_rollout(desk, prompt, 0)] for prompt in prompts])
     for record, [teacher], [policy] in zip(records, taught, tried, strict=True):
         record["teacher_response"], record["policy_response"] = teacher.text, policy.text
-        if teacher.failure:
+        cut_but_usable = (
+            teacher.failure == "cut_off" and desk.config.rubric.allow_cut_off and teacher.text.strip()
+        )
+        if teacher.failure and not cut_but_usable:
             drop(record, f"no teacher's response ({teacher.failure})")
         elif policy.failure in ("too_long", "rejected"):
             drop(record, f"no policy response ({policy.failure})")

@@ -83,7 +83,7 @@ def _plan(desk: Desk) -> dict[str, tuple[Work, Any]]:
             [writer, source["rewrite"], source["narrow"], config.rewrite, config.seed],
         )
         plan["validate"] = scenarios.validate, [judge, source["validate"]]
-    plan["answers"] = rubrics.answers, [writer, teachers, policy]
+    plan["answers"] = rubrics.answers, [writer, teachers, policy, config.rubric.allow_cut_off]
     plan["rubric"] = rubrics.rubric, [writer, grader, source["criteria"], source["weigh"], config.rubric]
     plan["filter"] = rubrics.learnable, [policy, grader, config.filter]
     return plan
