@@ -134,6 +134,14 @@ def test_a_teachers_response_that_was_cut_off_is_used_only_if_allowed(config, se
     assert fates(cort_jax.qubric(config, overrides=["rubric.allow_cut_off=true"]))["good"] == ()
 
 
+def test_the_checks_of_a_scenario_can_have_their_own_threshold(config, server):
+    script, top = server.script, [{"token": word, "logprob": p} for word, p in (("Yes", -0.5), ("No", -0.93))]
+    unsure = completion("Yes", logprobs={"content": [{**top[0], "top_logprobs": top}]})  # p(yes) is 0.61
+    server.script = lambda request: unsure if "already written" in prompt_of(request) else script(request)
+    assert fates(cort_jax.qubric(config))["good"] == ("it gives the answer away", "validate")
+    assert fates(cort_jax.qubric(config, overrides=["rewrite.threshold=0.7"]))["good"] == ()
+
+
 @pytest.mark.parametrize(("kind", "prompt"), [("none", "#good"), ("naive", "I am asking about #good?")])
 def test_the_ablations_use_no_key_points(config, server, kind, prompt):
     folder = cort_jax.qubric(config, overrides=[f"rewrite.kind={kind}"])

@@ -33,6 +33,8 @@ class RewriteConfig(Section):
     """Scenarios written for each query. The first that is valid goes on."""
     temperature: NonNegativeFloat = 0.7
     """The writer's temperature for scenarios. All else that it writes is greedy."""
+    threshold: float | None = Field(default=None, gt=0, lt=1)
+    """Replaces `judge.threshold` in the checks of a scenario, where the judge gives probabilities."""
 
 
 class RubricConfig(Section):

@@ -82,7 +82,7 @@ def _plan(desk: Desk) -> dict[str, tuple[Work, Any]]:
             scenarios.rewrite,
             [writer, source["rewrite"], source["narrow"], config.rewrite, config.seed],
         )
-        plan["validate"] = scenarios.validate, [judge, source["validate"]]
+        plan["validate"] = scenarios.validate, [judge, source["validate"], config.rewrite.threshold]
     plan["answers"] = rubrics.answers, [writer, teachers, policy, config.rubric.allow_cut_off]
     plan["rubric"] = rubrics.rubric, [writer, grader, source["criteria"], source["weigh"], config.rubric]
     plan["filter"] = rubrics.learnable, [policy, grader, config.filter]

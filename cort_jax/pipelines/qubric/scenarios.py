@@ -3,6 +3,7 @@
 import re
 
 from cort_jax.data.wording import as_plain_text
+from cort_jax.judges.judge import Ruling
 from cort_jax.pipelines.qubric.desk import Desk, drop
 from cort_jax.pipelines.stages import Record
 
@@ -73,7 +74,7 @@ def validate(desk: Desk, records: list[Record]) -> None:
         faults = [
             f"the judge failed ({ruling.failure})" if ruling.failure else _CHECKS[name][1]
             for name, ruling in zip(names, answers, strict=True)
-            if ruling.met != _CHECKS[name][0]
+            if _affirms(ruling, desk.config.rewrite.threshold) != _CHECKS[name][0]
         ]
         if any(_words(point) in _words(scenario["text"]) for point in scenario["points"]):
             faults.insert(0, "it quotes a key point")
@@ -84,6 +85,10 @@ def validate(desk: Desk, records: list[Record]) -> None:
             record["prompt"], record["key_points"] = valid[0]["text"], valid[0]["points"]
         else:
             drop(record, min(own, key=lambda scenario: len(scenario["faults"]))["faults"][0])
+
+
+def _affirms(ruling: Ruling, threshold: float | None) -> bool | None:
+    return ruling.met if threshold is None or ruling.yes is None else ruling.yes >= threshold
 
 
 def _words(text: str) -> str:
