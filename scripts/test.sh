@@ -3,4 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/install.sh dev
-exec .venv/bin/pytest "$@"
+exec .venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile "$@"

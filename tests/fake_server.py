@@ -15,6 +15,8 @@ def completion(text, finish="stop", logprobs=None, **message):
 class FakeServer(ThreadingHTTPServer):
     """`script(request)` returns the reply's text, or a status and a body."""
 
+    request_queue_size = 256  # the default, 5, drops connections on a busy machine
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.requests, self.headers = f"http://127.0.0.1:{self.server_port}/v1", [], []
