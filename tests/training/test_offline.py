@@ -24,7 +24,7 @@ WHOLE_BATCH = "prompt.chat_template=none", "rollout.prompts=3", "optim.max_grad_
 
 @pytest.fixture
 def runs(tmp_path):
-    return Runs(write_tiny_model(tmp_path / "model"), tmp_path)
+    return Runs(write_tiny_model(tmp_path / "model", architectures=["LlamaForCausalLM"]), tmp_path)
 
 
 def plain_loss(objective, reference):
