@@ -1,4 +1,4 @@
-# C2's mechanics in about ten minutes on two CPU cores. It is too short to make a good reward model.
+# C2's mechanics in minutes on a CPU. It is too short to make a good reward model.
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 data:
   train: "builtin:preferences?size=272"
