@@ -31,6 +31,7 @@ class Storage:
         self._remote = is_remote(os.fspath(location))
         self.home: Any = epath.Path(location) if self._remote else Path(location).expanduser()
         self.local: Path = self.home
+        self._published: dict[str, tuple[int, int]] = {}
         if self._remote or not hosts.is_first():
             self._scratch = tempfile.TemporaryDirectory(prefix="cort-")
             self.local = Path(self._scratch.name)
