@@ -10,7 +10,7 @@ import numpy as np
 import cort_jax
 from cort_jax.data.rows import Row
 from cort_jax.rewards.base import Group, Response
-from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.grading import final_answers
 from cort_jax.verifiers.equivalence import answer_classes
@@ -61,7 +61,7 @@ def numpy_question(answers: np.ndarray, similarity: np.ndarray, confidence: np.n
 def main() -> None:
     arguments = harness.parser(__doc__).parse_args()
     groups = make_groups()
-    reward = build_reward(RewardConfig(kind="consensus"))
+    reward = Rewards().build(RewardConfig(kind="consensus"))
     whole = harness.measure(lambda: [scores.rewards for scores in reward(groups)], repeats=3)
 
     inputs = (

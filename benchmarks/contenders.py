@@ -48,10 +48,10 @@ def run_ours(job: Job, credit: str, launched: float, parent: Connection) -> None
     }
     with tempfile.TemporaryDirectory() as folder, Progress() as progress:
         config = load_config(settings, job.overrides)
-        trainer, method, _ = prepare(
+        trainer, setup, _ = prepare(
             config, job.rows, [random_rewards] if fixed else None, RunFolder(folder), progress
         )
-        assert not fixed or {len(example.prompt.sampled) for example in method.examples} == {
+        assert not fixed or {len(example.prompt.sampled) for example in setup.method.examples} == {
             work.prompt_tokens
         }
         ready = time.time()

@@ -9,17 +9,17 @@ import harness
 import numpy as np
 
 from cort_jax.data.sources import load_rows
+from cort_jax.intervals import mean_interval
 from cort_jax.rewards.base import Group, Response
-from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.training.intervals import mean_interval
 
 MIXES, TEMPERATURES = (0.0, 0.5, 1.0), (0.05, 0.25, 1.0, None)
 
 
 def observe(groups: list[Group], metric: str, **settings: object) -> np.ndarray:
     """A metric's mean for each question."""
-    scores = build_reward(RewardConfig.model_validate(settings))(groups)
+    scores = Rewards().build(RewardConfig.model_validate(settings))(groups)
     return np.array([np.mean(each.metrics[metric]) for each in scores])
 
 

@@ -85,12 +85,16 @@ def make_rows(workload: Workload, count: int, instructions: Path | None) -> list
 
 def trl_rows(workload: Workload, records: list[dict[str, Any]], steps: int) -> list[dict[str, Any]]:
     """The prompts that our steps sample from, in their order, each with its row's index."""
-    from cort_jax.data.sources import parse_rows
+    from cort_jax.data.sources import load_rows
     from cort_jax.data.wording import PromptConfig, as_messages, prompt_forms
-    from cort_jax.training.batches import row_indices
+    from cort_jax.training.schedule import Schedule
 
-    prompts = [prompt_forms(row, PromptConfig())[0] for row in parse_rows(records)]
-    order = [i for step in range(steps) for i in row_indices(len(prompts), workload.prompts, 0, step, 0)]
+    rows = load_rows(records)
+    prompts, schedule = (
+        [prompt_forms(row, PromptConfig())[0] for row in rows],
+        Schedule(rows, {}, workload.prompts, 0),
+    )
+    order = [i for step in range(steps) for i in schedule.rows(step)]
     return [
         {"prompt": prompts[i] if workload.prompt_tokens else as_messages(prompts[i]), "index": i}
         for i in order

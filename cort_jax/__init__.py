@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from cort_jax.errors import UserError
 
 if TYPE_CHECKING:
+    from cort_jax.instruments.evaluate import evaluate
+    from cort_jax.instruments.explain import explain
     from cort_jax.judges.reward_model import RewardModel
     from cort_jax.kernels.advantages import group_advantages
     from cort_jax.kernels.consensus import Consensus, consensus_rewards, majority_rewards, replicator_dynamics
@@ -19,10 +21,9 @@ if TYPE_CHECKING:
     from cort_jax.pipelines.c2.run import c2
     from cort_jax.pipelines.qubric.run import qubric
     from cort_jax.rewards.scoring import score
-    from cort_jax.training.evaluate import evaluate
-    from cort_jax.training.explain import explain
     from cort_jax.training.loop import train
     from cort_jax.training.saved import export
+    from cort_jax.verifiers.constraints.own import register_checker
 
 __all__ = [
     "Consensus",
@@ -41,6 +42,7 @@ __all__ = [
     "prefer",
     "process_reward",
     "qubric",
+    "register_checker",
     "replicator_dynamics",
     "rubric_reward",
     "rubric_usefulness",
@@ -54,6 +56,8 @@ __all__ = [
 
 # Imported on first use, so `cort --help` loads no JAX, and the primitives no transformers, Flax or Orbax.
 _HOMES = {
+    "instruments.evaluate": ["evaluate"],
+    "instruments.explain": ["explain"],
     "judges.reward_model": ["RewardModel"],
     "kernels.advantages": ["group_advantages"],
     "kernels.consensus": ["Consensus", "consensus_rewards", "majority_rewards", "replicator_dynamics"],
@@ -67,10 +71,9 @@ _HOMES = {
     "pipelines.c2.run": ["c2"],
     "pipelines.qubric.run": ["qubric"],
     "rewards.scoring": ["score"],
-    "training.evaluate": ["evaluate"],
-    "training.explain": ["explain"],
     "training.loop": ["train"],
     "training.saved": ["export"],
+    "verifiers.constraints.own": ["register_checker"],
 }
 
 

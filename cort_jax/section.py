@@ -11,7 +11,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError
 
 from cort_jax.errors import UserError, suggest
 
@@ -20,6 +20,10 @@ _DECIMAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 Location = Annotated[
     str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x), Field(min_length=1)
 ]
+
+# The tags of a key that has a short form and a long one. Messages leave them out of the key's path.
+SHORT, LONG = Tag("<short>"), Tag("<long>")
+BY_FORM = Discriminator(lambda value: LONG.tag if isinstance(value, Mapping) else SHORT.tag)
 
 
 class Section(BaseModel):
@@ -78,7 +82,8 @@ def _override_value(override: str, text: str, types: list[Any]) -> Any:
     if text == "null" and NoneType in types:
         return None
     others = [kind for kind in types if kind is not NoneType]
-    if others and all(map(_is_text, others)):
+    texts = [kind for kind in others if _is_text(kind)]
+    if texts and (texts == others or not text.lstrip().startswith(("[", "{"))):
         return text
     try:
         if _DECIMAL.fullmatch(text):  # YAML 1.1 reads 1e-6 as text and 010 as eight
@@ -123,7 +128,10 @@ def _types_at(schema: Any, path: Iterable[str | int]) -> list[Any]:
 
 
 def _explain(cls: type[Section], problem: Mapping[str, Any], prefix: str) -> str:
-    path, given = problem["loc"], problem["input"]
+    path, given = (
+        tuple(name for name in problem["loc"] if name not in (SHORT.tag, LONG.tag)),
+        problem["input"],
+    )
     key = ".".join(str(name) for name in (prefix, *path) if name != "")
     shown = f"{given!r:.80}"
     match problem["type"]:

@@ -6,6 +6,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic_core import to_jsonable_python
 
+from cort_jax.data.config import EvalSet, TrainSource
 from cort_jax.judges.config import JudgeConfig
 from cort_jax.pipelines.c2.config import C2Config
 from cort_jax.pipelines.qubric.config import QubricConfig
@@ -17,8 +18,13 @@ INTRODUCTION = """# Config reference
 A config is YAML, and `section.key=value` on the command line overrides it. Omitted keys have these defaults.
 An unknown or repeated key is an error. Relative paths start from the current folder.
 
-The first sections are for `cort train`. After them come [a model to ask](#a-model-to-ask),
-[`cort qubric`](#cort-qubric) and [`cort c2`](#cort-c2).
+The first sections are for `cort train`. After them come [sources](#sources),
+[a model to ask](#a-model-to-ask), [`cort qubric`](#cort-qubric) and [`cort c2`](#cort-c2).
+"""
+SOURCES = """## Sources
+
+The keys of each entry in `data.train` and `data.eval`. A bare string stands for `{path: STRING}`. `weight`
+is for training, and the keys after it are for evaluation.
 """
 MODELS = """## A model to ask
 
@@ -59,6 +65,7 @@ def pipeline(command: str, config: type[Section]) -> str:
 def reference() -> str:
     parts = [INTRODUCTION, table(lines(Config))]
     parts += [f"## `{name}`\n\n{table(lines(kind))}" for name, kind in subsections(Config).items()]
+    parts += [SOURCES, table(dict.fromkeys([*lines(TrainSource), *lines(EvalSet)]))]
     parts += [MODELS, table(lines(JudgeConfig)), pipeline("qubric", QubricConfig), pipeline("c2", C2Config)]
     return "\n".join(parts)
 

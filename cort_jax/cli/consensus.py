@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cort_jax.cli.shared import Columns, parse_columns, print_means, reward_settings
+from cort_jax.cli.shared import Columns, Transform, parse_columns, print_means, reward_settings
 
 
 def consensus(
@@ -15,11 +15,12 @@ def consensus(
     ] = None,
     out: Annotated[Path | None, typer.Option(help="A JSONL file for the rows with their labels.")] = None,
     column: Columns = None,
+    transform: Transform = None,
 ) -> None:
     """Pick each question's answer from its roll-outs with CoRE, beside the majority vote."""
     from cort_jax.rewards.labelling import label_file
 
     settings = reward_settings({}, overrides)
-    _, summary = label_file(file, settings, parse_columns(column), out)
+    _, summary = label_file(file, settings, parse_columns(column), out, transform)
     print(f"Questions: {summary.rows:,}. Responses: {summary.responses:,}.")
     print_means(summary.means, out)

@@ -6,15 +6,13 @@ from typing import Annotated
 import typer
 
 import cort_jax
-from cort_jax.cli.shared import Columns, Overrides, parse_columns
+from cort_jax.cli.shared import Columns, ConfigFile, Overrides, Transform, parse_columns
 
 _MODEL_HELP = "A Hub name, a model folder or a run folder."
 Step = Annotated[int | None, typer.Option(help="A run's checkpoint. Default: the newest.")]
 
 
-def train(
-    config: Annotated[Path, typer.Argument(help="A YAML config.")], overrides: Overrides = None
-) -> None:
+def train(config: ConfigFile, overrides: Overrides = None) -> None:
     """Train a model. The same command again resumes the run."""
     from cort_jax.training.config import load_config
 
@@ -25,7 +23,7 @@ def train(
 
 
 def plan(
-    config: Annotated[Path, typer.Argument(help="A YAML config.")],
+    config: ConfigFile,
     accelerator: Annotated[
         str, typer.Option(help="A name such as h100 or v5p, or a device's memory in GiB.")
     ],
@@ -33,8 +31,8 @@ def plan(
     count: Annotated[int, typer.Option(min=1, help="Devices, over all hosts.")] = 1,
 ) -> None:
     """Estimate the memory that each device needs, without loading weights."""
+    from cort_jax.instruments.plan import describe_plan
     from cort_jax.training.config import load_config
-    from cort_jax.training.plan import describe_plan
 
     print(describe_plan(load_config(config, overrides or ()), accelerator, count))
 
@@ -44,33 +42,55 @@ def evaluate(
     data: Annotated[str, typer.Argument(help="A file, hf:NAME or builtin:NAME.")],
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="A JSONL file for the responses and their scores.")] = None,
+    responses: Annotated[
+        Path | None, typer.Option(help="A JSONL file of responses, as official scorers read them.")
+    ] = None,
     column: Columns = None,
+    transform: Transform = None,
     step: Step = None,
 ) -> None:
     """Sample responses, and print each metric with its 95% interval."""
     result = cort_jax.evaluate(
-        model, data, overrides=overrides or (), columns=parse_columns(column), step=step, out=out
+        model,
+        data,
+        overrides=overrides or (),
+        columns=parse_columns(column),
+        transform=transform,
+        step=step,
+        out=out,
+        responses=responses,
     )
     width = max(map(len, result.means))
     print(f"{'metric':<{width}}  {'mean':>8}  {'95% interval':>20}  {'rows':>6}")
     for name, mean in result.means.items():
         interval = "{:.4f} to {:.4f}".format(*result.intervals[name]) if result.counts[name] > 1 else "-"
         print(f"{name:<{width}}  {mean:8.4f}  {interval:>20}  {result.counts[name]:6,}")
-    if out is not None:
-        print(f"Wrote {out}")
+    for path in filter(None, (out, responses)):
+        print(f"Wrote {path}")
 
 
 def explain(
     file: Annotated[str, typer.Argument(help="Rows with criteria and a `response`.")],
     model: Annotated[str, typer.Option(help=_MODEL_HELP)],
-    out: Annotated[Path, typer.Option(help="A JSONL file for the rows with their tokens and weights.")],
+    out: Annotated[
+        Path, typer.Option(help="A page (.html), or the rows with their tokens and weights (.jsonl).")
+    ],
     overrides: Overrides = None,
     column: Columns = None,
+    transform: Transform = None,
     step: Step = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first this many rows.")] = None,
 ) -> None:
     """Write the credit that CoRT gives to each token of a response."""
     records = cort_jax.explain(
-        file, model=model, overrides=overrides or (), columns=parse_columns(column), step=step, out=out
+        file,
+        model=model,
+        overrides=overrides or (),
+        columns=parse_columns(column),
+        transform=transform,
+        step=step,
+        limit=limit,
+        out=out,
     )
     print(f"Wrote {len(records):,} rows to {out}")
 

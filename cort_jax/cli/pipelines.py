@@ -7,18 +7,17 @@ from typing import Annotated
 import typer
 
 import cort_jax
-from cort_jax.cli.shared import Columns, Overrides, parse_columns
+from cort_jax.cli.shared import Columns, ConfigFile, Overrides, parse_columns
 
-Config = Annotated[Path, typer.Argument(help="A YAML config.")]
 OneStage = Annotated[str | None, typer.Option(help="Run only this stage. Those that it needs must be done.")]
 
 
-def qubric(config: Config, overrides: Overrides = None, stage: OneStage = None) -> None:
+def qubric(config: ConfigFile, overrides: Overrides = None, stage: OneStage = None) -> None:
     """Turn open-ended queries into query-rubric pairs. The same command again resumes."""
     cort_jax.qubric(config, overrides=overrides or (), stage=stage)
 
 
-def c2(config: Config, overrides: Overrides = None, stage: OneStage = None) -> None:
+def c2(config: ConfigFile, overrides: Overrides = None, stage: OneStage = None) -> None:
     """Learn a rubric reward model from preference pairs. The same command again resumes."""
     cort_jax.c2(config, overrides=overrides or (), stage=stage)
 

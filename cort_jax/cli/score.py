@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cort_jax.cli.shared import Columns, parse_columns, print_means, reward_settings, status_line
+from cort_jax.cli.shared import Columns, Transform, parse_columns, print_means, reward_settings, status_line
 
 JudgeModel = Annotated[str | None, typer.Option(help="The judge: a Hub name, a folder, or a server's model.")]
 JudgeUrl = Annotated[str | None, typer.Option(help="The base URL of the judge's OpenAI-compatible server.")]
@@ -21,6 +21,7 @@ def score(
     ] = None,
     out: Annotated[Path | None, typer.Option(help="A JSONL file for the rows with their rewards.")] = None,
     column: Columns = None,
+    transform: Transform = None,
     function: Annotated[
         list[str] | None, typer.Option(help="file.py:name: a reward function. Repeatable.")
     ] = None,
@@ -33,7 +34,7 @@ def score(
     given = _given(kind=reward, functions=function, judge=_given(model=judge, url=judge_url))
     settings = reward_settings(given, overrides)
     with status_line() as report:
-        _, summary = score_and_summarize(file, settings, parse_columns(column), None, out, report)
+        _, summary = score_and_summarize(file, settings, parse_columns(column), transform, None, out, report)
     print(f"Rows: {summary.rows:,}. Responses: {summary.responses:,}. Unscorable: {summary.unscorable:,}.")
     for chat in summary.chats:
         print(f"Asked {chat.config.model}: {chat.usage}.")

@@ -11,20 +11,22 @@ from rich.text import Text
 
 from cort_jax.errors import UserError
 
+ConfigFile = Annotated[Path, typer.Argument(help="A YAML config.")]
+Transform = Annotated[str | None, typer.Option(help="file.py:name: a function that reshapes each record.")]
 Overrides = Annotated[list[str] | None, typer.Argument(help="Config settings, as section.key=value.")]
 Columns = Annotated[
-    list[str] | None, typer.Option(help="field=name: the column for a row field. Repeatable.")
+    list[str] | None, typer.Option(help="field=name: the column or dotted path for a row field. Repeatable.")
 ]
 
 
-def parse_columns(options: list[str] | None) -> dict[str, str]:
+def parse_columns(options: list[str] | None) -> dict[str, str | None]:
     """The mapping that repeated `--column field=name` options give."""
-    columns = {}
+    columns: dict[str, str | None] = {}
     for option in options or ():
         field, _, name = option.partition("=")
         if not name:
             raise UserError(f"--column {option}: write field=name, such as --column response=output.")
-        columns[field.strip()] = name
+        columns[field.strip()] = None if name == "null" else name
     return columns
 
 

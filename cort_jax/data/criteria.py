@@ -1,5 +1,6 @@
-"""Reads a row's rubric, in our form or in IFEval's. Errors here carry no place."""
+"""Reads a row's rubric, in our form, IFEval's or HealthBench's. Errors here carry no place."""
 
+import difflib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +10,14 @@ from cort_jax.data.limits import MAX_CRITERIA
 from cort_jax.data.rows import Criterion
 from cort_jax.errors import UserError, suggest
 from cort_jax.verifiers import constraints
+from cort_jax.verifiers.constraints import OwnCheckers
 
 _KEYS = ("text", "weight", "check", "args", "hidden")
+_SYNONYMS = {"criterion": "text", "points": "weight"}
 _WEIGHTS = {"critical": 3.0, "important": 2.0, "optional": 1.0}
 
 
-def parse_rubric(value: Any, *, in_prompt: bool) -> tuple[Criterion, ...]:
+def parse_rubric(value: Any, *, in_prompt: bool, own: OwnCheckers | None = None) -> tuple[Criterion, ...]:
     """`in_prompt` says that the prompt already states the criteria, so none is hidden by default."""
     if is_blank(value):
         return ()
@@ -26,7 +29,7 @@ def parse_rubric(value: Any, *, in_prompt: bool) -> tuple[Criterion, ...]:
     rubric = []
     for number, item in enumerate(items, 1):
         try:
-            rubric.append(_parse_criterion(item, in_prompt))
+            rubric.append(_parse_criterion(item, in_prompt, own))
         except UserError as error:
             raise UserError(f"criterion {number}: {error}") from None
     if rubric and not any(criterion.weight for criterion in rubric):
@@ -34,7 +37,7 @@ def parse_rubric(value: Any, *, in_prompt: bool) -> tuple[Criterion, ...]:
     return tuple(rubric)
 
 
-def parse_ifeval(ids: Any, kwargs: Any) -> tuple[Criterion, ...]:
+def parse_ifeval(ids: Any, kwargs: Any, own: OwnCheckers | None) -> tuple[Criterion, ...]:
     if is_blank(ids):
         return ()
     checks = as_list("instruction_id_list", ids)
@@ -44,33 +47,53 @@ def parse_ifeval(ids: Any, kwargs: Any) -> tuple[Criterion, ...]:
             f"`instruction_id_list` has {len(checks)} entries and `kwargs` has {len(args)}. "
             "Give {} for an instruction without arguments."
         )
-    return parse_rubric([{"check": c, "args": a} for c, a in zip(checks, args, strict=True)], in_prompt=True)
+    criteria = [{"check": check, "args": each} for check, each in zip(checks, args, strict=True)]
+    return parse_rubric(criteria, in_prompt=True, own=own)
 
 
-def _parse_criterion(item: Any, in_prompt: bool) -> Criterion:
+def _parse_criterion(item: Any, in_prompt: bool, own: OwnCheckers | None) -> Criterion:
     if isinstance(item, str):
         item = {"text": item}
     if not isinstance(item, Mapping):
         raise UserError(f"it must be text or an object with `text` or `check`, not {item!r:.60}.")
-    # Null means the default, but a NaN weight is a failed calculation and must be refused.
-    given = {plain_name(k): v for k, v in item.items() if isinstance(v, float) or not is_blank(v)}
-    for key in given:
-        if key not in _KEYS:
-            raise UserError(f"unknown key '{key}'. {suggest(key, _KEYS)}")
+    given = _known_keys(item)
     check = as_text("check", given["check"]).strip() if "check" in given else None
     args = _parse_args(given.get("args", {}))
+    hidden = as_flag("hidden", given.get("hidden", check is None and not in_prompt))
+    if check in constraints.CHECKERS:
+        args = {plain_name(key): value for key, value in args.items()}
     if check is not None:
-        args = constraints.validate(check, args)
+        args = constraints.validate(check, args, own)
     elif args:
         raise UserError("it has `args` but no `check`. Name the checker that takes them.")
     if "text" in given:
         text = as_text("text", given["text"])
-    elif check is not None:
-        text = constraints.describe(check, args)
-    else:
+    elif check is None:
         raise UserError("it is empty. Give it a `text`, a `check` or both.")
-    hidden = as_flag("hidden", given.get("hidden", check is None and not in_prompt))
+    elif check in constraints.CHECKERS:
+        text = constraints.describe(check, args)
+    elif in_prompt and not hidden:  # it is then only a label
+        text = f"{check} {args}" if args else check
+    else:
+        raise UserError(f"'{check}' is your own checker, so the criterion needs a `text` that asks for it.")
     return Criterion(text, _parse_weight(given.get("weight", 1.0)), check, args, hidden)
+
+
+def _known_keys(item: Mapping[Any, Any]) -> dict[str, Any]:
+    """Other tools' criteria carry notes such as `tags`. What may be a misspelt key of ours is refused."""
+    # Null means the default, but a NaN weight is a failed calculation and must be refused.
+    given = {plain_name(k): v for k, v in item.items() if isinstance(v, float) or not is_blank(v)}
+    names, known = (*_KEYS, *_SYNONYMS), {}
+    for key, value in given.items():
+        if key in names:
+            if (ours := _SYNONYMS.get(key, key)) != key and ours in given:
+                raise UserError(f"it has both `{key}` and `{ours}`. Keep one.")
+            known[ours] = value
+        elif key != "tags" and (
+            "criterion" not in given or difflib.get_close_matches(key, names, cutoff=0.75)
+        ):
+            raise UserError(f"unknown key '{key:.60}'. {suggest(key[:60], names)}")
+    return known
 
 
 def _parse_args(value: Any) -> dict[str, Any]:
@@ -78,7 +101,7 @@ def _parse_args(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise UserError(f"`args` must be an object of names and values, not {value!r:.60}.")
     # Tables give every criterion every argument, with null for the unused ones.
-    return {plain_name(key): item for key, item in value.items() if item is not None}
+    return {str(key).strip(): item for key, item in value.items() if item is not None}
 
 
 def _parse_weight(value: Any) -> float:

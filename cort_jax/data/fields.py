@@ -13,7 +13,11 @@ from cort_jax.data.limits import TOO_DEEP, check_record
 from cort_jax.data.rows import Message, Prompt
 from cort_jax.errors import UserError
 
-_MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'“](role|content)["'”]\s*:""", re.IGNORECASE)
+_MESSAGES_AS_TEXT = re.compile(
+    r"""\s*\[\s*\{\s*["'“](role|content|from(?=["'”]\s*:\s*["'“](?:human|user|system)))["'”]\s*:""",
+    re.IGNORECASE,
+)
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -92,9 +96,19 @@ def as_prompt(name: str, value: Any) -> Prompt | None:
 def _as_message(name: str, value: Any) -> Message:
     items = value.items() if isinstance(value, Mapping) else ()
     message = {plain_name(key): item for key, item in items if item is not None}
+    if "role" not in message and "from" in message and "value" in message:
+        message = {"role": message["from"], "content": message["value"]}
     if "tool_calls" in message:
         message.setdefault("content", "")
     if not isinstance(message.get("role"), str) or "content" not in message:
         raise UserError(f'`{name}` must be like {{"role": "user", "content": "..."}}, not {value!r:.60}.')
-    content = as_text(f"{name}.content", message["content"])
-    return {**message, "role": message["role"].strip().lower(), "content": content}
+    role, content = message["role"].strip().lower(), message["content"]
+    if isinstance(content, list | tuple | np.ndarray):
+        if not all(isinstance(part, Mapping) and isinstance(part.get("text"), str) for part in content):
+            raise UserError(f"`{name}.content` has a part that is not text. Only text is supported.")
+        content = "".join(part["text"] for part in content)
+    return {
+        **message,
+        "role": _SHAREGPT_ROLES.get(role, role),
+        "content": as_text(f"{name}.content", content),
+    }

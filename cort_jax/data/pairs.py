@@ -135,7 +135,9 @@ def _prompt(row: Row, history: list[Message]) -> Prompt | None:
     if (
         history
         and prompt is not None
-        and any(turn["content"].strip() not in said for turn in as_messages(prompt))
+        and any(
+            turn["content"].strip() not in said for turn in as_messages(prompt) if turn["role"] != "system"
+        )
     ):
         raise UserError("the responses come with turns of their own that leave out `prompt`. Keep only one.")
     prompt, system = history or prompt, row.targets.get("system")

@@ -12,6 +12,8 @@ from cort_jax.errors import UserError
 
 Records: TypeAlias = Iterator[tuple[str, dict[str, Any]]]
 
+_BATCH_BYTES = 256_000_000
+
 
 def read_records(path: str | Path) -> Records:
     """Yields `(place, record)` for each row. CSV cells stay text, so `007` is not 7."""
@@ -129,7 +131,15 @@ def _read_parquet(path: Path) -> Records:
 
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
-            batches = (batch.to_pylist(maps_as_pydicts="strict") for batch in file.iter_batches(256))
+            groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+            if any(
+                group.total_byte_size > 4 * MAX_ROW_CHARACTERS * max(group.num_rows, 1) for group in groups
+            ):
+                raise UserError(f"{path}: {TOO_LARGE}")
+            # One stored value may stand for every row's, so each row can be as large as its whole group.
+            size = _BATCH_BYTES // max([1, *(group.total_byte_size for group in groups)])
+            stored = file.iter_batches(min(max(size, 1), 256))
+            batches = (batch.to_pylist(maps_as_pydicts="strict") for batch in stored)
             for number, record in enumerate((record for batch in batches for record in batch), 1):
                 yield f"{path}, row {number}", record
     except (pyarrow.ArrowException, KeyError) as error:

@@ -1,6 +1,5 @@
 """Turns plain records into rows."""
 
-import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,60 +7,36 @@ from typing import Any
 import numpy as np
 
 from cort_jax.data.criteria import parse_ifeval, parse_rubric
-from cort_jax.data.fields import as_list, as_number, as_prompt, as_text, is_blank, plain_name
+from cort_jax.data.fields import as_list, as_number, as_prompt, as_text, is_blank
+from cort_jax.data.layout import PROMPT_ALIASES, TARGETS, Columns, check_fields, find_fields, no_such_column
 from cort_jax.data.limits import MAX_RESPONSES, check_record
-from cort_jax.data.rows import Row
-from cort_jax.errors import UserError, suggest
-
-_TARGETS = (
-    "chosen",
-    "rejected",
-    "output_1",
-    "output_2",
-    "label",
-    "input",
-    "system",
-    "completion",
-    "messages",
-)
-FIELDS = (
-    "prompt",
-    "rubric",
-    "base_prompt",
-    "instruction_id_list",
-    "kwargs",
-    "answer",
-    "response",
-    "responses",
-    "mean_logprobs",
-    *_TARGETS,
-)
-_PROMPT_ALIASES = ("question", "problem")
-# Two ways to give the same thing. Mapping a column to one sets the other aside.
-_RIVALS = ({"response", "responses"}, {"rubric", "instruction_id_list"}, {"prompt", *_PROMPT_ALIASES})
+from cort_jax.data.rows import Prompt, Row
+from cort_jax.errors import UserError
+from cort_jax.verifiers.constraints import OwnCheckers
 
 
 def parse_records(
-    records: Iterable[tuple[str, Any]], *, source: str, columns: Mapping[str, str] | None = None
+    records: Iterable[tuple[str, Any]], source: str, columns: Columns, own: OwnCheckers | None
 ) -> list[Row]:
     """Parses `(place, record)` pairs. `columns` maps our field names to the records' own."""
-    columns = dict(columns or {})
-    for field in columns:
-        if field not in FIELDS:
-            raise UserError(f"Column mapping: '{field}' is not a row field. {suggest(field, FIELDS)}")
+    check_fields(columns)
     rows = []
-    names: set[str] = set()
+    found: set[str] = set()
     for place, record in records:
         try:
-            rows.append(_parse_record(place, record, columns))
+            if not isinstance(record, Mapping):
+                raise UserError(f"a row must be a dict such as {{'prompt': '...'}}, not {record!r:.60}.")
+            check_record(record)
+            values = find_fields(record, columns)
+            rows.append(_parse_record(place, record, values, own))
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
-        names.update(map(str, record))
+        found.update(values)
     if not rows:
         raise UserError(f"{source} has no rows.")
-    for field, name in columns.items():
-        if plain_name(name) not in map(plain_name, names):
-            raise UserError(f"{source} has no column '{name}' to use as `{field}`. {suggest(name, names)}")
+    for field, path in columns.items():
+        if path and field not in found:
+            raise no_such_column(source, field, path, {str(name) for row in rows for name in row.columns})
     return rows
 
 
@@ -73,56 +48,52 @@ def missing_field(row: Row, field: str) -> UserError:
     )
 
 
-def other_columns(row: Row, columns: Mapping[str, str] | None) -> dict[str, Any]:
-    """The row's columns that are no field of ours, under their own name or a mapped one."""
-    taken = {*FIELDS, *_PROMPT_ALIASES, *map(plain_name, (columns or {}).values())}
-    return {name: value for name, value in row.columns.items() if plain_name(name) not in taken}
-
-
-@functools.lru_cache(maxsize=256)
-def _locate(names: tuple[Any, ...], mapping: tuple[tuple[str, str], ...]) -> dict[str, Any]:
-    """Which column holds each field. A mapped column no longer answers to its own name."""
-
-    def find(wanted: str, among: Iterable[Any]) -> Any:
-        matches = [name for name in among if plain_name(name) == plain_name(wanted)]
-        if wanted in matches:
-            return wanted
-        if len(matches) > 1:
-            raise UserError(f"both '{matches[0]}' and '{matches[1]}' could be `{wanted}`. Rename one.")
-        return matches[0] if matches else None
-
-    found = {field: find(name, names) for field, name in mapping}
-    settled = set(found).union(*(rivals for rivals in _RIVALS if rivals & set(found)))
-    free = [name for name in names if name not in found.values()]
-    found |= {field: find(field, free) for field in (*FIELDS, *_PROMPT_ALIASES) if field not in settled}
-    return {field: name for field, name in found.items() if name is not None}
-
-
-def _parse_record(place: str, record: Any, columns: Mapping[str, str]) -> Row:
-    if not isinstance(record, Mapping):
-        raise UserError(f"a row must be a dict such as {{'prompt': '...'}}, not {record!r:.60}.")
-    check_record(record)
-    values = {field: record[name] for field, name in _locate(tuple(record), tuple(columns.items())).items()}
-    prompts = (as_prompt(name, values.get(name)) for name in ("prompt", *_PROMPT_ALIASES))
+def _parse_record(
+    place: str, record: Mapping[Any, Any], values: Mapping[str, Any], own: OwnCheckers | None
+) -> Row:
+    prompt, reply = _parse_prompt(values)
     base_prompt = as_prompt("base_prompt", values.get("base_prompt"))
-    ifeval = parse_ifeval(values.get("instruction_id_list"), values.get("kwargs"))
-    rubric = parse_rubric(values.get("rubric"), in_prompt=base_prompt is not None)
+    ifeval = parse_ifeval(values.get("instruction_id_list"), values.get("kwargs"), own)
+    rubric = parse_rubric(values.get("rubric"), in_prompt=base_prompt is not None, own=own)
     if ifeval and rubric:
         raise UserError("it has both `rubric` and `instruction_id_list`. Move all criteria into one.")
     responses, listed = _parse_responses(values.get("response"), values.get("responses"))
+    if not responses and all(is_blank(values.get(name)) for name in ("completion", "chosen")):
+        responses = reply
+    source = values.get("data_source")
     return Row(
         place=place,
-        prompt=next(filter(None, prompts), None),
+        prompt=_with_system(prompt, values.get("system")),
         rubric=rubric or ifeval,
         rubric_in_prompt=bool(ifeval) or base_prompt is not None,
-        base_prompt=base_prompt,
+        base_prompt=_with_system(base_prompt, values.get("system")),
         answer=_parse_answer(values.get("answer")),
         responses=responses,
         mean_logprobs=_parse_logprobs(values.get("mean_logprobs"), len(responses)),
         columns=dict(record),
-        targets={name: values[name] for name in _TARGETS if name in values},
+        targets={name: values[name] for name in TARGETS if name in values},
+        source=None if is_blank(source) else str(source).strip(),
+        ifeval=bool(ifeval),
         responses_listed=listed,
     )
+
+
+def _parse_prompt(values: Mapping[str, Any]) -> tuple[Prompt | None, tuple[str, ...]]:
+    """Without a prompt, a conversation gives one, and its last turn may be a response."""
+    prompts = (as_prompt(name, values.get(name)) for name in ("prompt", *PROMPT_ALIASES))
+    if prompt := next(filter(None, prompts), None):
+        return prompt, ()
+    turns = as_prompt("messages", values.get("messages"))
+    if not isinstance(turns, list):
+        return None, ()
+    return (turns[:-1] or None, (turns[-1]["content"],)) if turns[-1]["role"] == "assistant" else (turns, ())
+
+
+def _with_system(prompt: Prompt | None, system: Any) -> Prompt | None:
+    """ShareGPT keeps a conversation's system prompt in a column."""
+    if not isinstance(prompt, list) or is_blank(system) or prompt[0]["role"] == "system":
+        return prompt
+    return [{"role": "system", "content": as_text("system", system)}, *prompt]
 
 
 def _parse_answer(value: Any) -> str | None:

@@ -2,16 +2,22 @@
 
 import importlib
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
 
+from cort_jax.data.layout import Columns
 from cort_jax.data.readers import read_records
 from cort_jax.data.records import parse_records
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError, suggest
 from cort_jax.section import Section, parse_section
+from cort_jax.user_code import describe_error, load_function
+from cort_jax.verifiers.constraints import OwnCheckers
 
 BUILTINS = ("arithmetic", "constraints", "preferences")
+
+Data: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+Transform: TypeAlias = str | Callable[[dict[str, Any]], Mapping[str, Any] | None]
 
 
 class HubOptions(Section):
@@ -24,26 +30,59 @@ class HubOptions(Section):
     """A split, or a slice of one such as `train[:100]`."""
 
 
-def load_rows(source: str | os.PathLike[str], *, columns: Mapping[str, str] | None = None) -> list[Row]:
-    """Reads a path, `hf:NAME?subset=main&split=test` or `builtin:NAME?key=value&key=value`.
+def load_rows(
+    data: Data,
+    *,
+    columns: Columns | None = None,
+    transform: Transform | None = None,
+    checkers: OwnCheckers | None = None,
+    dropped: Callable[[str], None] = lambda _: None,
+) -> list[Row]:
+    """Reads a path, `hf:NAME?subset=main&split=test`, `builtin:NAME?key=value&key=value` or dicts.
 
-    `columns` maps our field names to the source's own, as in `{"prompt": "instruction"}`.
+    Args:
+        data: Dicts may be any iterable, such as a `datasets.Dataset`.
+        columns: Maps our field names to the data's own, as in `{"prompt": "instruction"}`.
+        transform: A function, or its `file.py:name`. It sees each record first.
+        checkers: Those that the config adds.
+        dropped: Is told the place of each record that the transform drops.
     """
-    source = os.fspath(source)
-    if source.startswith("hf:"):
+    if not isinstance(data, str | os.PathLike):
+        source, records = "the given data", _numbered("the given data", data)
+    elif (source := os.fspath(data)).startswith("hf:"):
         records = _numbered(source, _hub_records(source))
     elif source.startswith("builtin:"):
         records = _numbered(source, _builtin_records(source))
     else:
         records = read_records(source)
-    return parse_records(records, source=source, columns=columns)
+    if transform is not None:
+        function = load_function(transform, "Transform") if isinstance(transform, str) else transform
+        records = _transformed(records, function, dropped)
+    return parse_records(records, source, columns or {}, checkers)
 
 
-def parse_rows(
-    records: Iterable[Mapping[str, Any]], *, columns: Mapping[str, str] | None = None
-) -> list[Row]:
-    """Rows from dicts given in Python: a list, or any iterable such as a `datasets.Dataset`."""
-    return parse_records(_numbered("the given data", records), source="the given data", columns=columns)
+def _transformed(
+    records: Iterable[tuple[str, Any]], transform: Callable[..., Any], dropped: Callable[[str], None]
+) -> Iterator[tuple[str, Any]]:
+    """As in `datasets.map`, the result updates the record."""
+    place, kept = None, False
+    for place, given in records:
+        try:
+            record = dict(given)
+            result = transform(record)
+        except Exception as error:
+            raise UserError(f"{place}: the transform raised {describe_error(error)}.") from error
+        if result is None:
+            dropped(place)
+        elif isinstance(result, Mapping):
+            kept = True
+            yield place, {**record, **result}
+        else:
+            raise UserError(
+                f"{place}: the transform returned {result!r:.60}. Return a dict, or None to drop it."
+            )
+    if place and not kept:
+        raise UserError(f"{place}: the transform returned None for this row and all others. Return a dict.")
 
 
 def _numbered(source: str, records: Iterable[Any]) -> Iterable[tuple[str, Any]]:

@@ -1,11 +1,12 @@
-"""Writes JSONL whole or not at all."""
+"""Writes files whole or not at all."""
 
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -29,25 +30,32 @@ def check_output(path: str | Path, *, source: str | Path | None = None) -> Path:
     return path
 
 
-def write_jsonl(
-    path: str | os.PathLike[str], records: Iterable[Mapping[str, Any]], *, source: str | Path | None = None
-) -> None:
-    """Writes strict JSON, one record a line. After a failure, whatever was at `path` is still there."""
+@contextmanager
+def replacing(path: str | os.PathLike[str], *, source: str | Path | None = None) -> Iterator[TextIO]:
+    """A text file that takes the place of `path` once it is whole."""
     target = check_output(Path(path), source=source).resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("w", encoding="utf-8", newline="\n") as file:
-            for record in records:
-                line = json.dumps(to_json(record), ensure_ascii=False)
-                for mark in _LINE_BREAKS:
-                    line = line.replace(mark, f"\\u{ord(mark):04x}")
-                file.write(line + "\n")
+            yield file
         partial.replace(target)
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror or error}.") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_jsonl(
+    path: str | os.PathLike[str], records: Iterable[Mapping[str, Any]], *, source: str | Path | None = None
+) -> None:
+    """Writes strict JSON, one record a line. After a failure, whatever was at `path` is still there."""
+    with replacing(path, source=source) as file:
+        for record in records:
+            line = json.dumps(to_json(record), ensure_ascii=False)
+            for mark in _LINE_BREAKS:
+                line = line.replace(mark, f"\\u{ord(mark):04x}")
+            file.write(line + "\n")
 
 
 def to_json(value: Any) -> Any:

@@ -81,7 +81,8 @@ def load_templates(
     """`NAME.jinja` for each name in `variables`, from the user's `own` folder where it has one."""
     paths = {name: built_in / f"{name}.jinja" for name in variables}
     if own is not None:
-        if not (found := sorted(Path(own).expanduser().glob("*.jinja"))):
+        shipped, name = str(own).startswith("builtin:"), str(own).removeprefix("builtin:")
+        if not (found := sorted((built_in / name if shipped else Path(own).expanduser()).glob("*.jinja"))):
             raise UserError(
                 f"prompts: {own} is not a folder of .jinja files. Copy some there from {built_in}."
             )

@@ -36,12 +36,30 @@ class Scores:
         details: Named lists of G JSON values, such as `verdicts`, that are written beside the responses.
         metrics: Named lists of observations. Logs and evaluations report the mean of each over all groups.
         gate: Multiplies the group's advantages after they are standardised.
+        parts: For a sum of rewards, each part's weight and its G values.
     """
 
     rewards: np.ndarray
     details: dict[str, list[Any]] = field(default_factory=dict)
     metrics: dict[str, list[float]] = field(default_factory=dict)
     gate: float = 1.0
+    parts: Sequence[tuple[float, Sequence[float]]] = ()
+
+
+@dataclass
+class TrainerState:
+    """How far a run is, for reward functions. The names are those of `transformers.TrainerState`."""
+
+    global_step: int = 0
+    max_steps: int = 0
+    epoch: float = 0.0
+    num_train_epochs: int = 0
+    logging_steps: int = 1
+    eval_steps: int = 0
+    save_steps: int = 0
+    log_history: list[dict[str, Any]] = field(default_factory=list)
+    is_local_process_zero: bool = True
+    is_world_process_zero: bool = True
 
 
 class Reward(Protocol):

@@ -9,72 +9,103 @@ from cort_jax.errors import UserError
 from cort_jax.judges.chat import Chat
 from cort_jax.judges.judge import Judge
 from cort_jax.judges.reward_model import open_reward_model
-from cort_jax.rewards.base import Reward
+from cort_jax.rewards.base import Reward, TrainerState
+from cort_jax.rewards.combined import CombinedReward, weights_by_name
 from cort_jax.rewards.config import RewardConfig
+from cort_jax.rewards.function import Functions
 from cort_jax.rewards.preference import PreferenceReward, VerifierReward
+from cort_jax.user_code import load_function
 
 
-def open_judge(config: RewardConfig, engine: EngineConfig | None = None) -> Judge | None:
-    return Judge(config.judge, engine=engine) if config.judge else None
+class Rewards:
+    """Makes the rewards of one run. They share its `state`, and each model that they ask is opened once.
 
-
-def chats_of(reward: Reward, judge: Judge | None, report: Callable[[str], None]) -> list[Chat]:
-    """The models that scoring asks. From now on they tell `report` how far they are."""
-    chats = [
-        *([judge.chat] if judge else ()),
-        *(reward.judge.chats if isinstance(reward, PreferenceReward) else ()),
-    ]
-    for chat in chats:
-        chat.report = report
-    return chats
-
-
-def build_reward(
-    config: RewardConfig,
-    functions: Sequence[Callable[..., Any]] | None = None,
-    prompt: PromptConfig | None = None,
-    judge: Judge | None = None,
-    engine: EngineConfig | None = None,
-) -> Reward:
-    """The reward that `config` names.
-
-    Args:
-        config: The `reward` section.
-        functions: Python callables, added to `config.functions`. They imply `kind: function` if no kind
-            was given.
-        prompt: The run's `prompt` section, so that functions and judges get the prompt as the policy saw it.
-        judge: What `open_judge` made of `config`.
-        engine: The `engine` section, for a reward model.
+    `report` hears how far those models are.
     """
-    if callable(functions):
-        functions = [functions]
-    has_functions = bool(functions or config.functions)
-    kind = "function" if has_functions and "kind" not in config.model_fields_set else config.kind
-    if kind == "function":
-        from cort_jax.rewards.function import FunctionReward, load_function
 
-        named = [load_function(spec) for spec in config.functions]
-        return FunctionReward([*named, *(functions or ())], prompt or PromptConfig())
-    if has_functions:
-        raise UserError(
-            f"Reward functions were given, but reward.kind is '{kind}', which would not call them. "
-            "Set reward.kind=function, or leave the functions out."
+    def __init__(
+        self, engine: EngineConfig | None = None, report: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._engine, self._report = engine, report
+        self._opened: dict[str, Any] = {}
+        self.state = TrainerState()
+        self.chats: list[Chat] = []
+
+    def judge(self, config: RewardConfig) -> Judge | None:
+        if config.judge is None:
+            return None
+        if (key := config.judge.model_dump_json()) not in self._opened:
+            self._opened[key] = Judge(config.judge, engine=self._engine)
+            self._listen([self._opened[key].chat])
+        return self._opened[key]
+
+    def build(
+        self,
+        config: RewardConfig,
+        functions: Sequence[Callable[..., Any]] | None = None,
+        prompt: PromptConfig | None = None,
+    ) -> Reward:
+        """The reward that `config` names.
+
+        Args:
+            config: The `reward` section.
+            functions: Python callables, after `config.functions`. They imply `kind: function` if no kind
+                was given.
+            prompt: The `prompt` section, so that functions and judges get the prompt as the policy saw it.
+        """
+        prompt, given = (
+            prompt or PromptConfig(),
+            [functions] if callable(functions) else list(functions or ()),
         )
-    if kind in ("outcome", "process", "hybrid"):
-        from cort_jax.rewards.supervised import SupervisedReward
+        kind = "function" if given and "kind" not in config.model_fields_set else config.kind
+        if config.parts and kind != "sum":
+            raise UserError(f"reward.parts is for reward.kind=sum, but the kind is '{kind}'. Leave one out.")
+        if kind not in ("function", "sum"):
+            if given or config.functions:
+                raise UserError(
+                    f"Reward functions were given, but reward.kind is '{kind}', which would not call them. "
+                    f"Set reward.kind=function, or add them to it with reward.kind=sum reward.parts=[{kind}]."
+                )
+            if config.weights or config.standardize:
+                raise UserError(
+                    f"reward.weights and reward.standardize need several parts, but reward.kind is '{kind}'. "
+                    "Set reward.parts or reward.functions, and leave the kind out."
+                )
+            return self._built_in(config, prompt)
+        named = [load_function(spec, "Reward function") for spec in config.functions]
+        if not (named or given or config.parts):
+            raise UserError(
+                f"The {kind} reward has no functions. "
+                'Set reward.functions=["file.py:name"], or pass --function file.py:name to cort score.'
+            )
+        parts = {
+            name: self._built_in(config.model_copy(update={"kind": name}), prompt) for name in config.parts
+        }
+        own = Functions([*named, *given], prompt, self.state, taken=config.parts)
+        return CombinedReward(dict(parts.items()), own, weights_by_name(config.weights, [*parts, *own.names]))
 
-        weight = {"outcome": 0.0, "process": 1.0, "hybrid": config.process_weight}[kind]
-        return SupervisedReward(weight, strict=config.process_mode == "strict")
-    if kind == "verifier":
-        return VerifierReward(config.verifier_weights)
-    if kind == "preference" and config.model is not None:
-        return PreferenceReward(
-            open_reward_model(config.model, engine), config.comparisons, prompt or PromptConfig()
-        )
-    if config.votes:
-        from cort_jax.rewards.voting import VotingReward
+    def _built_in(self, config: RewardConfig, prompt: PromptConfig) -> Reward:
+        if config.kind in ("outcome", "process", "hybrid"):
+            from cort_jax.rewards.supervised import SupervisedReward
 
-        return VotingReward(config)
-    from cort_jax.rewards.rubric import RubricReward
+            weight = {"outcome": 0.0, "process": 1.0, "hybrid": config.process_weight}[config.kind]
+            return SupervisedReward(weight, strict=config.process_mode == "strict")
+        if config.kind == "verifier":
+            return VerifierReward(config.verifier_weights)
+        if config.kind == "preference" and config.model is not None:
+            if config.model not in self._opened:
+                self._opened[config.model] = open_reward_model(config.model, self._engine)
+                self._listen(self._opened[config.model].chats)
+            return PreferenceReward(self._opened[config.model], config.comparisons, prompt)
+        if config.votes:
+            from cort_jax.rewards.voting import VotingReward
 
-    return RubricReward(config, judge, prompt or PromptConfig())
+            return VotingReward(config)
+        from cort_jax.rewards.rubric import RubricReward
+
+        return RubricReward(config, self.judge(config), prompt)
+
+    def _listen(self, chats: Sequence[Chat]) -> None:
+        for chat in chats:
+            chat.report = self._report
+        self.chats += chats

@@ -1,32 +1,43 @@
 """The config's `reward` section."""
 
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from cort_jax.data.criteria import parse_rubric
-from cort_jax.data.rows import Criterion
 from cort_jax.judges.config import JudgeConfig
-from cort_jax.section import Location, Section
+from cort_jax.section import BY_FORM, LONG, SHORT, Location, Section
+from cort_jax.verifiers.constraints.own import OwnCheckers, load_checkers
+
+BuiltIn = Literal["rubric", "outcome", "process", "hybrid", "majority", "consensus", "preference", "verifier"]
+COMPOSITION = ("kind", "parts", "functions", "weights", "standardize")
+_VOTING = {"majority", "consensus"}
 
 
 class RewardConfig(Section):
     """How responses are scored."""
 
-    kind: Literal[
-        "rubric",
-        "outcome",
-        "process",
-        "hybrid",
-        "majority",
-        "consensus",
-        "preference",
-        "verifier",
-        "function",
-    ] = "rubric"
+    kind: Literal[BuiltIn, "function", "sum"] = "rubric"
     """`rubric` checks each row's criteria; `outcome`, `process` and `hybrid` compare with its `answer`;
     `majority` and `consensus` need no answer; `preference` asks a C2 reward model, and `verifier` trains
-    one; `function` sums your own Python functions."""
+    one; `function` sums your own Python functions, and `sum` adds `parts` to them."""
+
+    functions: tuple[str, ...] = ()
+    """Functions with TRL's or verl's signature, each as `file.py:name` or `module:name`."""
+
+    parts: tuple[BuiltIn, ...] = ()
+    """Built-in kinds to add up, with the functions. They imply `kind: sum`."""
+
+    weights: Annotated[Annotated[tuple[float, ...], SHORT] | Annotated[dict[str, float], LONG], BY_FORM] = ()
+    """For the parts and then the functions, or by name, as in `{brevity: 0.2}`. Each is 1 by default."""
+
+    standardize: bool = False
+    """Standardise each part and function within the group before summing (GDPO)."""
+
+    checkers: Annotated[Annotated[str, SHORT] | Annotated[dict[str, str], LONG], BY_FORM] = Field(
+        default_factory=dict
+    )
+    """Rubrics: your own checkers, as `{NAME: file.py:function}` or the `file.py:name` of a dict of them."""
 
     aggregate: Literal["csr", "aon", "sum"] = "csr"
     """Rubrics: `csr` is the weighted share of criteria met; `aon` is 1 only if all are met; `sum` adds up
@@ -83,40 +94,43 @@ class RewardConfig(Section):
     verifier_weights: tuple[float, float, float] = (0.6, 0.3, 0.1)
     """Verifier: the weights of the preference, rubric and format rewards."""
 
-    functions: tuple[str, ...] = ()
-    """Functions with TRL's signature, each as `file.py:name` or `module:name`."""
-
     @model_validator(mode="before")
     @classmethod
-    def _functions_imply_their_kind(cls, given: Any) -> Any:
-        return {"kind": "function", **given} if isinstance(given, dict) and given.get("functions") else given
+    def _implied_kind(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (given.get("parts") or given.get("functions")):
+            return {"kind": "sum" if given.get("parts") else "function", **given}
+        return given
 
     @model_validator(mode="after")
-    def _model_goes_with_preference(self) -> Self:
-        if self.kind == "preference" and self.model is None:
+    def _kinds_agree(self) -> Self:
+        if "preference" in self.kinds and self.model is None:
             raise ValueError("kind=preference needs reward.model: the folder of a finished `cort c2` run.")
+        if len(set(self.parts)) < len(self.parts) or set(self.parts) >= _VOTING:
+            raise ValueError("`parts` may hold each kind once, and only one of majority and consensus.")
         return self
 
-    @field_validator("functions", "global_rubric", mode="before")
+    @field_validator("functions", "parts", "global_rubric", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
-    @field_validator("global_rubric")
-    @classmethod
-    def readable_rubric(cls, criteria: tuple[Any, ...]) -> tuple[Any, ...]:
-        parse_rubric(criteria, in_prompt=False)
-        return criteria
-
     @property
-    def global_criteria(self) -> tuple[Criterion, ...]:
-        return parse_rubric(self.global_rubric, in_prompt=False)
+    def kinds(self) -> set[str]:
+        return set(self.parts) if self.kind == "sum" else {self.kind}
 
     @property
     def votes(self) -> bool:
         """Whether the reward is decided by a vote among a group's responses."""
-        return self.kind in ("majority", "consensus")
+        return bool(self.kinds & _VOTING)
 
     @property
     def advantage_std_floor(self) -> float:
-        return self.std_floor if self.kind == "consensus" else 0.0
+        return self.std_floor if "consensus" in self.kinds else 0.0
+
+    def own_checkers(self) -> OwnCheckers:
+        return load_checkers(self.checkers)
+
+    def settings_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Changes that name a kind, parts or functions replace all that the reward is made of."""
+        recomposed = changes.keys() & {"kind", "parts", "functions"}
+        return {**self.model_dump(exclude=set(COMPOSITION) if recomposed else None), **changes}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cort_jax.data.layout import Columns
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
 from cort_jax.data.writers import write_jsonl
@@ -18,8 +19,9 @@ from cort_jax.section import parse_section
 def label_file(
     source: str,
     settings: Mapping[str, Any] | None = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
     out: str | Path | None = None,
+    transform: str | None = None,
 ) -> tuple[list[dict[str, Any]], Summary]:
     """Each row with its `label`, `majority`, `rewards` and `gate`, and a summary.
 
@@ -28,12 +30,13 @@ def label_file(
         settings: The config's `reward` section. The kind is `consensus` unless it says `majority`.
         columns: Maps our field names to the data's own.
         out: A JSONL file to write the rows to.
+        transform: The `file.py:name` of a function of each record.
     """
     given = {"kind": "consensus", **(settings or {})}
     config = parse_section(RewardConfig, given, where="consensus", prefix="reward")
-    if not config.votes:
+    if config.kind not in ("consensus", "majority"):
         raise UserError(f"reward.kind={config.kind} takes no vote. Choose consensus or majority.")
-    rows = read_rows(source, columns, out)
+    rows = read_rows(source, columns, out, transform)
     for row in rows:
         _check_row(row)
     votes = VotingReward(config).vote([as_group(row) for row in rows])

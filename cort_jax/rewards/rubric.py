@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import jax
 import numpy as np
 
+from cort_jax.data.criteria import parse_rubric
 from cort_jax.data.rows import Criterion, Row
 from cort_jax.data.wording import PromptConfig, frame, prompt_forms
 from cort_jax.errors import UserError
@@ -25,7 +25,6 @@ NEEDS_A_JUDGE = (
 )
 
 
-@dataclass(frozen=True)
 class RubricReward:
     """Combines the verdicts on a row's own criteria and on the config's global ones.
 
@@ -34,21 +33,30 @@ class RubricReward:
     the best answer to a rubric of penalties.
     """
 
-    config: RewardConfig
-    judge: Judge | None = None
-    prompt: PromptConfig = field(default_factory=PromptConfig)
+    def __init__(
+        self, config: RewardConfig, judge: Judge | None = None, prompt: PromptConfig | None = None
+    ) -> None:
+        self.config, self.judge, self.prompt = config, judge, prompt or PromptConfig()
+        self._own = config.own_checkers()
+        try:
+            self._global = parse_rubric(config.global_rubric, in_prompt=False, own=self._own)
+        except UserError as error:
+            raise UserError(f"reward.global_rubric: {error}") from None
+
+    def applies_to(self, row: Row) -> bool:
+        return bool(row.rubric or self._global)
 
     def check_row(self, row: Row) -> None:
-        if not row.rubric and not self.config.global_criteria:
+        if not self.applies_to(row):
             raise UserError(
                 f"{row.place}: a rubric reward needs criteria. Add `rubric` (or IFEval's "
                 "`instruction_id_list` and `kwargs`), or choose another reward kind."
             )
-        for owner, rubric in ((row.place, row.rubric), ("reward.global_rubric", self.config.global_criteria)):
+        for owner, rubric in ((row.place, row.rubric), ("reward.global_rubric", self._global)):
             for number, criterion in enumerate(rubric, start=1):
                 try:
                     if criterion.check is not None:
-                        constraints.validate(criterion.check, criterion.args)
+                        constraints.validate(criterion.check, criterion.args, self._own)
                     elif self.judge is None:
                         raise UserError(NEEDS_A_JUDGE)
                 except UserError as error:
@@ -62,7 +70,7 @@ class RubricReward:
         return [self._score(group.row, *rest) for group, *rest in zip(groups, texts, rulings, strict=True)]  # type: ignore[arg-type]
 
     def _criteria(self, row: Row) -> tuple[Criterion, ...]:
-        return row.rubric + self.config.global_criteria
+        return row.rubric + self._global
 
     def _ask_judge(self, rows: Sequence[Row], texts: Sequence[list[str]]) -> list[list[list[Ruling]]]:
         """For each row and response, the rulings on the criteria that have no check."""
@@ -85,7 +93,7 @@ class RubricReward:
         own = len(row.rubric)
         totals = self._totals(counted[:, :own], weights[:own]) if own else {}
         reward = totals.get(self.config.aggregate, 0)
-        if self.config.global_criteria:
+        if self._global:
             totals["global"] = self._totals(counted[:, own:], weights[own:])[self.config.aggregate]
             reward = self.config.alpha * totals["global"] + self.config.beta * reward
         metrics = {name: total[scorable].tolist() for name, total in totals.items() if name != "sum"}
@@ -116,7 +124,7 @@ class RubricReward:
 
     def _check(self, row: Row, check: str, criterion: Criterion, text: str) -> bool | None:
         try:
-            return constraints.passes(check, criterion.args, text, loose=self.config.loose)
+            return constraints.passes(check, criterion.args, text, loose=self.config.loose, own=self._own)
         except Exception as error:  # one response must not end a long run
             _log.warning("%s: the checker '%s' raised %r", row.place, check, error)
             return None

@@ -2,26 +2,28 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from cort_jax.data.layout import Columns
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
-from cort_jax.data.sources import load_rows, parse_rows
+from cort_jax.data.sources import Data, Transform, load_rows
 from cort_jax.data.writers import check_output, to_json, write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.judges.chat import Chat
 from cort_jax.rewards.base import Group, Response, Scores
-from cort_jax.rewards.build import build_reward, chats_of, open_judge
+from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
+from cort_jax.rewards.ifeval import ifeval_metrics
 from cort_jax.section import parse_section
+from cort_jax.verifiers.constraints import OwnCheckers
 
 Location: TypeAlias = str | os.PathLike[str]
-Data: TypeAlias = Location | Iterable[Mapping[str, Any]]
 
 _BATCH_ROWS = 256
 _OTHER_FORMATS = (".csv", ".html", ".parquet", ".py", ".yaml")
@@ -42,7 +44,8 @@ def score(
     data: Data,
     *,
     reward: str | Mapping[str, Any] | None = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
+    transform: Transform | None = None,
     reward_functions: Sequence[Callable[..., Any]] | None = None,
     out: str | Path | None = None,
 ) -> list[dict[str, Any]]:
@@ -53,16 +56,18 @@ def score(
         reward: A kind, or the config's `reward` section as a dict. The default is `rubric`, or `function`
             if functions are given.
         columns: Maps our field names to the data's own, as in `{"response": "output"}`.
-        reward_functions: Functions with TRL's signature.
+        transform: A function of each record, as in `data.transform`.
+        reward_functions: Functions with TRL's or verl's signature.
         out: A JSONL file to write the result to.
     """
-    return score_and_summarize(data, reward, columns, reward_functions, out)[0]
+    return score_and_summarize(data, reward, columns, transform, reward_functions, out)[0]
 
 
 def score_and_summarize(
     data: Data,
     reward: str | Mapping[str, Any] | None,
-    columns: Mapping[str, str] | None,
+    columns: Columns | None,
+    transform: Transform | None,
     reward_functions: Sequence[Callable[..., Any]] | None,
     out: str | Path | None,
     report: Callable[[str], None] = lambda _: None,
@@ -70,10 +75,9 @@ def score_and_summarize(
     """What `score` returns, and its summary."""
     settings = {"kind": reward} if isinstance(reward, str) else reward or {}
     config = parse_section(RewardConfig, settings, where="score", prefix="reward")
-    rows = read_rows(data, columns, out)
-    judge = open_judge(config)
-    scorer = build_reward(config, reward_functions, judge=judge)
-    chats = chats_of(scorer, judge, report)
+    checkers, rewards = config.own_checkers(), Rewards(report=report)
+    rows = read_rows(data, columns, out, transform, checkers)
+    scorer = rewards.build(config, reward_functions)
     for row in rows:
         if not row.responses:
             raise missing_field(row, "response")
@@ -81,20 +85,30 @@ def score_and_summarize(
     scores: list[Scores] = []
     for start in range(0, len(rows), _BATCH_ROWS):
         scores += scorer([as_group(row) for row in rows[start : start + _BATCH_ROWS]])
+    for row, result in zip(rows, scores, strict=True):
+        result.metrics.update(ifeval_metrics(as_group(row), checkers) if row.ifeval else {})
     records = [_record(row, result) for row, result in zip(rows, scores, strict=True)]
     if out is not None:
         write_jsonl(out, records)
-    return records, summarize(scores, chats)
+    return records, summarize(scores, rewards.chats)
 
 
-def read_rows(data: Data, columns: Mapping[str, str] | None, out: Location | None) -> list[Row]:
+def read_rows(
+    data: Data,
+    columns: Columns | None,
+    out: Location | None,
+    transform: Transform | None = None,
+    checkers: OwnCheckers | None = None,
+) -> list[Row]:
     """The rows, once it is clear that `out` can take the results as JSONL."""
+    check_jsonl_output(out, data)
+    return load_rows(data, columns=columns, transform=transform, checkers=checkers)
+
+
+def check_jsonl_output(out: Location | None, data: Data) -> None:
     source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
     if out is not None and check_output(Path(out), source=source).suffix.lower() in _OTHER_FORMATS:
         raise UserError(f"{out}: the output is JSONL. Give it a name that ends in .jsonl.")
-    if isinstance(data, str | os.PathLike):
-        return load_rows(data, columns=columns)
-    return parse_rows(data, columns=columns)
 
 
 def as_group(row: Row) -> Group:

@@ -29,6 +29,9 @@ class SupervisedReward:
     process_weight: float = 0.0
     strict: bool = False
 
+    def applies_to(self, row: Row) -> bool:
+        return row.answer is not None
+
     def check_row(self, row: Row) -> None:
         if row.answer is None:
             raise missing_field(row, "answer")

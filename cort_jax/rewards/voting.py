@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
+from cort_jax.data.limits import MAX_GROUP_SIZE
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.kernels.consensus import Consensus, consensus_rewards, majority_rewards
@@ -21,7 +22,6 @@ from cort_jax.verifiers.symbolic import Verdict
 # Groups are solved in batches of one size for each padded width, so each width compiles once.
 _BATCH_PAIRS = 64 * 64 * 64
 _BATCH_GROUPS = 64
-MAX_VOTERS = 4096
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ class VotingReward:
 
     def vote(self, groups: Sequence[Group]) -> list[Vote]:
         for group in groups:
-            if len(group.responses) > MAX_VOTERS:
+            if len(group.responses) > MAX_GROUP_SIZE:
                 raise UserError(
-                    f"{group.row.place}: a vote takes at most {MAX_VOTERS:,} roll-outs, not "
+                    f"{group.row.place}: a vote takes at most {MAX_GROUP_SIZE:,} roll-outs, not "
                     f"{len(group.responses):,}, since it compares every pair. Use fewer."
                 )
         by_width: dict[int, dict[int, _Ballots]] = defaultdict(dict)
@@ -137,7 +137,13 @@ class VotingReward:
                 metrics["minority_rescued"] = [float(label_right and not majority_right)]
                 metrics["majority_overturned"] = [float(majority_right and label >= 0 and not label_right)]
 
-        scores = Scores(rewards[: len(answers)].astype(float), {"final_answer": answers}, metrics, gate)
+        details: dict[str, list] = {"final_answer": answers}
+        if self._config.kind == "consensus":
+            details |= {
+                "in_label": agrees.tolist(),
+                "in_majority": ((classes == majority) & (majority >= 0)).tolist(),
+            }
+        scores = Scores(rewards[: len(answers)].astype(float), details, metrics, gate)
         return Vote(
             answers[label] if label >= 0 else None, answers[majority] if majority >= 0 else None, scores
         )

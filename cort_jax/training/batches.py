@@ -1,6 +1,5 @@
-"""From prompts to a batch with advantages. Rows and samples are functions of the seed and the step."""
+"""From scored groups to a batch with advantages."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,17 +25,6 @@ class ScoredGroup:
         return not self.advantages.any()
 
 
-def row_indices(rows: int, prompts: int, seed: int, step: int, round_: int) -> list[int]:
-    """The rows of a step counted from 0. Each round of resampling walks through its own shuffled epochs."""
-    places = (divmod(place, rows) for place in range(step * prompts, (step + 1) * prompts))
-    return [int(_epoch_order(rows, seed, round_, epoch)[index]) for epoch, index in places]
-
-
-@functools.lru_cache(maxsize=32)
-def _epoch_order(rows: int, seed: int, round_: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([seed, round_, epoch]).permutation(rows)
-
-
 def add_advantages(
     rollouts: Sequence[Rollout], scores: Sequence[Scores], config: Config
 ) -> list[ScoredGroup]:
@@ -46,14 +34,28 @@ def add_advantages(
     stopped = np.array([[sample.stopped for sample in rollout.samples[:size]] for rollout in rollouts])
     default_buffer = limit // 5 if loss.kind == "dapo" else 0
     buffer = default_buffer if loss.overlong_buffer is None else loss.overlong_buffer
-    if buffer:
-        rewards -= np.maximum(lengths - (limit - buffer), 0) / buffer
+    penalty = np.maximum(lengths - (limit - buffer), 0) / buffer if buffer else 0
     normalize = loss.kind != "dr_grpo" if loss.normalize is None else loss.normalize
-    advantages = np.asarray(
-        floored_advantages(rewards, normalize=normalize, std_floor=config.reward.advantage_std_floor)
-    )
+    eps, floor = loss.advantage_eps, config.reward.advantage_std_floor
+    if config.reward.standardize:
+        totals = np.where(
+            np.isnan(rewards), np.nan, [_standardized(each, size, eps, floor) for each in scores]
+        )
+        advantages = np.asarray(floored_advantages(totals - penalty, normalize=False))
+        if normalize and advantages.any():  # over the batch, so that the scale does not grow with the parts
+            advantages = advantages / np.float32(advantages[~np.isnan(rewards)].std(ddof=1) + eps)
+    else:
+        advantages = np.asarray(
+            floored_advantages(rewards - penalty, normalize=normalize, eps=eps, std_floor=floor)
+        )
     trained = ~np.isnan(rewards) & (stopped | (not loss.mask_truncated))
     return [
         ScoredGroup(rollout, result, advantage * np.float32(result.gate) * kept, kept)
         for rollout, result, advantage, kept in zip(rollouts, scores, advantages, trained, strict=True)
     ]
+
+
+def _standardized(scores: Scores, size: int, eps: float, floor: float) -> np.ndarray:
+    """GDPO's sum of parts that are each standardised within the group: `[G]`."""
+    weights, values = map(np.array, zip(*scores.parts, strict=True))
+    return weights @ np.asarray(floored_advantages(values[:, :size], eps=eps, std_floor=floor))

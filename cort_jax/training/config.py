@@ -15,11 +15,13 @@ from pydantic import (
 )
 
 from cort_jax.config_files import ConfigSource, read_config
+from cort_jax.data.config import DataConfig
+from cort_jax.data.limits import MAX_GROUP_SIZE
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.config import EngineConfig
 from cort_jax.models.spec import Lora
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.section import Location, Section
+from cort_jax.section import Location, Section, parse_section
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -59,15 +61,6 @@ class LoraConfig(Section):
         return self
 
 
-class DataConfig(Section):
-    train: Location | None = None
-    """A file, `hf:NAME` or `builtin:NAME`."""
-    eval: Location | None = None
-    """Held-out rows, in the same forms. Without them nothing is evaluated."""
-    columns: dict[str, str] = Field(default_factory=dict)
-    """Maps a row field to the data's own column, such as `{prompt: instruction}`."""
-
-
 class CreditConfig(Section):
     kind: Literal["uniform", "cort"] = "uniform"
     """`cort` weights each token by how much the criteria raise its probability."""
@@ -92,6 +85,8 @@ class LossConfig(Section):
     """The ratio's upper bound is 1 plus this."""
     normalize: bool | None = None
     """Divide advantages by the group's std. True except for `dr_grpo`."""
+    advantage_eps: NonNegativeFloat = 1e-6
+    """Added to that std. TRL adds 1e-4."""
     sampling_rounds: PositiveInt | None = None
     """Above 1, new prompts replace constant groups for up to this many rounds. 10 for `dapo`, else 1."""
     overlong_buffer: NonNegativeInt | None = None
@@ -107,9 +102,9 @@ class LossConfig(Section):
 class RolloutConfig(Section):
     prompts: PositiveInt = 4
     """Prompts in a step, over all devices. For `dpo` and `sft`, this is the batch size."""
-    group_size: int = Field(default=8, ge=2, le=4096)
+    group_size: int = Field(default=8, ge=2, le=MAX_GROUP_SIZE)
     """Responses to each prompt that are trained on."""
-    votes: int | None = Field(default=None, le=4096)
+    votes: int | None = Field(default=None, le=MAX_GROUP_SIZE)
     """For `majority` and `consensus`: responses sampled for the vote, if more than `group_size`."""
     min_new_tokens: NonNegativeInt = 0
     """No stop token is drawn before this many tokens."""
@@ -153,7 +148,7 @@ class EvalConfig(Section):
     """Steps between evaluations. There is always one before the first step and one after the last."""
     limit: PositiveInt | None = None
     """Use only the first this many rows."""
-    samples: int = Field(default=1, ge=1, le=4096)
+    samples: int = Field(default=1, ge=1, le=MAX_GROUP_SIZE)
     """Responses to each prompt."""
     temperature: NonNegativeFloat | None = None
     """0 is greedy, the default for one sample. Several samples default to `rollout.temperature`."""
@@ -205,6 +200,8 @@ class RunConfig(Section):
     """Groups of each step to write to `samples.jsonl`."""
     tensorboard: bool = True
     """Also write the metrics for TensorBoard."""
+    wandb: str | None = None
+    """Also send them to this Weights & Biases `project` or `entity/project`. Needs the `wandb` extra."""
 
 
 class Config(Section):
@@ -254,7 +251,23 @@ class Config(Section):
         if self.objective != "rl" and (key := next((key for key, used in for_rl.items() if used), None)):
             cure = "For passes over the data, set run.epochs." if key == "optim.epochs" else "Leave it out."
             raise ValueError(f"{key} is for objective=rl, and would do nothing in {self.objective}. {cure}")
+        for name in self.data.eval_sets:
+            self.for_eval_set(name)
         return self
+
+    def for_eval_set(self, name: str) -> Self:
+        """With that held-out set's own `eval`, `reward` and `prompt` settings."""
+        own = self.data.eval_sets[name]
+        sampling = own.model_dump(include=set(EvalConfig.model_fields), exclude_none=True)
+        sections: dict[str, Section] = {"eval": self.eval.model_copy(update=sampling)}
+        where = f"data.eval.{name}"
+        if own.reward:
+            settings = self.reward.settings_with(own.reward)
+            sections["reward"] = parse_section(RewardConfig, settings, where=where, prefix="reward")
+        if own.prompt:
+            settings = self.prompt.model_dump() | own.prompt
+            sections["prompt"] = parse_section(PromptConfig, settings, where=where, prefix="prompt")
+        return self.model_copy(update=sections)
 
     def with_steps_for(self, rows: int) -> Self:
         """With `run.epochs` turned into steps."""

@@ -6,74 +6,81 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from cort_jax.data.fields import plain_name
 from cort_jax.data.rows import Row
 from cort_jax.data.writers import to_json
 from cort_jax.errors import UserError
-from cort_jax.judges.judge import Judge
+from cort_jax.intervals import linearized, mean_interval
 from cort_jax.models.decoder import Decoder
 from cort_jax.rewards.base import Group, Reward, Scores
+from cort_jax.rewards.build import Rewards
+from cort_jax.rewards.combined import CombinedReward, parts_of
 from cort_jax.rewards.error_kinds import add_error_kinds
+from cort_jax.rewards.ifeval import BY_INSTRUCTION, ifeval_metrics
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics
 from cort_jax.rewards.preference import PreferenceReward
 from cort_jax.rewards.supervised import SupervisedReward
+from cort_jax.rewards.voting import VotingReward
 from cort_jax.training.config import Config
 from cort_jax.training.hosts import score_in_shares
-from cort_jax.training.intervals import mean_interval
 from cort_jax.training.metrics import known_mean, observations
 from cort_jax.training.policy import Policy, Rollout
+from cort_jax.verifiers.thinking import visible_text
 
 _CHUNK_RESPONSES = 512
+_REPLACED = ("response", "responses", "mean_logprobs")
 _UNBOUNDED = ("loss", "margin")
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each metric's mean over rows, its 95% interval and its number of rows; and a record for each row."""
+    """Each metric's mean over rows, its 95% interval and its number of rows; and a record for each row.
+
+    `responses` has each response beside its row's own columns, which is the form that official scorers read.
+    """
 
     means: dict[str, float]
     intervals: dict[str, tuple[float, float]]
     counts: dict[str, int]
     records: list[dict[str, Any]]
+    responses: Sequence[dict[str, Any]] = ()
 
     @classmethod
-    def of(cls, records: list[dict[str, Any]]) -> Self:
+    def of(cls, records: list[dict[str, Any]], responses: Sequence[dict[str, Any]] = ()) -> Self:
         """From records that each have their row's `metrics`."""
-        known: dict[str, list[float]] = defaultdict(list)
+        known: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for record in records:
             for name, value in record["metrics"].items():
-                known[name] += [] if math.isnan(value) else [value]
-        known = dict(
-            sorted(known.items(), key=lambda item: item[0] if "/" in item[0] else "")
-        )  # breakdowns last
-        intervals = {
-            name: mean_interval(
-                values, share=name not in _UNBOUNDED and all(0 <= value <= 1 for value in values)
-            )
-            for name, values in known.items()
-        }
-        means = {name: known_mean(values) for name, values in known.items()}
-        return cls(means, intervals, {name: len(values) for name, values in known.items()}, to_json(records))
+                weight = len(record["criteria"]) if name.startswith(BY_INSTRUCTION) else 1
+                known[name] += [] if math.isnan(value) else [(value, weight)]
+        means, intervals, counts = {}, {}, {}
+        for name in sorted(known, key=lambda name: name if "/" in name else ""):  # breakdowns last
+            values, weights = [value for value, _ in known[name]], [weight for _, weight in known[name]]
+            share = name not in _UNBOUNDED and all(0 <= value <= 1 for value in values)
+            values = linearized(values, weights) if len(set(weights)) > 1 else values
+            means[name], counts[name] = known_mean(values), len(values)
+            intervals[name] = mean_interval(values, share=share)
+        return cls(means, intervals, counts, to_json(records), to_json(responses))
 
 
 class Evaluator:
     """Checks its rows at once. Every evaluation uses the same random numbers, so that results are paired."""
 
     def __init__(
-        self, config: Config, policy: Policy, rows: Sequence[Row], reward: Reward, judge: Judge | None = None
+        self, config: Config, policy: Policy, rows: Sequence[Row], reward: Reward, rewards: Rewards
     ) -> None:
         settings, rows = config.eval, rows[: config.eval.limit]
-        if config.reward.votes and any(row.answer is not None for row in rows):
-            reward = SupervisedReward(0.0, strict=False)  # agreeing with oneself is not being right
-        elif config.reward.votes and settings.samples == 1:
-            raise UserError(
-                f"{rows[0].place}: the held-out rows have no `answer`, and one sample cannot take a vote. "
-                "Add answers, or raise eval.samples to measure agreement."
-            )
-        elif isinstance(reward, PreferenceReward):  # within a group, the mean win rate is always a half
-            reward = replace(reward, against_row=True)
-        if settings.error_kinds and not isinstance(reward, SupervisedReward):
+        reward = _for_held_out(reward, rows, settings.samples)
+        self._math = any(isinstance(part, SupervisedReward) for part in parts_of(reward))
+        if (
+            settings.error_kinds
+            and not isinstance(reward, SupervisedReward)
+            and len(config.data.eval_sets) < 2
+        ):
             raise UserError("eval.error_kinds sorts wrong math solutions. Use a math reward, or turn it off.")
-        self._error_judge = judge if settings.error_kinds else None
+        sorts_errors = settings.error_kinds and isinstance(reward, SupervisedReward)
+        self._error_judge = rewards.judge(config.reward) if sorts_errors else None
+        self._checkers = config.reward.own_checkers()
         for row in rows:
             reward.check_row(row)
         temperature = settings.temperature
@@ -87,6 +94,7 @@ class Evaluator:
 
     def __call__(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
         records: list[dict[str, Any]] = []
+        responses: list[dict[str, Any]] = []
         chunk = max(1, _CHUNK_RESPONSES // self._samples)
         for first in range(0, len(self.examples), chunk):
             report(f"evaluating, {first:,} of {len(self.examples):,} rows")
@@ -97,7 +105,8 @@ class Evaluator:
                 records.append(
                     {**group_record(rollout, scores), "metrics": self._row_metrics(rollout, scores)}
                 )
-        return Evaluation.of(records)
+                responses += _for_scorers(rollout.group)
+        return Evaluation.of(records, responses)
 
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
         results = self._reward(groups)
@@ -106,13 +115,39 @@ class Evaluator:
         return results
 
     def _row_metrics(self, rollout: Rollout, scores: Scores) -> dict[str, float]:
-        metrics = {name: known_mean(values) for name, values in observations(rollout, scores).items()}
-        if isinstance(self._reward, SupervisedReward):
+        observed = {**observations(rollout, scores), **ifeval_metrics(rollout.group, self._checkers)}
+        metrics = {name: known_mean(values) for name, values in observed.items()}
+        if self._math:
             [graded] = math_metrics([rollout.group])
             metrics |= graded
             if band := difficulty_band(rollout.group.row):
                 metrics |= {f"{band}/{name}": value for name, value in graded.items()}
         return metrics
+
+
+def _for_held_out(reward: Reward, rows: Sequence[Row], samples: int) -> Reward:
+    """Rewards that compare a group's responses with each other say nothing of how good they are."""
+    if isinstance(reward, CombinedReward):
+        parts = {name: _for_held_out(part, rows, samples) for name, part in reward.built_in.items()}
+        return replace(reward, built_in=parts)
+    if isinstance(reward, PreferenceReward):
+        return replace(reward, against_row=True)
+    if isinstance(reward, VotingReward) and any(row.answer is not None for row in rows):
+        return SupervisedReward(0.0, strict=False)
+    if isinstance(reward, VotingReward) and samples == 1:
+        raise UserError(
+            f"{rows[0].place}: the held-out rows have no `answer`, and one sample cannot take a vote. "
+            "Add answers, or raise eval.samples to measure agreement."
+        )
+    return reward
+
+
+def _for_scorers(group: Group) -> list[dict[str, Any]]:
+    columns = {name: value for name, value in group.row.columns.items() if plain_name(name) not in _REPLACED}
+    return [
+        {"prompt": group.row.prompt, **columns, "response": visible_text(response.text)}
+        for response in group.responses
+    ]
 
 
 def group_record(rollout: Rollout, scores: Scores) -> dict[str, Any]:

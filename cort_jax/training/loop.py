@@ -9,16 +9,15 @@ from typing import Any
 import jax
 
 from cort_jax.config_files import ConfigSource
-from cort_jax.data.sources import load_rows, parse_rows
 from cort_jax.engine.update import State
-from cort_jax.errors import UserError
-from cort_jax.models.hub import open_model, open_weights
 from cort_jax.training import hosts
+from cort_jax.training.boards import check_boards
 from cort_jax.training.config import Config, load_config
+from cort_jax.training.inputs import read_inputs
 from cort_jax.training.logs import Logs
 from cort_jax.training.memory import explaining_memory_errors
+from cort_jax.training.methods import Setup, open_method
 from cort_jax.training.offline import Offline
-from cort_jax.training.policy import Policy
 from cort_jax.training.progress import Progress
 from cort_jax.training.reinforcement import Reinforcement
 from cort_jax.training.restore import newest_state, starting_weights
@@ -38,7 +37,7 @@ def train(
     Args:
         config: The path of a YAML config, or the same as a dict.
         rows: Training rows as dicts, in place of `data.train`.
-        reward_functions: Functions with TRL's signature. They imply `reward.kind: function`.
+        reward_functions: Functions with TRL's or verl's signature. They imply `reward.kind: function`.
     """
     return run(load_config(config), rows, reward_functions)
 
@@ -65,14 +64,16 @@ def run_with(
     with ExitStack() as stack:
         stack.callback(folder.storage.release)
         stack.enter_context(explaining_memory_errors(config))
-        trainer, method, done = prepare(config, records, functions, folder, progress)
+        trainer, setup, done = prepare(config, records, functions, folder, progress)
         hosts.gather(folder.storage.take_over)
-        logs = stack.enter_context(closing(Logs(folder.path, done, config.run.tensorboard)))
-        stepper = Stepper(trainer, done, folder, logs, progress)
+        logs = stack.enter_context(
+            closing(Logs(folder.path, done, trainer.config, folder.started.isoformat()))
+        )
+        stepper = Stepper(trainer, setup, done, folder, logs, progress)
         stepper.run()
     last, best = stepper.done, stepper.best()
     progress.before_and_after(logs.evaluated_rows(0), logs.evaluated_rows(last))
-    progress.usage(method.chats if isinstance(method, Reinforcement) else ())
+    progress.usage(setup.rewards.chats)
     if best not in (None, last):
         progress.say(f"The checkpoint with the best held-out reward is that of step {best}.")
     progress.say(f"The run is in {folder.home}, saved at step {last}. `cort export` makes it a model folder.")
@@ -85,33 +86,15 @@ def prepare(
     functions: Sequence[Callable[..., Any]] | None,
     folder: RunFolder,
     progress: Progress,
-) -> tuple[Trainer, Reinforcement | Offline, int]:
+) -> tuple[Trainer, Setup, int]:
     """Checks all input, and only then loads weights. Also returns the number of steps already taken."""
-    data = config.data
-    progress.doing("reading the data")
+    check_boards(config)
     if records is not None:
-        rows = parse_rows(records, columns=data.columns)
-    elif data.train is not None:
-        rows = load_rows(data.train, columns=data.columns)
-    else:
-        raise UserError("There is nothing to train on. Set data.train to a file, hf:NAME or builtin:NAME.")
-    held_out = load_rows(data.eval, columns=data.columns) if data.eval else None
-
-    def open_policy() -> Policy:
-        progress.doing("downloading or reading the tokenizer")
-        return Policy(open_model(config.model.name), config, folder.started)
-
-    method: Reinforcement | Offline
-    if config.objective == "rl":
-        if functions and "kind" not in config.reward.model_fields_set:
-            config = config.with_reward(kind="function")
-        method = Reinforcement(config, open_policy, rows, held_out, functions, progress)
-    elif functions:
-        raise UserError(f"objective={config.objective} calls no reward functions. Leave them out.")
-    else:
-        method = Offline(config, open_policy, rows, held_out, progress)
+        config = config.model_copy(update={"data": config.data.model_copy(update={"train": None})})
+    progress.doing("reading the data")
+    setup = open_method(config, read_inputs(config, records), functions, lambda: folder.started, progress)
+    config, method = setup.config, setup.method
     policy, examples, devices = method.policy, method.examples, method.policy.devices
-    config = config.with_steps_for(len(examples))
     done, changes = folder.open(config, policy.files, examples)
     progress.say(
         f"Training {config.model.name} on {len(examples):,} rows, with {devices.count} x "
@@ -123,7 +106,7 @@ def prepare(
     state, done = _load(config, method, folder, done, progress)
     if done:
         progress.say("; ".join([f"Resuming after step {done}", *changes]) + ".")
-    return Trainer(config, policy, method, jax.block_until_ready(state)), method, done
+    return Trainer(config, policy, method, jax.block_until_ready(state)), setup, done
 
 
 def _load(
@@ -137,8 +120,8 @@ def _load(
     if done:
         start.cache_clear()
         if Path(config.model.name).expanduser().is_dir():  # a Hub model is not downloaded just to check it
-            with open_weights(config.model.name, policy.files.spec) as weights:
-                folder.check_weights(config.model.name, weights.fingerprint)
+            with folder.open_weights(config.model.name, policy.files.spec):
+                pass
         state, done = newest_state(config, policy, folder, progress.say)
     else:
         state = policy.passes.new_state(start())

@@ -6,21 +6,32 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from cort_jax.data.rows import Row
 from cort_jax.rewards.base import Scores
 from cort_jax.training.batches import ScoredGroup
 from cort_jax.training.config import Config
 from cort_jax.training.policy import Rollout
 
+_BY_SOURCE = ("reward", "accuracy", "csr", "aon", "length", "unscorable")
+
 
 def observations(rollout: Rollout, scores: Scores) -> dict[str, Sequence[float]]:
     """One group's named observations, NaN where there is none."""
-    return {
+    observed = {
         "reward": scores.rewards.tolist(),
         **scores.metrics,
         "unscorable": np.isnan(scores.rewards).tolist(),
         "length": [len(sample.tokens) for sample in rollout.samples],
         "truncated": [not sample.stopped for sample in rollout.samples],
     }
+    if (source := rollout.group.row.source) is None:
+        return observed
+    return observed | {f"source/{source}/{name}": observed[name] for name in _BY_SOURCE if name in observed}
+
+
+def source_shares(rows: Sequence[Row]) -> dict[str, float]:
+    counts = Counter(row.source for row in rows if row.source is not None)
+    return {f"source/{source}/share": count / len(rows) for source, count in counts.items()}
 
 
 def known_mean(values: Iterable[float]) -> float:
@@ -42,6 +53,7 @@ def sampling_metrics(sampled: Sequence[ScoredGroup]) -> dict[str, float]:
         "max_length": max(pooled["length"]),
         "tokens": sum(pooled["length"]),
         "groups": len(sampled),
+        **source_shares([group.rollout.group.row for group in sampled]),
     }
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,36 +16,51 @@ from cort_jax.engine.objective import Objective, Signals
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
-from cort_jax.training.batches import row_indices
 from cort_jax.training.config import Config
 from cort_jax.training.evaluation import Evaluation
 from cort_jax.training.logs import read_log
+from cort_jax.training.metrics import source_shares
 from cort_jax.training.policy import Example, Policy
 from cort_jax.training.progress import Progress
+from cort_jax.training.schedule import Schedule
 from cort_jax.training.trainer import StepResult, Trainer
 
 _CHUNK_ROWS = 256
+
+
+@dataclass(frozen=True)
+class LossEvaluator:
+    """The objective itself, on held-out rows."""
+
+    method: "Offline"
+    examples: Sequence[Example]
+
+    def __call__(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
+        return self.method.evaluate(self.examples, decoder, report)
 
 
 class Offline:
     """Checks its rows at once. A DPO pair is a group of two, the chosen response first."""
 
     def __init__(
-        self,
-        config: Config,
-        open_policy: Callable[[], Policy],
-        rows: Sequence[Row],
-        held_out: Sequence[Row] | None,
-        progress: Progress,
+        self, config: Config, open_policy: Callable[[], Policy], rows: Sequence[Row], progress: Progress
     ) -> None:
         self._config, self._pairs = config, config.objective == "dpo"
         rows = self._targets(rows, "training", progress) if rows else []
-        held_out = self._targets(held_out[: config.eval.limit], "held-out", progress) if held_out else []
         self.policy = open_policy()
-        self.examples = self._tokenize(rows, "training", progress)
-        self._held_out = self._tokenize(held_out, "held-out", progress)
-        self.evaluator = self.evaluate if held_out else None
+        self.examples = self._tokenize(rows, self.policy, "training", progress)
+        weights = config.data.weights if rows else {}
+        self._schedule = Schedule(
+            [each.row for each in self.examples], weights, config.rollout.prompts, config.run.seed
+        )
+        self._held_out: list[Example] = []
         self._reference: dict[str, list[float]] = {}
+
+    def evaluator(self, rows: Sequence[Row], policy: Policy, progress: Progress) -> LossEvaluator:
+        """Call it before `score_reference`."""
+        examples = self._tokenize(self._targets(rows, "held-out", progress), policy, "held-out", progress)
+        self._held_out += examples
+        return LossEvaluator(self, examples)
 
     def score_reference(
         self, config: Config, path: Path | None, load: Callable[[], Decoder], report: Callable[[str], None]
@@ -53,13 +69,8 @@ class Offline:
         if not self._pairs:
             return
         self._reference = {record["tokens"]: record["logp"] for record in (read_log(path) if path else ())}
-        used = row_indices(
-            len(self.examples),
-            min(len(self.examples), config.run.steps * config.rollout.prompts),
-            config.run.seed,
-            0,
-            0,
-        )
+        steps = range(config.run.steps if self.examples else 0)
+        used = dict.fromkeys(index for step in steps for index in self._schedule.rows(step))
         needed = {_key(each): each for each in (*(self.examples[index] for index in used), *self._held_out)}
         if missing := [example for key, example in needed.items() if key not in self._reference]:
             scored = self._sums(load(), missing, "scoring under the reference", report)
@@ -69,8 +80,7 @@ class Offline:
 
     def step(self, trainer: Trainer, step: int) -> StepResult:
         config = trainer.config
-        indices = row_indices(len(self.examples), config.rollout.prompts, config.run.seed, step, 0)
-        batch = [self.examples[index] for index in indices]
+        batch = [self.examples[index] for index in self._schedule.rows(step)]
         tokens = sum(len(target) for example in batch for target in example.targets)
         if self._pairs:
             signals = {
@@ -86,14 +96,15 @@ class Offline:
             **sums,
             "tokens": tokens,
             "grad_norm": norm,
+            **source_shares([example.row for example in batch]),
             "skipped_updates": int(not math.isfinite(norm)),
         }, []
 
-    def evaluate(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
+    def evaluate(
+        self, examples: Sequence[Example], decoder: Decoder, report: Callable[[str], None]
+    ) -> Evaluation:
         records = []
-        for example, logp in zip(
-            self._held_out, self._sums(decoder, self._held_out, "evaluating", report), strict=True
-        ):
+        for example, logp in zip(examples, self._sums(decoder, examples, "evaluating", report), strict=True):
             if self._pairs:
                 chosen, rejected = np.subtract(logp, self._reference[_key(example)]) * self._config.loss.beta
                 margin = float(chosen - rejected)
@@ -134,8 +145,8 @@ class Offline:
             progress.say(f"Skipped {count:,} {which} pairs {reason}.")
         return kept
 
-    def _tokenize(self, rows: Sequence[Row], which: str, progress: Progress) -> list[Example]:
-        files, renderer, settings = self.policy.files, self.policy.renderer, self._config.prompt
+    def _tokenize(self, rows: Sequence[Row], policy: Policy, which: str, progress: Progress) -> list[Example]:
+        files, renderer, settings = policy.files, policy.renderer, policy.renderer.config
         rendered, skipped = render_rows(rows, renderer, contrast=False)
         progress.skipped(skipped, settings.max_tokens, f"{which} rows")
         positions, eos = files.spec.max_positions, files.tokenizer.eos_token_id

@@ -1,5 +1,6 @@
 """A model ready to run: its tokenizer, its prompts and its compiled programs. Weights are kept apart."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -9,6 +10,7 @@ import jax
 
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt, render_rows
 from cort_jax.data.rows import Row
+from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.compiling import cache_compiles
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.mesh import MeshDevices
@@ -66,9 +68,15 @@ class Policy:
         cache_compiles()
         self.files = files = replace(files, spec=replace(files.spec, lora=config.lora.adapter))
         self._rollout, self.devices = config.rollout, _open_devices(config.parallel, files.spec)
-        self.renderer = PromptRenderer(files.tokenizer, config.prompt, now)
+        self._now, self.renderer = now, PromptRenderer(files.tokenizer, config.prompt, now)
         self.sampler = Sampler(files.vocabulary, files.stop_ids, config.engine, self.devices)
         self.passes = Passes(files.spec, files.vocabulary, config.engine, self.devices)
+
+    def with_prompt(self, config: PromptConfig) -> "Policy":
+        """The same model and programs, with prompts rendered another way."""
+        other = copy.copy(self)
+        other.renderer = PromptRenderer(self.files.tokenizer, config, self._now)
+        return other
 
     def examples(self, rows: Sequence[Row], new_tokens: int, *, contrast: bool) -> tuple[list[Example], int]:
         """The rows that fit, with their prompts, and how many were skipped."""

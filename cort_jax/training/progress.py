@@ -14,10 +14,10 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from cort_jax.intervals import mean_interval
 from cort_jax.judges.chat import Chat
 from cort_jax.training.evaluation import Evaluation
 from cort_jax.training.hosts import is_first
-from cort_jax.training.intervals import mean_interval
 
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -96,11 +96,14 @@ class Progress:
         for chat in chats:
             self.say(f"Asked {chat.config.model}: {chat.usage}.")
 
-    def evaluation(self, step: int, result: Evaluation) -> None:
-        names = _headlines(result.means)
-        self.say(
-            f"held-out at step {step}: " + "  ".join(f"{name} {result.means[name]:.3f}" for name in names)
-        )
+    def evaluation(self, step: int, results: Mapping[str, Evaluation]) -> None:
+        for title, result in results.items():
+            names = [
+                *_headlines(result.means),
+                *(name for name in result.means if name.startswith("ifeval/")),
+            ]
+            figures = "  ".join(f"{name} {result.means[name]:.3f}" for name in names)
+            self.say(f"{title or 'held-out'} at step {step}: {figures}")
 
     def before_and_after(self, before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> None:
         """The first held-out responses, and the paired change in each headline metric."""

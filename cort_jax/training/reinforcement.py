@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from cort_jax.data.rows import Row
-from cort_jax.judges.chat import Chat, ModelFailure
+from cort_jax.judges.chat import ModelFailure
 from cort_jax.models.decoder import Decoder
-from cort_jax.rewards.build import build_reward, chats_of, open_judge
+from cort_jax.rewards.build import Rewards
+from cort_jax.rewards.combined import parts_of
 from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.training import hosts, signals
-from cort_jax.training.batches import ScoredGroup, add_advantages, row_indices
+from cort_jax.training.batches import ScoredGroup, add_advantages
 from cort_jax.training.config import Config
-from cort_jax.training.evaluation import Evaluator
 from cort_jax.training.metrics import sampling_metrics, update_metrics
 from cort_jax.training.policy import Policy
 from cort_jax.training.progress import Progress
+from cort_jax.training.schedule import Schedule
 from cort_jax.training.trainer import StepResult, Trainer
 
 _SAMPLING, _SHUFFLING = 1, 2  # keep the seed's uses apart; evaluation has 0
@@ -32,42 +33,41 @@ class Reinforcement:
         config: Config,
         open_policy: Callable[[], Policy],
         rows: Sequence[Row],
-        held_out: Sequence[Row] | None,
+        rewards: Rewards,
         functions: Sequence[Callable[..., Any]] | None,
         progress: Progress,
     ) -> None:
-        judge = open_judge(config.reward, config.engine)
-        self._reward = build_reward(config.reward, functions, config.prompt, judge, config.engine)
-        self.chats: list[Chat] = chats_of(self._reward, judge, progress.working)
+        self.reward = rewards.build(config.reward, functions, config.prompt)
+        self._chats = list(rewards.chats)  # without those that only evaluations will ask
         for row in rows:
-            self._reward.check_row(row)
-        if isinstance(self._reward, SupervisedReward):
-            self._reward.check_trainable(rows)
+            self.reward.check_row(row)
+        for part in parts_of(self.reward):
+            if isinstance(part, SupervisedReward):
+                part.check_trainable(rows)
         self.policy = policy = open_policy()
         self.examples, skipped = policy.examples(
             rows, config.rollout.max_new_tokens, contrast=config.credit.kind == "cort"
         )
-        self.evaluator = Evaluator(config, policy, held_out, self._reward, judge) if held_out else None
         progress.skipped(skipped, config.prompt.max_tokens, "training rows")
-        progress.skipped(
-            self.evaluator.skipped if self.evaluator else 0, config.prompt.max_tokens, "held-out rows"
+        self._schedule = Schedule(
+            [each.row for each in self.examples], config.data.weights, config.rollout.prompts, config.run.seed
         )
         self.reference: Decoder | None = None
         self._unscored_steps = 0
 
     def step(self, trainer: Trainer, step: int) -> StepResult:
-        before = [chat.usage.counts() for chat in self.chats]
+        before = [chat.usage.counts() for chat in self._chats]
         batch, sampled = self._collect(trainer, step)
         metrics = sampling_metrics(sampled)
         lost = metrics["unscorable"] > 0.5 and metrics["constant_groups"] == 1  # blank responses still score
         self._unscored_steps = self._unscored_steps + 1 if lost else 0
-        if self.chats and self._unscored_steps >= _MOST_UNSCORED_STEPS:
+        if self._chats and self._unscored_steps >= _MOST_UNSCORED_STEPS:
             raise ModelFailure(
                 f"Too few responses were scored to learn from, in {self._unscored_steps} steps in a row. "
-                f"Check {self.chats[-1].config.model} and its settings: {self.chats[-1].usage}."
+                f"Check {self._chats[-1].config.model} and its settings: {self._chats[-1].usage}."
             )
         metrics |= self._learn(trainer, batch, step)
-        for chat, old in zip(self.chats, before, strict=True):
+        for chat, old in zip(self._chats, before, strict=True):
             for name, count in chat.usage.counts().items():
                 metrics[f"judge/{name}"] = metrics.get(f"judge/{name}", 0) + count - old[name]
         return metrics, sampled
@@ -79,7 +79,7 @@ class Reinforcement:
         sampling = self.policy.sampling(rollout.temperature, rollout.max_new_tokens)
         sampled: list[ScoredGroup] = []
         for round_ in range(rounds):
-            indices = row_indices(len(self.examples), rollout.prompts, config.run.seed, step, round_)
+            indices = self._schedule.rows(step, round_)
             with trainer.timed("sample"):
                 rollouts = self.policy.respond(
                     trainer.state.decoder,
@@ -89,7 +89,7 @@ class Reinforcement:
                     (_SAMPLING, step, round_, config.run.seed),
                 )
             with trainer.timed("reward"):
-                scores = hosts.score_in_shares(self._reward, [each.group for each in rollouts])
+                scores = hosts.score_in_shares(self.reward, [each.group for each in rollouts])
                 sampled += add_advantages(rollouts, scores, config)
             batch = [group for group in sampled if rounds == 1 or not group.constant]
             if len(batch) >= rollout.prompts:

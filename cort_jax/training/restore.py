@@ -29,9 +29,7 @@ def starting_weights(
     """The model, with a new adapter unless one is given. `dtype` is for the trained weights."""
     spec = policy.files.spec
     own = new_adapter(spec, config.run.seed) if adapter is None else adapter
-    with open_weights(config.model.name, spec) as base:
-        if folder is not None:
-            folder.check_weights(config.model.name, base.fingerprint)
+    with (folder.open_weights if folder else open_weights)(config.model.name, spec) as base:
         return build_decoder(
             spec,
             lambda name: own[name] if name in own else base.read(name),

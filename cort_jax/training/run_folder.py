@@ -5,7 +5,8 @@ import hashlib
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -15,8 +16,8 @@ import yaml
 
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
-from cort_jax.models.hub import ModelFiles, copy_model_files
-from cort_jax.models.spec import read_json, read_spec
+from cort_jax.models.hub import ModelFiles, Weights, copy_model_files, open_weights
+from cort_jax.models.spec import Spec, read_json, read_spec
 from cort_jax.training import hosts
 from cort_jax.training.checkpoints import Checkpoints
 from cort_jax.training.config import Config, load_config
@@ -26,7 +27,7 @@ from cort_jax.training.storage import Storage
 FORMAT_VERSION = 1
 _ENTRIES = (
     "config.yaml base checkpoints metrics.jsonl eval.jsonl samples.jsonl eval_samples tensorboard "
-    "reference.jsonl"
+    "reference.jsonl responses"
 )
 
 
@@ -56,6 +57,10 @@ class RunFolder:
         self._read_manifest()
         return load_config(self._config, overrides)
 
+    def rows(self) -> int:
+        """How many it trains on."""
+        return self._read_manifest()["rows"]
+
     def saved_step(self, step: int | None = None) -> int:
         """`step` if it has a checkpoint, or the newest that has one."""
         self._read_manifest()
@@ -83,7 +88,7 @@ class RunFolder:
         changes: dict[str, str] = {}
         if done := max(self.checkpoints.steps(), default=0):
             before = self.config()
-            changes = _changes(before, config)
+            changes = changed_settings(before, config)
             fixed = [changes[key] for key in ("objective", "model.name", "run.seed") if key in changes]
             if before.lora.adapter != config.lora.adapter:
                 fixed += [change for key, change in changes.items() if key.startswith("lora.")]
@@ -115,16 +120,19 @@ class RunFolder:
                 (self.base / "chat_template.jinja").write_text(template, "utf-8")
         return done, list(changes.values())
 
-    def check_weights(self, model: str, fingerprint: str) -> None:
+    @contextmanager
+    def open_weights(self, model: str, spec: Spec) -> Iterator[Weights]:
         """Refuses starting weights other than the first that the run saw."""
         path = self.base / "weights.json"
-        if not path.exists():
-            write_jsonl(path, [{"fingerprint": fingerprint}])
-        elif read_json(path).get("fingerprint") != fingerprint:
-            raise UserError(
-                f"The weights of {model} are not those that {self.home} began with. "
-                "Put those back, or start a new run."
-            )
+        with open_weights(model, spec) as weights:
+            if not path.exists():
+                write_jsonl(path, [{"fingerprint": weights.fingerprint}])
+            elif read_json(path).get("fingerprint") != weights.fingerprint:
+                raise UserError(
+                    f"The weights of {model} are not those that {self.home} began with. "
+                    "Put those back, or start a new run."
+                )
+            yield weights
 
     def _read_manifest(self) -> dict[str, Any]:
         try:
@@ -156,7 +164,7 @@ def _fingerprints(examples: Sequence[Example]) -> dict[str, Any]:
     }
 
 
-def _changes(old: Config, new: Config) -> dict[str, str]:
+def changed_settings(old: Config, new: Config) -> dict[str, str]:
     before, after = (
         {
             f"{section}.{key}".rstrip("."): value

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from cort_jax.data.writers import check_output
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
-from cort_jax.models.hub import open_model, open_weights, write_model
+from cort_jax.models.hub import open_model, write_model
 from cort_jax.models.lora import merged, write_adapter
 from cort_jax.rewards.scoring import Location
 from cort_jax.training.config import load_config
@@ -24,14 +24,15 @@ class SavedModel:
 
     def __init__(self, source: Location, overrides: Sequence[str] = (), step: int | None = None) -> None:
         self._folder = RunFolder(os.fspath(source))
-        self._is_run = self._folder.is_run()
+        self._is_run, self.step = self._folder.is_run(), 0
         if self._is_run:
-            self._step = self._folder.saved_step(step)
+            self.step = self._folder.saved_step(step)
             # These were chosen for the run's own machine, held-out rows and votes.
             reset = [
                 *("parallel.devices=null", "parallel.processes=1", "parallel.process=0"),
                 "engine.attention=auto",
                 "eval.limit=null",
+                "data.eval=null",
                 "rollout.votes=null",
             ]
             if self._folder.config().prompt.has_template_file:
@@ -49,7 +50,7 @@ class SavedModel:
 
     def load(self) -> Decoder:
         if self._is_run:
-            return saved_weights(self.config, self.policy, self._folder, self._step)
+            return saved_weights(self.config, self.policy, self._folder, self.step)
         return self.load_start()
 
     def load_start(self) -> Decoder:
@@ -80,8 +81,7 @@ def export(
         raise UserError(f"{run} was trained without lora.rank, so it has no adapter. Export the whole model.")
     tensors = source.checkpoints.tensors(step)
     if lora and not adapter:
-        with open_weights(config.model.name, files.spec) as base:
-            source.check_weights(config.model.name, base.fingerprint)
+        with source.open_weights(config.model.name, files.spec) as base:
             tensors = dict(merged(files.spec, base.read, tensors, lora.alpha / lora.rank))
     tensors = {name: tensors.pop(name).astype(jnp.dtype(dtype), copy=False) for name in list(tensors)}
     target.resolve().parent.mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,17 @@
 """Takes a run's steps, and logs, evaluates and saves between them."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import jax
 
+from cort_jax.data.writers import to_json
 from cort_jax.errors import TrainingError, UserError
 from cort_jax.judges.chat import ModelFailure
 from cort_jax.training import hosts
 from cort_jax.training.logs import Logs
+from cort_jax.training.methods import Setup
 from cort_jax.training.progress import Progress
 from cort_jax.training.run_folder import RunFolder
 from cort_jax.training.stopping import Stopped, Stopping
@@ -14,11 +20,12 @@ from cort_jax.training.trainer import Trainer
 
 class Stepper:
     def __init__(
-        self, trainer: Trainer, done: int, folder: RunFolder, logs: Logs, progress: Progress
+        self, trainer: Trainer, setup: Setup, done: int, folder: RunFolder, logs: Logs, progress: Progress
     ) -> None:
         self._trainer, self._folder, self._logs, self._progress = trainer, folder, logs, progress
-        self._settings, self._saving = trainer.config.run, False
+        self._setup, self._settings, self._saving = setup, trainer.config.run, False
         self.done = self._saved = done
+        self._tell_rewards(logs.history())
 
     def run(self) -> None:
         try:
@@ -28,8 +35,8 @@ class Stepper:
             raise stop.as_usual() from None
         except OSError as error:
             raise TrainingError(
-                f"{self._folder.home} cannot be written ({error}). Its checkpoints are untouched. "
-                "If the disk is full, free some space and run the same command again."
+                f"A file cannot be written or read ({error}). The checkpoints in {self._folder.home} "
+                "are untouched. If the disk is full, free some space and run the same command again."
             ) from error
         finally:
             self._folder.checkpoints.finish()  # the folder's lock is held until no write is left
@@ -75,17 +82,34 @@ class Stepper:
             "compiles": progress.compiles - compiles,
             "compile_seconds": progress.compile_seconds - seconds,
         }
-        hosts.gather(lambda: self._logs.step(step, metrics, groups[: self._settings.logged_groups]))
+        count = self._settings.logged_groups
+        overturned = [group for group in groups[count:] if any(group.scores.metrics.get("label_differs", ()))]
+        hosts.gather(lambda: self._logs.step(step, metrics, groups[:count] + overturned if count else []))
         self.done, self._trainer.mid_step = step, False
+        self._tell_rewards([to_json({"step": step, **metrics})])
         progress.step(step, self._settings.steps, metrics)
+
+    def _tell_rewards(self, new_lines: Sequence[dict[str, Any]]) -> None:
+        state, config = self._setup.rewards.state, self._trainer.config
+        epochs_a_step = config.rollout.prompts / len(self._setup.method.examples)
+        state.global_step, state.epoch = self.done, self.done * epochs_a_step
+        state.max_steps, state.num_train_epochs = (
+            config.run.steps,
+            math.ceil(config.run.steps * epochs_a_step),
+        )
+        state.eval_steps, state.save_steps = config.eval.every or config.run.steps, config.run.save_every
+        state.is_world_process_zero = hosts.is_first()
+        state.log_history += new_lines
 
     def _evaluate_if_due(self) -> None:
         trainer, step, last = self._trainer, self.done, self._settings.steps
         due = step == last or step % (trainer.config.eval.every or last) == 0
-        if trainer.method.evaluator is not None and due and step not in self._logs.held_out_rewards():
-            result = trainer.method.evaluator(trainer.state.decoder, self._progress.doing)
-            hosts.gather(lambda: self._logs.evaluation(step, result))
-            self._progress.evaluation(step, result)
+        if (evaluators := self._setup.evaluators) and due and step not in self._logs.held_out_rewards():
+            results = {
+                name: each(trainer.state.decoder, self._progress.doing) for name, each in evaluators.items()
+            }
+            hosts.gather(lambda: self._logs.evaluation(step, results))
+            self._progress.evaluation(step, results)
 
     def _save(self) -> None:
         """The logs are published first, so a step that has a checkpoint is in them."""

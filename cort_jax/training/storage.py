@@ -19,7 +19,7 @@ from cort_jax.errors import TrainingError, UserError
 from cort_jax.training import hosts
 
 _LOCK = "run.lock"
-_NOT_COPIED = ("checkpoints", "damaged", _LOCK)
+_NOT_COPIED = ("checkpoints", "damaged", "wandb", _LOCK)
 
 
 def is_remote(location: str) -> bool:

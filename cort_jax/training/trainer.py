@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Protocol, TypeAlias
 
@@ -14,10 +14,8 @@ from cort_jax.engine.objective import Objective, Signals
 from cort_jax.engine.stream import ResponseId, TokenGroup
 from cort_jax.engine.update import AdamW, State
 from cort_jax.errors import TrainingError
-from cort_jax.models.decoder import Decoder
 from cort_jax.training.batches import ScoredGroup
 from cort_jax.training.config import Config
-from cort_jax.training.evaluation import Evaluation
 from cort_jax.training.policy import Policy
 
 _MOST_SKIPPED_IN_A_ROW = 5
@@ -27,9 +25,6 @@ StepResult: TypeAlias = tuple[dict[str, float], list[ScoredGroup]]
 
 class Method(Protocol):
     """Reinforcement learning, or learning from given responses."""
-
-    @property
-    def evaluator(self) -> Callable[[Decoder, Callable[[str], None]], Evaluation] | None: ...
 
     def step(self, trainer: "Trainer", step: int) -> StepResult:
         """Calls `trainer.update`. Returns the step's metrics, `tokens` among them, and what it sampled."""

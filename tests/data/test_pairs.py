@@ -5,7 +5,7 @@ import pytest
 
 from cort_jax import UserError
 from cort_jax.data.pairs import demonstration, ranked_pairs
-from cort_jax.data.sources import load_rows, parse_rows
+from cort_jax.data.sources import load_rows
 from cort_jax.data.wording import as_messages
 
 USER, GOOD, BAD = (
@@ -28,7 +28,7 @@ USER, GOOD, BAD = (
     ],
 )
 def test_pairs_as_people_have_them(record):
-    [row], skipped = ranked_pairs(parse_rows([record]))
+    [row], skipped = ranked_pairs(load_rows([record]))
     assert (as_messages(row.prompt), row.responses, skipped) == ([USER], ("good", "bad"), {})
 
 
@@ -37,7 +37,7 @@ def test_ties_and_identical_responses_are_skipped_and_counted():
         {"q": "Hi", "x": "a", "y": y, "winner": label} for y, label in [("", 1), ("b", "Tie"), ("a\n", 2)]
     ]
     kept, skipped = ranked_pairs(
-        parse_rows(rows, columns={"prompt": "q", "output_1": "x", "output_2": "y", "label": "winner"})
+        load_rows(rows, columns={"prompt": "q", "output_1": "x", "output_2": "y", "label": "winner"})
     )
     assert [row.responses for row in kept] == [("a", "")]
     assert skipped == {"that are ties": 1, "with identical responses": 1}
@@ -60,7 +60,7 @@ def test_ties_and_identical_responses_are_skipped_and_counted():
 )
 def test_a_bad_pair_names_its_row_and_cause(record, message):
     with pytest.raises(UserError, match=f"row 1.*{message}"):
-        ranked_pairs(parse_rows([record]))
+        ranked_pairs(load_rows([record]))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_bad_pair_names_its_row_and_cause(record, message):
     + [{"messages": [USER, GOOD]}, {"prompt": [USER], "completion": [GOOD]}],
 )
 def test_demonstrations_as_people_have_them(record):
-    row = demonstration(parse_rows([record])[0])
+    row = demonstration(load_rows([record])[0])
     assert (as_messages(row.prompt), row.responses) == ([USER], ("good",))
 
 
@@ -104,6 +104,6 @@ def test_builtin_preferences_are_checkable_with_no_length_cue_and_unseen_held_ou
 def test_no_part_of_the_prompt_is_lost_and_equal_scores_are_a_tie():
     record = {"instruction": "Add", "input": "1 2", "system": "Be brief.", "chosen": "3", "rejected": "4"}
     rows = [record, record | {"score_chosen": 8, "score_rejected": 8.0}, record | {"label": "tie"}]
-    [row], skipped = ranked_pairs(parse_rows(rows, columns={"prompt": "instruction"}))
+    [row], skipped = ranked_pairs(load_rows(rows, columns={"prompt": "instruction"}))
     assert [turn["content"] for turn in row.prompt] == ["Be brief.", "Add\n\n1 2"]
     assert skipped == {"that are ties": 2}

@@ -3,7 +3,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from cort_jax.data.prompts import PromptConfig, PromptRenderer, render_rows
-from cort_jax.data.sources import parse_rows
+from cort_jax.data.sources import load_rows
 from cort_jax.errors import UserError
 from tests.tiny_tokenizer import CHATML, make_tokenizer
 
@@ -18,7 +18,7 @@ IFEVAL = {"prompt": "Hi, no commas.", "instruction_id_list": ["punctuation:no_co
 
 def render(record, tokenizer=TOKENIZER, **settings):
     renderer = PromptRenderer(tokenizer, PromptConfig(**settings))
-    return renderer.encode([renderer.texts(parse_rows([record])[0])])[0]
+    return renderer.encode([renderer.texts(load_rows([record])[0])])[0]
 
 
 def forms(record, **settings):
@@ -29,7 +29,7 @@ def forms(record, **settings):
 
 def render_all(records, contrast=False, **settings):
     renderer = PromptRenderer(TOKENIZER, PromptConfig(chat_template="none", **settings))
-    return render_rows(parse_rows(records), renderer, contrast=contrast)
+    return render_rows(load_rows(records), renderer, contrast=contrast)
 
 
 def test_shown_hidden_and_penalised_criteria():
@@ -67,9 +67,9 @@ def test_criteria_inside_the_prompt_cannot_be_hidden():
 
 def test_a_conversation_matches_transformers_and_the_row_is_not_changed():
     history = [{"role": "user", "content": "Ça va? 😀"}, {"role": "assistant", "content": "Oui"}]
-    row = parse_rows(
-        [{"prompt": [*history, {"role": "user", "content": "{prompt}?"}], "rubric": RUBRIC[:1]}]
-    )[0]
+    row = load_rows([{"prompt": [*history, {"role": "user", "content": "{prompt}?"}], "rubric": RUBRIC[:1]}])[
+        0
+    ]
     config = PromptConfig(system="Be brief.", template=r"{prompt} Use \boxed{}.")
     last = {"role": "user", "content": "{prompt}?\n\nRequirements:\n- No commas. Use \\boxed{}."}
     expected = TOKENIZER.apply_chat_template(
@@ -144,7 +144,7 @@ def test_without_a_chat_template_preformatted_prompts_keep_their_control_tokens(
     ("record", "message"),
     [
         ({"instruction": "Hi"}, "no `prompt`; its columns are instruction"),
-        ({"prompt": [{"role": "human", "content": "Hi"}]}, "'human' is not a chat role"),
+        ({"prompt": [{"role": "guest", "content": "Hi"}]}, "'guest' is not a chat role"),
         (
             {"prompt": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]},
             "End it with",

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from cort_jax.data.rows import Criterion
-from cort_jax.data.sources import load_rows, parse_rows
+from cort_jax.data.sources import load_rows
 from cort_jax.errors import UserError
 from cort_jax.verifiers.constraints import describe
 
@@ -13,7 +13,7 @@ NO_COMMA = "punctuation:no_comma"
 
 
 def parse(columns=None, **record):
-    return parse_rows([record], columns=columns)[0]
+    return load_rows([record], columns=columns)[0]
 
 
 def test_criteria_defaults():
@@ -84,7 +84,7 @@ def test_a_mapped_column_is_renamed_and_all_columns_are_carried():
         ({"rubric": ["a"] * 1001}, "over the limit of 1,000"),
         ({"rubric": ["a"], "instruction_id_list": [NO_COMMA]}, "both `rubric`"),
         ({"instruction_id_list": [NO_COMMA], "kwargs": []}, "`kwargs` has 0"),
-        ({"prompt": [{"from": "human", "value": "a"}]}, r"prompt\[0\]` must be like"),
+        ({"prompt": [{"speaker": "human", "value": "a"}]}, r"prompt\[0\]` must be like"),
         ({"prompt": "[{'role': 'user', 'content': 'a'}]"}, "not valid JSON"),
         ({"Answer": "a", "ANSWER": "b"}, "Rename one"),
         ({"response": "a", "responses": ["b"]}, "Keep one"),
@@ -96,7 +96,7 @@ def test_a_mapped_column_is_renamed_and_all_columns_are_carried():
 )
 def test_bad_rows_name_their_place(record, message):
     with pytest.raises(UserError, match=f"row 2: .*{message}"):
-        parse_rows([{"prompt": "fine"}, record])
+        load_rows([{"prompt": "fine"}, record])
 
 
 def test_bad_column_mappings():

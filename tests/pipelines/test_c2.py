@@ -18,6 +18,7 @@ from cort_jax.pipelines.c2.pairs import read_pairs
 from cort_jax.pipelines.c2.training import training_config
 from cort_jax.training.config import load_config
 from cort_jax.training.trainer import Trainer
+from tests.doc_pages import ROOT, examples
 from tests.tiny_runs import column, read
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "c2"
@@ -110,7 +111,7 @@ def config(runs, monkeypatch, traced_once):
         "model": {"name": str(runs.model)},
         "data": {"train": pairs, "eval": pairs},
         "dir": str(runs.folder / "c2"),
-        "prompts": str(CONFIGS / "terse"),
+        "prompts": "builtin:terse",
         "cold_start": {"pairs": 2, "train": train},
         "synthesis": {"rubrics": 8, "extra_rounds": 0, "max_new_tokens": 10, "analysis_tokens": 0},
         "generator": {"held_out": 0.25, "train": train},
@@ -155,6 +156,8 @@ def test_every_stage_resumes_and_the_result_serves_and_ablates(config, cort, run
     moved = runs.folder / "moved"
     shutil.copytree(folder, moved, ignore=shutil.ignore_patterns("runs"))
     assert len(cort_jax.RewardModel(moved).judge("Q", "a", "b").replies) == 2
+    [example] = examples(ROOT / "docs" / "c2.md", "python")
+    exec(example.replace("runs/c2", str(moved)), {})
     with monkeypatch.context() as patch:  # the tiny verifier gives no verdicts
         patch.setattr(
             "cort_jax.judges.reward_model.SelectiveJudge.__call__",

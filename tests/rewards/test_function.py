@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from cort_jax.data.prompts import PromptConfig
-from cort_jax.data.sources import parse_rows
+from cort_jax.data.sources import load_rows
 from cort_jax.errors import UserError
 from cort_jax.rewards.base import Group, Response
-from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
 
 
 def groups_of(*records):
-    return [Group(row, [Response("a", [1]), Response("bcd", [2, 3])]) for row in parse_rows(records)]
+    return [Group(row, [Response("a", [1]), Response("bcd", [2, 3])]) for row in load_rows(records)]
 
 
 def arguments_for(groups, prompt=None, checked=()):
@@ -25,11 +25,11 @@ def arguments_for(groups, prompt=None, checked=()):
         seen.update(arguments)
         return [0] * len(arguments["completions"])
 
-    reward = build_reward(RewardConfig(), [spy], prompt)
+    reward = Rewards().build(RewardConfig(), [spy], prompt)
     for group in checked:
         reward.check_row(group.row)
     reward(groups)
-    return seen
+    return {name: value for name, value in seen.items() if isinstance(value, list)}
 
 
 def test_text_rows_get_strings_and_their_columns():
@@ -62,10 +62,10 @@ def test_parts_are_summed_and_none_skips():
         return values
 
     parts = [[1, None, None, -2], np.array([0.5, 2, math.nan, 2])]
-    reward = build_reward(RewardConfig(), [functools.partial(constant, values) for values in parts])
+    reward = Rewards().build(RewardConfig(), [functools.partial(constant, values) for values in parts])
     first, second = reward(groups_of({"prompt": "p"}, {"prompt": "q"}))
     np.testing.assert_array_equal([first.rewards, second.rewards], [[1.5, 2], [np.nan, 0]])
-    assert first.metrics == {"function/constant": [1], "function/constant_2": [0.5, 2]}
+    assert first.metrics == {"reward/constant": [1], "reward/constant_2": [0.5, 2]}
     assert first.details["reward_parts"][1] == {"constant": None, "constant_2": 2}
 
 
@@ -82,7 +82,9 @@ def test_parts_are_summed_and_none_skips():
 )
 def test_faulty_functions_are_named_with_the_row(function, message):
     with pytest.raises(UserError, match=message) as error:
-        build_reward(RewardConfig(), [function])(groups_of(*({"prompt": "p", "n": n} for n in (1, 2, 0, 3))))
+        Rewards().build(RewardConfig(), [function])(
+            groups_of(*({"prompt": "p", "n": n} for n in (1, 2, 0, 3)))
+        )
     assert "'<lambda>'" in str(error.value)
 
 
@@ -100,14 +102,13 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(
         "from reward_neighbour import length\nprint('imported')\n"
         "def ten(prompts, **_):\n    return [10] * len(prompts)\n"
-        "async def later(**_):\n    return []\n"
     )
     (tmp_path / "broken.py").write_text("\nimport a_module_that_is_not_installed\n")
 
 
 def test_functions_from_a_file_and_a_module(folder, capsys):
     config = RewardConfig(functions=["mine.py:length", "mine.py:ten", "reward_neighbour:length"])
-    assert build_reward(config)(groups_of({"prompt": "p"}))[0].rewards.tolist() == [12, 16]
+    assert Rewards().build(config)(groups_of({"prompt": "p"}))[0].rewards.tolist() == [12, 16]
     assert capsys.readouterr().out == "imported\n"
 
 
@@ -118,14 +119,13 @@ def test_functions_from_a_file_and_a_module(folder, capsys):
         ({"functions": "absent.py:f"}, "absent.py does not exist"),
         ({"functions": "mine.py:lenght"}, "Did you mean 'length'"),
         ({"functions": "broken.py:f"}, r"ModuleNotFoundError.*broken.py, line 2"),
-        ({"functions": "mine.py:later"}, "is async"),
         ({"kind": "function"}, "has no functions"),
         ({"kind": "rubric", "functions": "mine.py:ten"}, "would not call them"),
     ],
 )
 def test_functions_that_cannot_be_used(folder, settings, message):
     with pytest.raises(UserError, match=message):
-        build_reward(RewardConfig(**settings))
+        Rewards().build(RewardConfig(**settings))
 
 
 @pytest.mark.peers

@@ -6,7 +6,7 @@ import pytest
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.rewards.base import Group, Response
-from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics, pass_at_k
 from cort_jax.rewards.scoring import score
@@ -26,7 +26,7 @@ def group(texts, answer=GOLD):
 
 
 def scores(texts, answer=GOLD, **settings):
-    return build_reward(RewardConfig(**settings))([group(texts, answer)])[0]
+    return Rewards().build(RewardConfig(**settings))([group(texts, answer)])[0]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_checker_failure_is_counted_apart_from_a_wrong_answer(monkeypatch, fai
 @pytest.mark.parametrize("answer", [None, "3 + 4 = 7\n#### "])
 def test_a_row_without_an_answer_is_refused(answer):
     with pytest.raises(UserError, match=r"row 1.*`answer`"):
-        build_reward(RewardConfig(kind="outcome")).check_row(group([], answer).row)
+        Rewards().build(RewardConfig(kind="outcome")).check_row(group([], answer).row)
 
 
 def test_evaluation_metrics_of_a_worked_group():
@@ -126,7 +126,7 @@ def test_every_gsm8k_solution_scores_one_against_itself(test_data):
     solutions = [
         row["answer"] for name in ("train", "test") for row in read(test_data / f"gsm8k/{name}.jsonl")
     ]
-    results = build_reward(RewardConfig(kind="hybrid"))([group([text], text) for text in solutions])
+    results = Rewards().build(RewardConfig(kind="hybrid"))([group([text], text) for text in solutions])
     assert len(results) == 8792
     for text, result in zip(solutions, results, strict=True):
         assert result.metrics["accuracy"] == [1], text

@@ -11,7 +11,7 @@ from cort_jax.cli.consensus import consensus
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.rewards.base import Group, Response
-from cort_jax.rewards.build import build_reward
+from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.labelling import label_file
 from cort_jax.verifiers.similarity import tfidf_similarity
@@ -27,7 +27,7 @@ def group(texts=TEXTS, logprobs=LOGPROBS, answer=None):
 
 
 def vote(*groups, kind="consensus", **settings):
-    return build_reward(RewardConfig(kind=kind, **settings)).vote(groups or [group()])
+    return Rewards().build(RewardConfig(kind=kind, **settings)).vote(groups or [group()])
 
 
 def test_consensus_rescues_a_minority_that_voting_loses():

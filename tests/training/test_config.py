@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from cort_jax import UserError
-from cort_jax.rewards.build import build_reward
+from cort_jax.intervals import mean_interval
+from cort_jax.rewards.build import Rewards
 from cort_jax.training.config import load_config
-from cort_jax.training.intervals import mean_interval
 
 CLEAN = "optim:\n  lr: 2.0e-5\nprompt:\n  system: Café\n"
 CONFIGS = (Path(__file__).parents[2] / "configs").rglob("*.yaml")
@@ -18,7 +18,7 @@ SHIPPED = sorted(path for path in CONFIGS if path.parent.name not in ("qubric", 
 def test_every_shipped_config_loads_and_survives_saving(path):
     config = load_config(path)
     assert config.data.train
-    assert callable(build_reward(config.reward))
+    assert callable(Rewards().build(config.reward))
     assert load_config(yaml.safe_load(yaml.safe_dump(config.model_dump(mode="json")))) == config
 
 

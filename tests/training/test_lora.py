@@ -54,9 +54,9 @@ def test_it_resumes_exactly_and_its_merged_export_gives_its_log_probabilities(ru
 
 def test_the_bfloat16_base_is_the_reference_at_no_extra_memory(runs):
     config = load_config(runs.config(*LORA, "loss.kl_coef=0.1", "engine.dtype=bfloat16"))
-    trainer, method, _ = prepare(config, RUBRIC_ROWS, None, RunFolder(config.run.dir), Progress())
+    trainer, setup, _ = prepare(config, RUBRIC_ROWS, None, RunFolder(config.run.dir), Progress())
     leaves = zip(
-        jax.tree.leaves_with_path(trainer.state.decoder), jax.tree.leaves(method.reference), strict=True
+        jax.tree.leaves_with_path(trainer.state.decoder), jax.tree.leaves(setup.method.reference), strict=True
     )
     for (path, weight), reference in leaves:
         frozen = "lora" not in str(path)

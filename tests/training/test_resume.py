@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 import cort_jax
-from cort_jax.training.batches import row_indices
 from cort_jax.training.checkpoints import Checkpoints
+from cort_jax.training.schedule import Schedule
 from cort_jax.training.trainer import Trainer
 from tests.tiny_models import write_tiny_model
 from tests.tiny_runs import RUBRIC_ROWS, column, read, same_tensors, saved, untimed
@@ -54,7 +54,7 @@ def test_a_resumed_run_repeats_the_uninterrupted_one_exactly(runs, monkeypatch):
 
 @pytest.mark.parametrize("prompts", [1, 3, 7, 14])
 def test_every_epoch_holds_each_row_once_in_its_own_order(prompts):
-    order = [row for step in range(42 // prompts) for row in row_indices(7, prompts, 0, step, 0)]
+    order = [row for step in range(42 // prompts) for row in Schedule(range(7), {}, prompts, 0).rows(step)]
     epochs = [tuple(order[first : first + 7]) for first in range(0, 42, 7)]
     assert all(sorted(epoch) == list(range(7)) for epoch in epochs)
     assert len(set(epochs)) == 6

@@ -76,7 +76,7 @@ class C2Config(Section):
     dir: Location = "runs/c2"
     """The pipeline's folder, which ends as the reward model."""
     prompts: Location | None = None
-    """A folder of Jinja files, each replacing the built-in one of its name."""
+    """A folder of Jinja files, each replacing the built-in one of its name. Or `builtin:terse`."""
     system: str | None = None
     """A system prompt for the generator and the verifier."""
     chat_template_args: dict[str, Any] = Field(default_factory=lambda: {"enable_thinking": False})

@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from cort_jax.intervals import mean_interval
 from cort_jax.judges.chat import Chat
 from cort_jax.judges.pairwise import Comparison, PairPrompts, margins
 from cort_jax.judges.reward_model import Judgement
 from cort_jax.pipelines.c2.pairs import comparison
 from cort_jax.pipelines.stages import Record
-from cort_jax.training.intervals import mean_interval
 
 System: TypeAlias = Callable[[Sequence[Comparison]], list[Judgement]]
 

@@ -4,9 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from cort_jax.data.criteria import parse_rubric
 from cort_jax.engine.config import EngineConfig
 from cort_jax.judges.config import ChatConfig, JudgeConfig
-from cort_jax.rewards.config import RewardConfig
 from cort_jax.section import Location, Section
 
 GLOBAL_RUBRIC = (
@@ -99,5 +99,5 @@ class QubricConfig(Section):
 
     @model_validator(mode="after")
     def _global_rubric_is_readable(self) -> Self:
-        RewardConfig.readable_rubric(self.global_rubric)
+        parse_rubric(self.global_rubric, in_prompt=False)
         return self

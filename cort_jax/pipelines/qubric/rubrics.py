@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cort_jax.data.rows import Prompt
-from cort_jax.data.sources import parse_rows
+from cort_jax.data.sources import load_rows
 from cort_jax.data.wording import as_plain_text
 from cort_jax.judges.calls import Request
 from cort_jax.judges.judge import Case
@@ -110,7 +110,7 @@ def learnable(desk: Desk, records: list[Record]) -> None:
     replies = desk.write(
         desk.policy, [[_rollout(desk, record["prompt"], n) for n in draws] for record in records]
     )
-    rows = parse_rows(map(training_row, records))
+    rows = load_rows(map(training_row, records))
     groups = [
         Group(row, [Response(reply.text) for reply in own]) for row, own in zip(rows, replies, strict=True)
     ]

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from cort_jax.config_files import ConfigSource, read_config
-from cort_jax.data.records import other_columns
+from cort_jax.data.layout import other_columns
 from cort_jax.data.sources import load_rows
 from cort_jax.data.wording import PromptConfig, prompt_forms
 from cort_jax.errors import UserError

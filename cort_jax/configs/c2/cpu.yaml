@@ -4,7 +4,7 @@ data:
   train: "builtin:preferences?size=1800"
   eval: {held_out: "builtin:preferences?split=eval&size=200"}
 dir: runs/c2
-prompts: configs/c2/terse  # few tokens, and no tags around the responses: for generated pairs only
+prompts: builtin:terse  # few tokens, and no tags around the responses: for generated pairs only
 system: Judge.
 cold_start:
   pairs: 1600

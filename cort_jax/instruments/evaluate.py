@@ -1,14 +1,17 @@
 """`cort eval`: evaluates a model or a run on any rows."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from cort_jax.data.layout import Columns
 from cort_jax.data.rows import Row
+from cort_jax.data.sources import Data, Transform, load_rows
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
-from cort_jax.rewards.build import build_reward, chats_of, open_judge
-from cort_jax.rewards.scoring import Data, Location, read_rows
+from cort_jax.rewards.build import Rewards
+from cort_jax.rewards.config import COMPOSITION, RewardConfig
+from cort_jax.rewards.scoring import Location, check_jsonl_output
 from cort_jax.training.config import Config
 from cort_jax.training.evaluation import Evaluation, Evaluator
 from cort_jax.training.offline import Offline
@@ -21,10 +24,12 @@ def evaluate(
     data: Data,
     *,
     overrides: Sequence[str] = (),
-    columns: Mapping[str, str] | None = None,
+    columns: Columns | None = None,
+    transform: Transform | None = None,
     reward_functions: Sequence[Callable[..., Any]] | None = None,
     step: int | None = None,
     out: Location | None = None,
+    responses: Location | None = None,
 ) -> Evaluation:
     """Samples responses and scores them. The result has `means`, `intervals`, `counts` and `records`.
 
@@ -33,18 +38,26 @@ def evaluate(
         data: A path, an `hf:` or `builtin:` source, or dicts.
         overrides: Config settings, such as `["eval.samples=8"]`.
         columns: Maps our field names to the data's own.
-        reward_functions: Functions with TRL's signature.
+        transform: A function of each record, as in `data.transform`.
+        reward_functions: Functions with TRL's or verl's signature.
         step: A run's checkpoint; the newest by default.
         out: A JSONL file for the records.
+        responses: A JSONL file for each `response` with its row's columns, as official scorers read them.
     """
-    rows = read_rows(data, columns, out)
+    for path in (out, responses):
+        check_jsonl_output(path, data)
+    typed = {override.partition("=")[0].strip() for override in overrides}
+    if any(key.partition(".")[0] == "data" for key in typed):
+        raise UserError("`data` settings are for training. Name the data, and use --column and --transform.")
     with Progress() as progress:
         progress.doing("downloading or reading the tokenizer")
         saved = SavedModel(model, overrides, step)
-        typed = {override.partition("=")[0].strip() for override in overrides}
+        rows = load_rows(
+            data, columns=columns, transform=transform, checkers=saved.config.reward.own_checkers()
+        )
         scored = (
             reward_functions
-            or typed & {"reward.kind", "reward.functions"}
+            or typed & {"reward.kind", "reward.functions", "reward.parts"}
             or any(row.rubric or row.answer for row in rows)
         )
         if saved.config.objective == "rl" or scored:
@@ -54,6 +67,8 @@ def evaluate(
             result = _measure_loss(saved, rows, progress)
     if out is not None:
         write_jsonl(os.fspath(out), result.records)
+    if responses is not None:
+        write_jsonl(os.fspath(responses), result.responses)
     return result
 
 
@@ -64,41 +79,41 @@ def _sample_and_score(
     functions: Sequence[Callable[..., Any]] | None,
     progress: Progress,
 ) -> Evaluation:
-    judge = open_judge(config.reward, config.engine)
-    reward = build_reward(config.reward, functions, config.prompt, judge, config.engine)
-    chats = chats_of(reward, judge, progress.working)
-    evaluator = Evaluator(config, saved.policy, rows, reward, judge)
+    rewards = Rewards(config.engine, progress.working)
+    rewards.state.global_step, rewards.state.max_steps = saved.step, config.run.steps
+    reward = rewards.build(config.reward, functions, config.prompt)
+    evaluator = Evaluator(config, saved.policy, rows, reward, rewards)
     progress.skipped(evaluator.skipped, config.prompt.max_tokens)
     progress.doing("downloading or reading the weights")
     result = evaluator(saved.load(), progress.doing)
-    progress.usage(chats)
+    progress.usage(rewards.chats)
     return result
 
 
 def _measure_loss(saved: SavedModel, rows: Sequence[Row], progress: Progress) -> Evaluation:
     """A DPO or supervised run's own objective."""
     config, policy = saved.config, saved.policy
-    method = Offline(config, lambda: policy, [], rows, progress)
+    method = Offline(config, lambda: policy, [], progress)
+    evaluator = method.evaluator(rows[: config.eval.limit], policy, progress)
     progress.doing("downloading or reading the weights")
-    method.score_reference(
-        config,
-        None,
-        saved.load_start,
-        progress.doing,
-    )
-    return method.evaluate(saved.load(), progress.doing)
+    method.score_reference(config, None, saved.load_start, progress.doing)
+    return evaluator(saved.load(), progress.doing)
 
 
 def _choose_reward(config: Config, typed: set[str], rows: Sequence[Row], has_callables: bool) -> Config:
     """The reward that the user asks for now; else the run's own; else one that can score these rows."""
     reward = config.reward
-    # What is asked for now replaces the functions that the run was trained with.
-    asks_for_another = has_callables or ("reward.kind" in typed and reward.kind != "function")
-    if asks_for_another and "reward.functions" not in typed:
+    asked = {key for key in COMPOSITION if f"reward.{key}" in typed}
+    # What is asked for now replaces what the run's reward was made of.
+    if asked & {"parts", "functions"} or ("kind" in asked and reward.kind not in ("function", "sum")):
+        unasked = set(COMPOSITION) - asked
+        reward = RewardConfig.model_validate(reward.model_dump(exclude=unasked))
+        return config.model_copy(update={"reward": reward})
+    if has_callables:
         config = config.with_reward(functions=())
-    if "reward.kind" in typed:
+    if "kind" in asked or reward.kind == "sum":
         return config
-    if has_callables or config.reward.functions:
+    if has_callables or reward.functions:
         return config.with_reward(kind="function")
     has_rubrics = bool(reward.global_rubric) or any(row.rubric for row in rows)
     has_answers = any(row.answer for row in rows)

@@ -1,0 +1,108 @@
+"""The config's `data` section."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from cort_jax.data.limits import MAX_GROUP_SIZE
+from cort_jax.section import BY_FORM, LONG, SHORT, Location, Section
+
+
+class Source(Section):
+    path: Location
+    """A file, `hf:NAME` or `builtin:NAME`."""
+    columns: dict[str, str | None] | None = None
+    """With this or `transform`, neither `data.columns` nor `data.transform` applies to the source."""
+    transform: str | None = None
+    """As `data.transform`."""
+
+
+class TrainSource(Source):
+    weight: PositiveFloat | None = None
+    """Its share of the prompts, relative to the others'. If no source has one, shares follow their sizes."""
+
+
+class EvalSet(Source):
+    reward: Annotated[dict[str, Any], BeforeValidator(lambda x: {"kind": x} if isinstance(x, str) else x)] = (
+        Field(default_factory=dict)
+    )
+    """A kind, or keys that replace those of the `reward` section."""
+    prompt: dict[str, Any] = Field(default_factory=dict)
+    """Keys that replace those of the `prompt` section."""
+    limit: PositiveInt | None = None
+    """In place of `eval.limit`."""
+    samples: int | None = Field(default=None, ge=1, le=MAX_GROUP_SIZE)
+    """In place of `eval.samples`."""
+    temperature: NonNegativeFloat | None = None
+    """In place of `eval.temperature`."""
+    max_new_tokens: PositiveInt | None = None
+    """In place of `eval.max_new_tokens`."""
+
+
+def _by_name(given: Any) -> Any:
+    """Turns a list of sources, and each short form of one, into `{name: {path: ...}}`."""
+    if isinstance(given, Mapping) and "path" in given:
+        given = [given]
+    if isinstance(given, Mapping):
+        named = [_entry(str(name), value) for name, value in given.items() if value is not None]
+    elif isinstance(given, list | tuple):
+        named = [_entry(None, value) for value in given]
+    else:
+        return given
+    names = [name for name, _ in named]
+    for name in names:
+        if not re.fullmatch(r"[\w-]{1,100}", name):
+            raise ValueError(f"'{name}' cannot name a source. Use letters, digits, - and _.")
+        if names.count(name) > 1:
+            raise ValueError(
+                f"two sources are named '{name}'. Name each, as in {{math: a.jsonl, chat: b.jsonl}}."
+            )
+    return dict(named) or None
+
+
+def _entry(name: str | None, value: Any) -> tuple[str, dict[str, Any]]:
+    if name is not None and isinstance(value, int | float):  # `a.jsonl: 3`
+        name, value = None, {"path": name, "weight": value}
+    settings = dict(value) if isinstance(value, Mapping) else {"path": value}
+    stem = PurePath(str(settings.get("path", "source")).partition("?")[0].rpartition(":")[2]).stem
+    return str(settings.pop("name", None) or name or re.sub(r"[^\w-]", "_", stem)), settings
+
+
+class DataConfig(Section):
+    train: Annotated[
+        Annotated[Annotated[Location | None, SHORT] | Annotated[dict[str, TrainSource], LONG], BY_FORM],
+        BeforeValidator(_by_name),
+    ] = None
+    """A file, `hf:NAME` or `builtin:NAME`; or a mixture of [sources](#sources), as a list or by name."""
+    eval: Annotated[
+        Annotated[Annotated[Location | None, SHORT] | Annotated[dict[str, EvalSet], LONG], BY_FORM],
+        BeforeValidator(_by_name),
+    ] = None
+    """Held-out rows, or several [sets](#sources) of them. Without them nothing is evaluated."""
+    columns: dict[str, str | None] = Field(default_factory=dict)
+    """Maps a row field to a column or a dotted path, as in `{prompt: task.text}`. Null ignores the field."""
+    transform: str | None = None
+    """`file.py:name` of a function that takes each record and returns changed columns, or None to drop it."""
+
+    @model_validator(mode="after")
+    def _all_weights_or_none(self) -> Self:
+        if self.weights and (missing := self.training_sources.keys() - self.weights.keys()):
+            raise ValueError(f"'{min(missing)}' has no `weight`, though others do. Give each source one.")
+        return self
+
+    @property
+    def training_sources(self) -> dict[str, TrainSource]:
+        """By name. A lone path has the name ""."""
+        return {"": TrainSource(path=self.train)} if isinstance(self.train, str) else self.train or {}
+
+    @property
+    def eval_sets(self) -> dict[str, EvalSet]:
+        """By name. A lone path has the name ""."""
+        return {"": EvalSet(path=self.eval)} if isinstance(self.eval, str) else self.eval or {}
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: source.weight for name, source in self.training_sources.items() if source.weight}

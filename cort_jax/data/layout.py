@@ -1,0 +1,118 @@
+"""Finds each row field in a record: under its own name, under another tool's, or where a mapping says."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cort_jax.data.fields import from_json_text, plain_name
+from cort_jax.data.rows import Row
+from cort_jax.errors import UserError, suggest
+
+Columns: TypeAlias = Mapping[str, str | None]
+
+TARGETS = ("chosen", "rejected", "output_1", "output_2", "label", "input", "system", "completion", "messages")
+FIELDS = (
+    *("prompt", "rubric", "base_prompt", "instruction_id_list", "kwargs", "answer"),
+    *("response", "responses", "mean_logprobs", "data_source", *TARGETS),
+)
+PROMPT_ALIASES = ("question", "problem")
+# Where HealthBench, ShareGPT and verl keep a field.
+_ELSEWHERE = {"rubric": "rubrics", "messages": "conversations", "answer": "reward_model.ground_truth"}
+# Two ways to give the same thing. Mapping a column to one sets the other aside.
+_RIVALS = ({"response", "responses"}, {"rubric", "instruction_id_list"}, {"prompt", *PROMPT_ALIASES})
+_ABSENT = object()
+
+
+def check_fields(columns: Columns) -> None:
+    for field in columns:
+        if field not in FIELDS:
+            raise UserError(f"Column mapping: '{field}' is not a row field. {suggest(field, FIELDS)}")
+
+
+def find_fields(record: Mapping[Any, Any], columns: Columns) -> dict[str, Any]:
+    """The value of each field that the record has."""
+    values = {}
+    for field, (name, steps) in _locate(tuple(record), tuple(columns.items())).items():
+        try:
+            value = _follow(record[name], steps, str(name))
+        except UserError:
+            if field in columns:
+                raise
+            continue  # a column that only shares verl's name
+        if value is not _ABSENT:
+            values[field] = value
+    return values
+
+
+def nested(record: Mapping[Any, Any], path: str) -> Any:
+    """The value at a dotted path, or None."""
+    value = _follow(record, tuple(path.split(".")), path)
+    return None if value is _ABSENT else value
+
+
+def no_such_column(source: str, field: str, path: str, names: Iterable[str]) -> UserError:
+    head, _, rest = path.partition(".")
+    if rest and plain_name(head) in map(plain_name, names):
+        return UserError(f"{source}: no row's '{head}' holds '{rest}', to use as `{field}`. Check the path.")
+    return UserError(f"{source} has no column '{path}' to use as `{field}`. {suggest(head, names)}")
+
+
+def other_columns(row: Row, columns: Columns | None) -> dict[str, Any]:
+    """The row's columns that are no field of ours, under their own name or a mapped one."""
+    taken = {*FIELDS, *PROMPT_ALIASES, *_ELSEWHERE.values(), *map(plain_name, (columns or {}).values())}
+    taken -= {"data_source"}
+    return {name: value for name, value in row.columns.items() if plain_name(name) not in taken}
+
+
+@functools.lru_cache(maxsize=256)
+def _locate(
+    names: tuple[Any, ...], mapping: tuple[tuple[str, str | None], ...]
+) -> dict[str, tuple[Any, tuple[str, ...]]]:
+    """Each field's column, and the steps into it. A column mapped whole no longer answers to its own name."""
+
+    def find(path: str, among: Iterable[Any]) -> tuple[Any, tuple[str, ...]] | None:
+        if (whole := _match(path, among)) is not None:
+            return whole, ()
+        head, *steps = path.split(".")
+        return None if (name := _match(head, among)) is None else (name, tuple(steps))
+
+    found = {field: find(path, names) if path else None for field, path in mapping}
+    mapped = {field for field, path in mapping if path}
+    settled = set(found).union(*(rivals for rivals in _RIVALS if rivals & mapped))
+    settled |= set(PROMPT_ALIASES) if "prompt" in found else set()
+    free = [name for name in names if (name, ()) not in found.values()]
+    for field in (*FIELDS, *PROMPT_ALIASES):
+        if field not in settled:
+            found[field] = find(field, free) or find(_ELSEWHERE.get(field, field), free)
+    return {field: place for field, place in found.items() if place is not None}
+
+
+def _match(wanted: str, among: Iterable[Any]) -> Any:
+    matches = [name for name in among if plain_name(name) == plain_name(wanted)]
+    if wanted in matches:
+        return wanted
+    if len(matches) > 1:
+        raise UserError(f"both '{matches[0]}' and '{matches[1]}' could be `{wanted}`. Rename one.")
+    return matches[0] if matches else None
+
+
+def _follow(value: Any, steps: tuple[str, ...], column: str) -> Any:
+    """A step is a key, an index, or `*` for each item of a list."""
+    for depth, step in enumerate(steps):
+        if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+            value = from_json_text(column, value)
+        is_list = isinstance(value, list | tuple | np.ndarray)
+        if isinstance(value, Mapping) and (key := step if step in value else _match(step, value)) is not None:
+            value = value[key]
+        elif is_list and step == "*":
+            items = [_follow(item, steps[depth + 1 :], column) for item in value]
+            if items and all(item is _ABSENT for item in items):
+                return _ABSENT
+            return [None if item is _ABSENT else item for item in items]
+        elif is_list and step.removeprefix("-").isdecimal() and -len(value) <= int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return _ABSENT
+    return value

@@ -1,0 +1,1 @@
+"""What users run around training: checking, planning, evaluating, explaining, reporting and comparing."""

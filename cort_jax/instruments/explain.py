@@ -1,0 +1,175 @@
+"""`cort explain`: CoRT's credit for each token of given responses."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cort_jax.data.layout import Columns
+from cort_jax.data.prompts import RenderedPrompt
+from cort_jax.data.records import missing_field
+from cort_jax.data.rows import Row
+from cort_jax.data.sources import Data, Transform, load_rows
+from cort_jax.data.wording import as_plain_text
+from cort_jax.data.writers import to_json, write_jsonl
+from cort_jax.engine.stream import TokenGroup, Tokens, round_up
+from cort_jax.errors import UserError
+from cort_jax.kernels.credit import margin_weights
+from cort_jax.reports.credit import Explained, write_credit_page
+from cort_jax.reports.page import check_page, is_page
+from cort_jax.rewards.build import Rewards
+from cort_jax.rewards.rubric import RubricReward
+from cort_jax.rewards.scoring import Location, as_group, check_jsonl_output
+from cort_jax.training.config import Config, CreditConfig
+from cort_jax.training.policy import Policy
+from cort_jax.training.progress import Progress
+from cort_jax.training.saved import SavedModel
+
+_MOST_PAGE_REPLAYS = 20_000
+
+
+def explain(
+    data: Data,
+    *,
+    model: Location,
+    overrides: Sequence[str] = (),
+    columns: Columns | None = None,
+    transform: Transform | None = None,
+    step: int | None = None,
+    limit: int | None = None,
+    out: Location | None = None,
+) -> list[dict[str, Any]]:
+    """Each row with `tokens`, `token_ids`, `logp_with`, `logp_without` and `weights` at full ramp.
+
+    A row with `responses` gets a list of each. `limit` takes only the first rows, and an `out` that ends in
+    `.html` is a page. The other arguments are those of `evaluate`.
+    """
+    page = check_page(out) if out is not None and is_page(out) else None
+    check_jsonl_output(None if page else out, data)
+    with Progress() as progress:
+        progress.doing("downloading or reading the tokenizer")
+        saved = SavedModel(model, overrides, step)
+        config, policy = saved.config, saved.policy
+        rows = load_rows(data, columns=columns, transform=transform, checkers=config.reward.own_checkers())[
+            :limit
+        ]
+        for row in rows:
+            if not row.responses:
+                raise missing_field(row, "response")
+        if page and sum(len(row.responses) * (len(row.rubric) + 2) for row in rows) > _MOST_PAGE_REPLAYS:
+            raise UserError(
+                f"A page takes at most {_MOST_PAGE_REPLAYS:,} replays: two for each response, and one "
+                "more for each of its criteria. Use --limit, or write JSONL."
+            )
+        examples, skipped = policy.examples(rows, 0, contrast=True)
+        progress.skipped(skipped, config.prompt.max_tokens)
+        rows = [example.row for example in examples]
+        encoded = [_encode(policy, row, prompt) for row, prompt, _ in examples]
+        forms = [
+            [
+                prompt.with_criteria or (),
+                prompt.without_criteria or (),
+                *(_one_left_out(policy, row) if page else ()),
+            ]
+            for row, prompt, _ in examples
+        ]
+        verdicts = _verdicts(config, rows, progress) if page else []
+        progress.doing("downloading or reading the weights")
+        decoder = saved.load()
+        progress.doing("replaying")
+        places = {
+            key: place
+            for place, key in enumerate(dict.fromkeys((i, f) for i, own in enumerate(forms) for f in own))
+        }
+        groups = [TokenGroup(form, encoded[index][0]) for index, form in places]
+        logp = policy.passes.score(decoder, groups, config.rollout.temperature)
+
+    records, shown = [], []
+    for index, (row, (ids, pieces)) in enumerate(zip(rows, encoded, strict=True)):
+        results = []
+        for member, tokens in enumerate(pieces):
+            plus, minus, *others = (
+                logp.get((places[index, form], member), np.zeros(0)) for form in forms[index]
+            )
+            weights = _weights(plus - minus, config.credit)
+            results.append(
+                {
+                    "tokens": tokens,
+                    "token_ids": ids[member],
+                    "logp_with": plus,
+                    "logp_without": minus,
+                    "weights": weights,
+                }
+            )
+            if page:
+                shown.append(
+                    Explained(
+                        place=row.place,
+                        prompt=as_plain_text(row.prompt or ""),
+                        criteria=row.rubric,
+                        verdicts=verdicts[index][member],
+                        tokens=tokens,
+                        logp_with=plus,
+                        logp_without=minus,
+                        weights=weights,
+                        dependence=[others[0] - each for each in others[1:]],
+                        restated=row.base_prompt is not None and bool(row.rubric),
+                    )
+                )
+        listed = {name: [each[name] for each in results] for name in results[0]}
+        records.append(to_json({**row.columns, **(listed if row.responses_listed else results[0])}))
+    if page:
+        write_credit_page(page, os.fspath(model), shown)
+    elif out is not None:
+        write_jsonl(os.fspath(out), records)
+    return records
+
+
+def _encode(policy: Policy, row: Row, prompt: RenderedPrompt) -> tuple[list[Tokens], list[list[str]]]:
+    """Each response's token ids, and their texts."""
+    encoded = policy.files.tokenizer(
+        list(row.responses),
+        add_special_tokens=False,
+        split_special_tokens=True,
+        return_offsets_mapping=True,
+        verbose=False,
+    )
+    policy.check_fit(row, prompt, max(map(len, encoded["input_ids"])), contrast=True)
+    return encoded["input_ids"], list(map(_pieces, row.responses, encoded["offset_mapping"]))
+
+
+def _one_left_out(policy: Policy, row: Row) -> list[tuple[int, ...]]:
+    """The prompt with all criteria appended, and then with each one left out."""
+    bare = replace(row, prompt=row.base_prompt or row.prompt, base_prompt=None, rubric_in_prompt=False)
+    rubrics = [
+        row.rubric,
+        *(row.rubric[:index] + row.rubric[index + 1 :] for index in range(len(row.rubric))),
+    ]
+    rendered = policy.renderer.encode([policy.renderer.texts(replace(bare, rubric=each)) for each in rubrics])
+    return [each.with_criteria or each.sampled for each in rendered]
+
+
+def _verdicts(config: Config, rows: Sequence[Row], progress: Progress) -> list[list[list[bool | None]]]:
+    """By row, response and criterion. Without a judge, a criterion that needs one gets None."""
+    judge = Rewards(config.engine, progress.working).judge(config.reward)
+    reward = RubricReward(config.reward.model_copy(update={"global_rubric": ()}), judge, config.prompt)
+    decided = [replace(row, rubric=tuple(each for each in row.rubric if judge or each.check)) for row in rows]
+    found = []
+    for row, scores in zip(rows, reward([as_group(row) for row in decided]), strict=True):
+        answers = map(iter, scores.details["verdicts"])
+        found.append([[next(own) if judge or each.check else None for each in row.rubric] for own in answers])
+    return found
+
+
+def _pieces(text: str, offsets: Sequence[tuple[int, int]]) -> list[str]:
+    """Each token's text; they join to `text`. A character split across tokens goes whole to the first."""
+    ends = [end for _, end in offsets[:-1]] + [len(text)] * bool(offsets)
+    return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _weights(contrast: np.ndarray, credit: CreditConfig) -> np.ndarray:
+    size = round_up(len(contrast) + 1, 512)  # few shapes, so few compiles
+    padded, mask = np.pad(contrast, (0, size - len(contrast))), np.arange(size) < len(contrast)
+    return np.asarray(margin_weights(padded, mask, eta=credit.eta, tau=credit.tau, bias=credit.bias))[mask]

@@ -1,0 +1,1 @@
+"""Plain data in, single HTML files out."""

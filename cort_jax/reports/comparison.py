@@ -1,0 +1,98 @@
+"""Paired differences between configs, and the page of `cort compare`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from statistics import fmean, median_high
+from typing import Any
+
+import numpy as np
+
+from cort_jax.intervals import mean_interval
+from cort_jax.reports.charts import Series, chart
+from cort_jax.reports.history import History
+from cort_jax.reports.page import figure, write_page
+
+NO_DIFFERENCE = "no detectable difference"
+
+
+def summarize(arms: Mapping[str, Sequence[History]], metric: str, target: float | None) -> dict[str, Any]:
+    """Each arm's last held-out `metric` against the first arm's, paired by the runs' order.
+
+    The intervals are Bonferroni's, so that all configs' hold together 95% of the time, as do all those
+    `by_step`. The default `target` is half way from the first arm's start to its end.
+    """
+    curves = {name: [run.curve(metric, held_out=True) for run in runs] for name, runs in arms.items()}
+    baseline, *others = curves
+    start, end = (fmean(curve[at][1] for curve in curves[baseline]) for at in (0, -1))
+    target = (start + end) / 2 if target is None else target
+    sign = (
+        -1
+        if metric.rpartition("/")[2] == "loss" or (metric != "reward" and end < start and target < start)
+        else 1
+    )
+    finals = {name: [curve[-1][1] for curve in own] for name, own in curves.items()}
+    results: dict[str, Any] = {"metric": metric, "target": target, "baseline": baseline, "configs": {}}
+    for name, own in curves.items():
+        reached = [
+            next((step for step, value in curve if sign * (value - target) >= 0), None) for curve in own
+        ]
+        middle = median_high(np.inf if step is None else step for step in reached)
+        results["configs"][name] = {
+            "scores": finals[name],
+            "mean": fmean(finals[name]),
+            "interval": mean_interval(finals[name]),
+            "steps_to_target": reached,
+            "median_steps": None if middle == np.inf else middle,
+        }
+    results["differences"] = {
+        name: _difference(np.subtract(finals[name], finals[baseline]).tolist(), 1 - 0.05 / len(others))
+        for name in others
+    }
+    by_step = {name: [dict(curve) for curve in own] for name, own in curves.items()}
+    for name in others:
+        pairs = list(zip(by_step[name], by_step[baseline], strict=True))
+        shared = [step for step in pairs[0][0] if step and all(step in a and step in b for a, b in pairs)]
+        results["differences"][name]["by_step"] = {
+            step: _difference([a[step] - b[step] for a, b in pairs], 1 - 0.05 / len(others) / len(shared))
+            for step in shared
+        }
+    return results
+
+
+def _difference(pairs: list[float], level: float) -> dict[str, Any]:
+    low, high = mean_interval(pairs, level=level)
+    verdict = "higher" if low > 0 else "lower" if high < 0 else NO_DIFFERENCE
+    return {"pairs": pairs, "mean": fmean(pairs), "interval": (low, high), "verdict": verdict}
+
+
+def verdicts(results: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name} against {results['baseline']}: {each['verdict']} in held-out {results['metric']} "
+        f"({figure(each['mean'], True)}, 95% interval {figure(each['interval'][0], True)} to "
+        f"{figure(each['interval'][1], True)}, {len(each['pairs'])} paired seeds)."
+        for name, each in results["differences"].items()
+    ]
+
+
+def write_comparison_page(
+    path: str | os.PathLike[str], arms: Mapping[str, Sequence[History]], results: Mapping[str, Any]
+) -> None:
+    def plot(title: str, metric: str, held_out: bool) -> dict | None:
+        series = []
+        for colour, (name, runs) in enumerate(arms.items()):
+            curves = [dict(run.curve(metric, held_out=held_out)) for run in runs]
+            shared = [step for step in curves[0] if all(step in curve for curve in curves)]
+            series += [Series(name, colour, list(curve.items()), faint=True) for curve in curves]
+            series.append(
+                Series(name, colour, [(step, fmean(each[step] for each in curves)) for step in shared])
+            )
+        return chart(title, series)
+
+    charts = [
+        plot(f"Held-out {results['metric']}", results["metric"], True),
+        plot("Training reward", "reward", False) or plot("Training loss", "loss", False),
+        plot("Entropy, nats a token", "entropy", False),
+    ]
+    write_page(
+        path, "comparison", results=results, verdicts=verdicts(results), charts=list(filter(None, charts))
+    )

@@ -1,0 +1,90 @@
+"""The weighted sum of built-in rewards and users' functions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cort_jax.data.rows import Row
+from cort_jax.errors import UserError, suggest
+from cort_jax.rewards.base import Group, Reward, Scores
+from cort_jax.rewards.function import Functions
+
+
+@dataclass(frozen=True)
+class CombinedReward:
+    """A function skips a response with None. A built-in part skips the rows that lack its fields.
+
+    If a built-in part fails on only some of a group, those responses are unscorable: counting the part as 0
+    would rank them below the rest.
+    """
+
+    built_in: Mapping[str, Reward]
+    functions: Functions
+    weights: Mapping[str, float]
+
+    def check_row(self, row: Row) -> None:
+        applying = [part for part in self.built_in.values() if _applies(part, row)]
+        for part in applying if applying or self.functions.names else self.built_in.values():
+            part.check_row(row)
+        self.functions.check_row(row)
+
+    def __call__(self, groups: Sequence[Group]) -> list[Scores]:
+        parts: list[dict[str, Scores]] = [{} for _ in groups]
+        for name, part in self.built_in.items():
+            if chosen := [index for index, group in enumerate(groups) if _applies(part, group.row)]:
+                for index, scores in zip(chosen, part([groups[index] for index in chosen]), strict=True):
+                    parts[index][name] = scores
+        for name, results in (self.functions(groups) if groups else {}).items():
+            for own, scores in zip(parts, results, strict=True):
+                own[name] = scores
+        return [self._combine(own) for own in parts]
+
+    def _combine(self, parts: Mapping[str, Scores]) -> Scores:
+        values = np.array([scores.rewards for scores in parts.values()], float)  # [parts, G]
+        weights, skipped = np.array([self.weights[name] for name in parts]), np.isnan(values)
+        partly_failed = [name in self.built_in for name in parts] & ~skipped.all(1) & (weights != 0)
+        unscorable = skipped.all(0) | skipped[partly_failed].any(0)
+        details: dict[str, list[Any]] = {"reward_parts": [dict.fromkeys(parts) for _ in unscorable]}
+        metrics: dict[str, list[float]] = {}
+        for (name, scores), own in zip(parts.items(), values, strict=True):
+            for entry, value in zip(details["reward_parts"], own.tolist(), strict=True):
+                entry[name] = None if math.isnan(value) else value
+            metrics |= {f"reward/{name}": own[~np.isnan(own)].tolist()}
+            for key, observed in scores.metrics.items():
+                metrics[key] = metrics.get(key, []) + observed
+            for key, items in scores.details.items():
+                if key == "reward_extras" and key in details:
+                    items = [old | new for old, new in zip(details[key], items, strict=True)]
+                details[key] = items
+        return Scores(
+            np.where(unscorable, np.nan, weights @ np.where(skipped, 0, values)),
+            details,
+            metrics,
+            math.prod(scores.gate for scores in parts.values()),
+            list(zip(weights.tolist(), np.where(unscorable, np.nan, values).tolist(), strict=True)),
+        )
+
+
+def weights_by_name(given: Sequence[float] | Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
+    if isinstance(given, Mapping):
+        for name in given.keys() - set(names):
+            raise UserError(f"reward.weights: the reward has no part '{name}'. {suggest(name, names)}")
+        return {name: given.get(name, 1.0) for name in names}
+    if given and len(given) != len(names):
+        raise UserError(
+            f"reward.weights has {len(given)} numbers for {len(names)} parts ({', '.join(names)}). "
+            "Give one for each, or give them by name."
+        )
+    return dict(zip(names, given or [1.0] * len(names), strict=True))
+
+
+def parts_of(reward: Reward) -> list[Reward]:
+    """The built-in rewards in it."""
+    return list(reward.built_in.values()) if isinstance(reward, CombinedReward) else [reward]
+
+
+def _applies(part: Reward, row: Row) -> bool:
+    return part.applies_to(row) if hasattr(part, "applies_to") else True

@@ -1,0 +1,72 @@
+"""Imports the code that a config or a command line names. A data file never names any."""
+
+import functools
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cort_jax.errors import UserError, suggest
+
+_PLUMBING = (f"{Path(__file__).parent}{os.sep}", "importlib", "asyncio", "concurrent")
+
+
+def load_function(spec: str, role: str) -> Callable[..., Any]:
+    """`load_object`, for something to call."""
+    found = load_object(spec, role)
+    if not callable(found):
+        raise UserError(f"{role} '{spec}' is {found!r:.60}. Name a function.")
+    return found
+
+
+def load_object(spec: str, role: str) -> Any:
+    """Imports `file.py:name` or `module:name`. `role` opens each error, as in "Reward function"."""
+    location, _, name = spec.rpartition(":")
+    if not location or not name.isidentifier():
+        raise UserError(f"{role} '{spec}' must be written as file.py:name or module:name.")
+    path = Path(location).expanduser().resolve()
+    if path.suffix == ".py" and not path.is_file():
+        raise UserError(f"{role} '{spec}': {path} does not exist. Check the path.")
+    try:
+        if path.suffix == ".py":
+            module = _import_file(path, path.stat().st_mtime_ns)
+        else:
+            _search_in(Path.cwd())
+            module = importlib.import_module(location)
+    except Exception as error:
+        raise UserError(f"{role} '{spec}': the import raised {describe_error(error)}") from error
+    if not hasattr(module, name):
+        known = [key for key, value in vars(module).items() if inspect.isfunction(value)]
+        hint = suggest(name, known) if known else "Define it there."
+        raise UserError(f"{role} '{spec}': {location} has no '{name}'. {hint}")
+    return getattr(module, name)
+
+
+def describe_error(error: BaseException) -> str:
+    """An exception, with the first line of the user's own code that it passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not any(part in frame.filename for part in _PLUMBING)]
+    origin = f" ({theirs[0].filename}, line {theirs[0].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {error}{origin}"
+
+
+@functools.cache
+def _import_file(path: Path, modified: int) -> Any:
+    """Runs a file once for all its functions, and again after it is edited."""
+    _search_in(path.parent)
+    name = f"_cort_user_{abs(hash((path, modified)))}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _search_in(folder: Path) -> None:
+    """Lets the code import its neighbours, behind the installed packages."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

@@ -1,0 +1,85 @@
+import json
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+from cort_jax.instruments import compare
+from cort_jax.reports.comparison import summarize
+from cort_jax.reports.history import History
+from tests.tiny_runs import read
+
+ONES = (
+    "def ones(completions, **_):\n    return [text.count('1') / max(len(text), 1) for text in completions]\n"
+)
+
+
+def arm(*curves):
+    return [History("", [], [{"step": 5 * n, "reward": y} for n, y in enumerate(curve)]) for curve in curves]
+
+
+def test_the_interval_is_a_paired_t_tests():
+    a, b = [0.5, 0.7, 0.6, 0.9], [0.55, 0.78, 0.62, 0.95]
+    results = summarize({"a": arm(*([0, x] for x in a)), "b": arm(*([0, x, x] for x in b))}, "reward", 0.61)
+    assert results["differences"]["b"]["interval"] == pytest.approx(
+        stats.ttest_rel(b, a).confidence_interval()
+    )
+    assert results["differences"]["b"]["by_step"][5]["interval"] == results["differences"]["b"]["interval"]
+    assert results["differences"]["b"]["verdict"] == "higher"
+    assert results["configs"]["a"]["steps_to_target"] == [None, 5, None, 5]
+    assert [each["median_steps"] for each in results["configs"].values()] == [None, 5]
+
+
+def test_noise_is_called_a_difference_one_time_in_twenty_however_many_configs():
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(300):
+        arms = {name: arm(*([0, x] for x in rng.normal(size=5))) for name in "abcd"}
+        differences = summarize(arms, "reward", None)["differences"].values()
+        alarms += any(each["verdict"] != "no detectable difference" for each in differences)
+    assert 4 <= alarms <= 24
+
+
+@pytest.fixture
+def config(runs, traced_once, tmp_path, monkeypatch):
+    monkeypatch.setattr(compare.jax, "clear_caches", lambda: None)  # the tests share their programs
+    (tmp_path / "ones.py").write_text(ONES)
+    rows = runs.file([{"prompt": f"Task {name}."} for name in "ABCD"])
+    settings = runs.config(
+        *(f"data.train={rows}", f"data.eval={rows}", "reward.functions=ones.py:ones"),
+        *("eval.samples=8", "eval.every=2", "run.steps=4", "optim.lr=3e-3"),
+    )
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(settings))
+    return "c.yaml"
+
+
+def test_other_seeds_make_no_difference(config, cort):
+    printed = cort("compare", config, "--vary", "run.seed=0,100", "--seeds", 4)
+    assert "run.seed=100 against run.seed=0: no detectable difference" in printed
+    assert "(+0.000" not in printed
+
+
+def test_a_planted_difference_is_found_and_the_work_resumes(config, cort, tmp_path, monkeypatch):
+    command = ["compare", config, "--vary", "optim.lr=0,3e-3", "--out", "out", "--discard-weights", "--seeds"]
+    assert "Did you mean 'reward'" in cort(*command, 4, "--metric", "rewad", status=2)
+    printed = cort(*command, 4)
+    assert "Run 1 of" not in printed and "Run 8 of 8" in printed
+    assert "optim.lr=3e-3 against optim.lr=0: higher" in printed
+    [results] = read(tmp_path / "out" / "comparison.json")
+    last = read(tmp_path / "out" / "optim.lr=3e-3" / "seed_3" / "eval.jsonl")[-1]
+    assert results["configs"]["optim.lr=3e-3"]["scores"][3] == last["reward"]
+    assert not list(tmp_path.glob("out/*/*/checkpoints"))
+    assert "higher in held-out reward" in (tmp_path / "out" / "comparison.html").read_text("utf-8")
+
+    monkeypatch.setattr(compare, "run", None)
+    cort(*command, 4)
+    assert json.loads((tmp_path / "out" / "comparison.json").read_text()) == results
+    assert "rollout.top_k was 0 and is now 5" in cort(*command, 4, "rollout.top_k=5", status=2)
+
+
+def test_mistakes_are_refused_before_any_training(config, cort, tmp_path):
+    assert "nothing to compare" in cort("compare", config, status=2)
+    assert "2 seeds or more" in cort("compare", config, config, "--seeds", 1, status=2)
+    assert "Set data.eval" in cort("compare", config, config, "data.eval=null", status=2)
+    assert "credit.kind" in cort("compare", config, "--vary", "credit.kind=uniform,crot", status=2)
+    assert not (tmp_path / "runs").exists()

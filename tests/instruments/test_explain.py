@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+import cort_jax
+from tests.tiny_models import write_tiny_model
+from tests.tiny_runs import ENGINE, RUBRIC
+
+pytestmark = pytest.mark.usefixtures("traced_once")
+
+MARKUP = '</span></div><script>window.ran = 1; alert(1)</script><img src=x onerror="window.ran = 1"> &amp;'
+TEXT = "1, 三é👩‍🔬\nok"
+
+
+@pytest.fixture
+def explain(tmp_path):
+    model = write_tiny_model(tmp_path / "model", tie_word_embeddings=False)
+
+    def run(rows, out=None):
+        return cort_jax.explain(rows, model=model, overrides=ENGINE, out=out and tmp_path / out)
+
+    return run
+
+
+def shades(page, response=0):
+    tokens = page.locator(".explained").nth(response).locator(".token")
+    return tokens.evaluate_all("all => all.map(each => +getComputedStyle(each).getPropertyValue('--shade'))")
+
+
+def test_choosing_a_criterion_shows_a_replay_without_it(explain, open_page, tmp_path):
+    row = {"prompt": "Go.", "rubric": [*RUBRIC, {"text": "Is kind.", "hidden": False}], "response": "12,1="}
+    [record, _] = explain([row, row], "page.html")
+    page = open_page(tmp_path / "page.html")
+    first = page.locator(".explained").first
+    assert first.locator(".verdict").all_inner_texts() == ["credit", "missed", "met", "not judged"]
+    credit, centred = shades(page), np.subtract(record["weights"], 1)
+    np.testing.assert_allclose(credit, centred / np.abs(centred).max(), atol=0.006)
+    colours = first.locator(".token").evaluate_all(
+        "all => all.map(each => getComputedStyle(each).background)"
+    )
+    assert len(set(colours)) > 2
+
+    for index in range(3):
+        [without] = explain([row | {"rubric": row["rubric"][:index] + row["rubric"][index + 1 :]}])
+        nats = np.subtract(record["logp_with"], without["logp_with"])
+        first.get_by_label(row["rubric"][index]["text"]).check()
+        np.testing.assert_allclose(shades(page), np.clip(nats / 5, -1, 1), atol=0.006)
+        assert np.abs(nats).max() > 0.05 and shades(page, 1) == credit
+    first.get_by_label("All criteria").check()
+    assert shades(page) == credit
+
+    first.locator(".token").nth(1).hover()
+    assert f"weight {record['weights'][1]:.3f}" in page.get_by_role("tooltip").inner_text()
+
+
+def test_markup_stays_text_and_characters_stay_whole(explain, open_page, tmp_path):
+    rubric = [{**RUBRIC[0], "text": MARKUP[:40]}]
+    [record] = explain(
+        [{"prompt": MARKUP[:40], "rubric": rubric, "responses": [MARKUP, TEXT, ""]}], "page.html"
+    )
+    assert "" in record["tokens"][1], "the tokenizer must split a character"
+    page = open_page(tmp_path / "page.html", bypass_csp=True)  # so that escaping alone is on trial
+    assert page.locator(".response").all_text_contents() == [MARKUP, TEXT, ""]
+    assert page.evaluate("window.ran") is None
+    assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+    spans = page.locator(".response").nth(1).locator(".token").all_text_contents()
+    assert {"三", "é", "👩‍🔬"} <= set(spans)
+
+
+def test_a_row_that_words_its_own_criteria(explain, tmp_path):
+    row = {"prompt": "Go, no comma, say 1.", "base_prompt": "Go.", "rubric": RUBRIC, "response": "12"}
+    [alone], [paged] = explain([row]), explain([row], "page.html")
+    np.testing.assert_allclose(alone["weights"], paged["weights"], atol=1e-5)
+    assert "appended to its" in (tmp_path / "page.html").read_text("utf-8")
