@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import re
 import resource
 import subprocess
 import sys
@@ -122,7 +123,7 @@ def main() -> None:
             "scaling": scaling(Path(scratch), arguments.rows),
         }
     report(tables, as_json=arguments.json)
-    sys.exit(any(row["status"] != 2 for row in refused))
+    sys.exit(any(row["status"] != 2 or not re.search("limit|4096", row["said"]) for row in refused))
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def compiler_bytes(config: Config, spec: Spec, count: int) -> dict[str, dict[str
         return jax.ShapeDtypeStruct((count, *shape), dtype, sharding=sharding)
 
     decoder = jax.tree.map_with_path(weight, abstract_decoder(spec))
-    part, length = trained(decoder), round_up(stream_tokens(config, spec), engine.block)
+    part, length = trained(decoder), round_up(stream_tokens(config), engine.block)
     adam, _ = compiled(passes._new_adam, part)
     has_reference = config.loss.kl_coef and not spec.lora
     state = held(decoder, adam) + (held(decoder) * engine.compute_type.itemsize // 4 if has_reference else 0)

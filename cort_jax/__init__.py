@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from cort_jax.errors import UserError
+from cort_jax.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
     from cort_jax.instruments.evaluate import evaluate
@@ -21,13 +21,14 @@ if TYPE_CHECKING:
     from cort_jax.pipelines.c2.run import c2
     from cort_jax.pipelines.qubric.run import qubric
     from cort_jax.rewards.scoring import score
+    from cort_jax.training.export import export
     from cort_jax.training.loop import train
-    from cort_jax.training.saved import export
     from cort_jax.verifiers.constraints.own import register_checker
 
 __all__ = [
     "Consensus",
     "RewardModel",
+    "TrainingError",
     "UserError",
     "c2",
     "consensus_rewards",
@@ -72,7 +73,7 @@ _HOMES = {
     "pipelines.qubric.run": ["qubric"],
     "rewards.scoring": ["score"],
     "training.loop": ["train"],
-    "training.saved": ["export"],
+    "training.export": ["export"],
     "verifiers.constraints.own": ["register_checker"],
 }
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Fiel
 
 from cort_jax.errors import UserError, suggest
 
-_DECIMAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+DECIMAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 Location = Annotated[
     str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x), Field(min_length=1)
@@ -86,7 +86,7 @@ def _override_value(override: str, text: str, types: list[Any]) -> Any:
     if texts and (texts == others or not text.lstrip().startswith(("[", "{"))):
         return text
     try:
-        if _DECIMAL.fullmatch(text):  # YAML 1.1 reads 1e-6 as text and 010 as eight
+        if DECIMAL.fullmatch(text):  # YAML 1.1 reads 1e-6 as text and 010 as eight
             return int(text) if text.lstrip("+-").isdigit() else float(text)
         return yaml.safe_load(text)
     except (yaml.YAMLError, ValueError, RecursionError):

@@ -43,7 +43,8 @@ def lines(section: type[Section], prefix: str = "") -> Iterator[str]:
         if not field.description:
             continue
         meaning = " ".join(field.description.split())
-        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+        kinds = (field.annotation, *get_args(field.annotation))
+        choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
         if any(f"`{choice}`" not in meaning for choice in choices):
             meaning += " One of " + ", ".join(f"`{choice}`" for choice in choices) + "."
         default = "Required"

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cort_jax.cli import consensus, instruments, model_commands, pipelines, score
+from cort_jax.cli import configs, consensus, model_commands, pipelines, results, score
 from cort_jax.errors import TrainingError, UserError
 
 app = typer.Typer(
@@ -14,8 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(instruments.init)
-app.command()(instruments.check)
+app.command()(configs.init)
+app.command()(configs.check)
 app.command()(model_commands.train)
 app.command()(model_commands.plan)
 app.command("eval")(model_commands.evaluate)
@@ -23,8 +23,8 @@ app.command()(score.score)
 app.command()(score.agreement)
 app.command()(consensus.consensus)
 app.command()(model_commands.explain)
-app.command()(instruments.report)
-app.command()(instruments.compare)
+app.command()(results.report)
+app.command()(results.compare)
 app.command()(model_commands.export)
 app.command()(pipelines.qubric)
 app.command()(pipelines.c2)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from cort_jax.data.limits import MAX_GROUP_SIZE
-from cort_jax.section import BY_FORM, LONG, SHORT, Location, Section
+from cort_jax.section import BY_FORM, DECIMAL, LONG, SHORT, Location, Section
 
 
 class Source(Section):
@@ -44,31 +44,41 @@ class EvalSet(Source):
 
 def _by_name(given: Any) -> Any:
     """Turns a list of sources, and each short form of one, into `{name: {path: ...}}`."""
-    if isinstance(given, Mapping) and "path" in given:
-        given = [given]
-    if isinstance(given, Mapping):
-        named = [_entry(str(name), value) for name, value in given.items() if value is not None]
-    elif isinstance(given, list | tuple):
-        named = [_entry(None, value) for value in given]
-    else:
+    if not isinstance(given, Mapping | list | tuple):
         return given
-    names = [name for name, _ in named]
-    for name in names:
+    entries = []
+    for item in [given] if isinstance(given, Mapping) else given:
+        if isinstance(item, Mapping) and "path" not in item:
+            entries += [_entry(str(name), value) for name, value in item.items() if value is not None]
+        else:
+            entries.append(_entry(None, item))
+    stems = [_name_of(settings["path"], 1) for _, settings in entries]
+    named: dict[str, Any] = {}
+    for (name, settings), stem in zip(entries, stems, strict=True):
+        name = name or _name_of(settings["path"], 1 if stems.count(stem) == 1 else 2)
         if not re.fullmatch(r"[\w-]{1,100}", name):
             raise ValueError(f"'{name}' cannot name a source. Use letters, digits, - and _.")
-        if names.count(name) > 1:
+        if name in named:
             raise ValueError(
                 f"two sources are named '{name}'. Name each, as in {{math: a.jsonl, chat: b.jsonl}}."
             )
-    return dict(named) or None
+        named[name] = settings
+    return named or None
 
 
-def _entry(name: str | None, value: Any) -> tuple[str, dict[str, Any]]:
-    if name is not None and isinstance(value, int | float):  # `a.jsonl: 3`
-        name, value = None, {"path": name, "weight": value}
+def _entry(name: str | None, value: Any) -> tuple[str | None, dict[str, Any]]:
+    if name is not None and DECIMAL.fullmatch(str(value)):  # `a.jsonl: 3`
+        return None, {"path": name, "weight": value}
     settings = dict(value) if isinstance(value, Mapping) else {"path": value}
-    stem = PurePath(str(settings.get("path", "source")).partition("?")[0].rpartition(":")[2]).stem
-    return str(settings.pop("name", None) or name or re.sub(r"[^\w-]", "_", stem)), settings
+    if "path" not in settings:
+        raise ValueError(f"'{name}' needs a `path`.")
+    return name, settings
+
+
+def _name_of(path: Any, depth: int) -> str:
+    """The file's stem, after `depth` − 1 of its folders."""
+    location = PurePath(str(path).partition("?")[0].rpartition(":")[2])
+    return re.sub(r"[^\w-]", "_", "_".join([*location.parent.parts, location.stem][-depth:]))
 
 
 class DataConfig(Section):

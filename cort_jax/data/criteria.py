@@ -83,6 +83,8 @@ def _known_keys(item: Mapping[Any, Any]) -> dict[str, Any]:
     """Other tools' criteria carry notes such as `tags`. What may be a misspelt key of ours is refused."""
     # Null means the default, but a NaN weight is a failed calculation and must be refused.
     given = {plain_name(k): v for k, v in item.items() if isinstance(v, float) or not is_blank(v)}
+    if "points" in map(plain_name, item) and not given.keys() & {"points", "weight"}:
+        raise UserError("its `points` are empty, so it may be a reward or a penalty. Fill them in.")
     names, known = (*_KEYS, *_SYNONYMS), {}
     for key, value in given.items():
         if key in names:

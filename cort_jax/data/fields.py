@@ -14,10 +14,10 @@ from cort_jax.data.rows import Message, Prompt
 from cort_jax.errors import UserError
 
 _MESSAGES_AS_TEXT = re.compile(
-    r"""\s*\[\s*\{\s*["'“](role|content|from(?=["'”]\s*:\s*["'“](?:human|user|system)))["'”]\s*:""",
+    r"""\s*\[\s*\{\s*["'“](role|content|from(?=["'”]\s*:\s*["'“](?:human|user|system|gpt)))["'”]\s*:""",
     re.IGNORECASE,
 )
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 

@@ -6,16 +6,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cort_jax.data.fields import from_json_text, plain_name
+from cort_jax.data.fields import from_json_text, is_blank, plain_name
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError, suggest
 
 Columns: TypeAlias = Mapping[str, str | None]
 
-TARGETS = ("chosen", "rejected", "output_1", "output_2", "label", "input", "system", "completion", "messages")
+_PAIR_FIELDS = ("chosen", "rejected", "output_1", "output_2", "label")
+TARGETS = (*_PAIR_FIELDS, "input", "system", "completion", "messages", "answer", "data_source")
 FIELDS = (
-    *("prompt", "rubric", "base_prompt", "instruction_id_list", "kwargs", "answer"),
-    *("response", "responses", "mean_logprobs", "data_source", *TARGETS),
+    *("prompt", "rubric", "base_prompt", "instruction_id_list", "kwargs"),
+    *("response", "responses", "mean_logprobs", *TARGETS),
 )
 PROMPT_ALIASES = ("question", "problem")
 # Where HealthBench, ShareGPT and verl keep a field.
@@ -33,8 +34,10 @@ def check_fields(columns: Columns) -> None:
 
 def find_fields(record: Mapping[Any, Any], columns: Columns) -> dict[str, Any]:
     """The value of each field that the record has."""
-    values = {}
-    for field, (name, steps) in _locate(tuple(record), tuple(columns.items())).items():
+    values: dict[str, Any] = {}
+    for field, name, steps in _locate(tuple(record), tuple(columns.items())):
+        if not is_blank(values.get(field)):
+            continue
         try:
             value = _follow(record[name], steps, str(name))
         except UserError:
@@ -69,8 +72,8 @@ def other_columns(row: Row, columns: Columns | None) -> dict[str, Any]:
 @functools.lru_cache(maxsize=256)
 def _locate(
     names: tuple[Any, ...], mapping: tuple[tuple[str, str | None], ...]
-) -> dict[str, tuple[Any, tuple[str, ...]]]:
-    """Each field's column, and the steps into it. A column mapped whole no longer answers to its own name."""
+) -> list[tuple[str, Any, tuple[str, ...]]]:
+    """Each field, a column that may hold it and the steps in. A column mapped whole loses its own name."""
 
     def find(path: str, among: Iterable[Any]) -> tuple[Any, tuple[str, ...]] | None:
         if (whole := _match(path, among)) is not None:
@@ -82,11 +85,14 @@ def _locate(
     mapped = {field for field, path in mapping if path}
     settled = set(found).union(*(rivals for rivals in _RIVALS if rivals & mapped))
     settled |= set(PROMPT_ALIASES) if "prompt" in found else set()
+    settled |= {"prompt", *PROMPT_ALIASES} if "messages" in mapped else set()
     free = [name for name in names if (name, ()) not in found.values()]
+    places = list(found.items())
     for field in (*FIELDS, *PROMPT_ALIASES):
-        if field not in settled:
-            found[field] = find(field, free) or find(_ELSEWHERE.get(field, field), free)
-    return {field: place for field, place in found.items() if place is not None}
+        paths = [field, _ELSEWHERE[field]] if field in _ELSEWHERE else [field]
+        if field not in settled:  # verl scores by its `ground_truth`, whatever else the row has
+            places += [(field, find(path, free)) for path in paths[:: -1 if field == "answer" else 1]]
+    return [(field, *place) for field, place in places if place is not None]
 
 
 def _match(wanted: str, among: Iterable[Any]) -> Any:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cort_jax.data.fields import as_prompt, as_text, is_blank, plain_name
-from cort_jax.data.records import missing_field
+from cort_jax.data.fields import as_number, as_prompt, as_text, is_blank, plain_name
+from cort_jax.data.layout import nested
+from cort_jax.data.records import in_context, missing_field
 from cort_jax.data.rows import Message, Prompt, Row
 from cort_jax.data.wording import as_messages
 from cort_jax.errors import UserError
@@ -88,7 +89,7 @@ def ranked_pairs(rows: Iterable[Row], seen: Callable[[str], str] = str) -> tuple
 def demonstration(row: Row) -> Row:
     """The row with the one response to imitate: its `response`, `completion`, `chosen` or last message."""
     if len(row.responses) == 1:
-        return _with_prompt(row, _prompt(row, []))
+        return with_context(row)
     name = next((name for name in ("completion", "chosen", "messages") if _has(row.targets, name)), None)
     if name is None:
         raise missing_field(row, "response")
@@ -100,6 +101,11 @@ def demonstration(row: Row) -> Row:
     return dataclasses.replace(_with_prompt(row, prompt), responses=(text,))
 
 
+def with_context(row: Row) -> Row:
+    """The row with the prompt that these objectives would train on."""
+    return _with_prompt(row, _prompt(row, []))
+
+
 def _has(values: Any, name: str) -> bool:
     """Empty text is a response, and a bad one; null is none."""
     return isinstance(values.get(name), str) or not is_blank(values.get(name))
@@ -107,9 +113,12 @@ def _has(values: Any, name: str) -> bool:
 
 def _marked_as_tie(row: Row) -> bool:
     """UltraFeedback names one response `chosen` even where the two have the same score."""
-    score = row.columns.get("score_chosen")
-    labelled = _LABELS.get(plain_name(row.targets.get("label"))) == TIE
-    return labelled or (not is_blank(score) and score == row.columns.get("score_rejected"))
+    if _LABELS.get(plain_name(row.targets.get("label"))) == TIE:
+        return True
+    chosen, rejected = (nested(row.columns, f"score_{side}") for side in ("chosen", "rejected"))
+    if is_blank(chosen) or is_blank(rejected):
+        return False
+    return as_number("score_chosen", chosen) == as_number("score_rejected", rejected)
 
 
 def _last_reply(name: str, value: Any) -> tuple[list[Message], str]:
@@ -126,11 +135,9 @@ def _last_reply(name: str, value: Any) -> tuple[list[Message], str]:
 
 def _prompt(row: Row, history: list[Message]) -> Prompt | None:
     """With Alpaca's `input` after the instruction, and Orca's `system` before it."""
-    prompt, more = row.prompt, as_prompt("input", row.targets.get("input"))
+    prompt = in_context(row.prompt, input=row.targets.get("input"))
     if prompt is None and "instruction" not in map(plain_name, row.columns):
-        prompt = more
-    elif isinstance(prompt, str) and isinstance(more, str) and more.strip() not in prompt:
-        prompt = f"{prompt}\n\n{more}"
+        prompt = as_prompt("input", row.targets.get("input"))
     said = {turn["content"].strip() for turn in history}
     if (
         history
@@ -140,10 +147,7 @@ def _prompt(row: Row, history: list[Message]) -> Prompt | None:
         )
     ):
         raise UserError("the responses come with turns of their own that leave out `prompt`. Keep only one.")
-    prompt, system = history or prompt, row.targets.get("system")
-    if prompt is None or is_blank(system) or as_messages(prompt)[0]["role"] == "system":
-        return prompt
-    return [{"role": "system", "content": as_text("system", system)}, *as_messages(prompt)]
+    return in_context(history or prompt, system=row.targets.get("system"))
 
 
 def _with_prompt(row: Row, prompt: Prompt | None) -> Row:

@@ -12,7 +12,7 @@ from cort_jax.errors import UserError
 
 Records: TypeAlias = Iterator[tuple[str, dict[str, Any]]]
 
-_BATCH_BYTES = 256_000_000
+_BATCH_BYTES = 64_000_000
 
 
 def read_records(path: str | Path) -> Records:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,14 @@ def parse_records(
                 raise UserError(f"a row must be a dict such as {{'prompt': '...'}}, not {record!r:.60}.")
             check_record(record)
             values = find_fields(record, columns)
-            rows.append(_parse_record(place, record, values, own))
+            row = _parse_record(place, record, values, own)
+            if context := {name: values.get(name) for name in ("input", "system") if columns.get(name)}:
+                row = replace(
+                    row,
+                    prompt=in_context(row.prompt, **context),
+                    base_prompt=in_context(row.base_prompt, **context),
+                )
+            rows.append(row)
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
         found.update(values)
@@ -61,12 +69,13 @@ def _parse_record(
     if not responses and all(is_blank(values.get(name)) for name in ("completion", "chosen")):
         responses = reply
     source = values.get("data_source")
+    system = values.get("system") if isinstance(prompt, list) else None  # as ShareGPT has it
     return Row(
         place=place,
-        prompt=_with_system(prompt, values.get("system")),
+        prompt=in_context(prompt, system=system),
         rubric=rubric or ifeval,
         rubric_in_prompt=bool(ifeval) or base_prompt is not None,
-        base_prompt=_with_system(base_prompt, values.get("system")),
+        base_prompt=in_context(base_prompt, system=system),
         answer=_parse_answer(values.get("answer")),
         responses=responses,
         mean_logprobs=_parse_logprobs(values.get("mean_logprobs"), len(responses)),
@@ -89,11 +98,19 @@ def _parse_prompt(values: Mapping[str, Any]) -> tuple[Prompt | None, tuple[str, 
     return (turns[:-1] or None, (turns[-1]["content"],)) if turns[-1]["role"] == "assistant" else (turns, ())
 
 
-def _with_system(prompt: Prompt | None, system: Any) -> Prompt | None:
-    """ShareGPT keeps a conversation's system prompt in a column."""
-    if not isinstance(prompt, list) or is_blank(system) or prompt[0]["role"] == "system":
+def in_context(prompt: Prompt | None, input: Any = None, system: Any = None) -> Prompt | None:
+    """With Alpaca's `input` after the instruction, and a `system` prompt before it, where it lacks them."""
+    more = as_prompt("input", input)
+    if isinstance(prompt, str) and isinstance(more, str) and more.strip() not in prompt:
+        prompt = f"{prompt}\n\n{more}"
+    if prompt is None or is_blank(system):
         return prompt
-    return [{"role": "system", "content": as_text("system", system)}, *prompt]
+    turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    return (
+        turns
+        if turns[0]["role"] == "system"
+        else [{"role": "system", "content": as_text("system", system)}, *turns]
+    )
 
 
 def _parse_answer(value: Any) -> str | None:

@@ -32,7 +32,7 @@ class Row:
     responses: tuple[str, ...] = ()
     mean_logprobs: tuple[float, ...] | None = None
     columns: Mapping[str, Any] = field(default_factory=dict)
-    targets: Mapping[str, Any] = field(default_factory=dict)  # fields that `pairs` reads if they are needed
+    targets: Mapping[str, Any] = field(default_factory=dict)  # unparsed, for the code that needs them
     source: str | None = None  # what its metrics are also reported under
     ifeval: bool = False  # its rubric came as `instruction_id_list`
     responses_listed: bool = False  # the record had `responses`, not `response`, so its results are lists

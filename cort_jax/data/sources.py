@@ -9,6 +9,7 @@ from cort_jax.data.layout import Columns
 from cort_jax.data.readers import read_records
 from cort_jax.data.records import parse_records
 from cort_jax.data.rows import Row
+from cort_jax.data.writers import FilePath, check_jsonl_output
 from cort_jax.errors import UserError, suggest
 from cort_jax.section import Section, parse_section
 from cort_jax.user_code import describe_error, load_function
@@ -59,6 +60,18 @@ def load_rows(
         function = load_function(transform, "Transform") if isinstance(transform, str) else transform
         records = _transformed(records, function, dropped)
     return parse_records(records, source, columns or {}, checkers)
+
+
+def read_rows(
+    data: Data,
+    columns: Columns | None,
+    out: FilePath | None,
+    transform: Transform | None = None,
+    checkers: OwnCheckers | None = None,
+) -> list[Row]:
+    """The rows, once it is clear that `out` can take a command's results as JSONL."""
+    check_jsonl_output(out, data)
+    return load_rows(data, columns=columns, transform=transform, checkers=checkers)
 
 
 def _transformed(

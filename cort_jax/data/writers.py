@@ -6,12 +6,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeAlias
 
 import numpy as np
 
 from cort_jax.errors import UserError
 
+FilePath: TypeAlias = str | os.PathLike[str]
+
+_OTHER_FORMATS = (".csv", ".html", ".parquet", ".py", ".yaml")
 # Legal inside JSON strings, but readers that use `str.splitlines` cut rows at them.
 _LINE_BREAKS = ("\x85", "\u2028", "\u2029")
 
@@ -30,10 +33,17 @@ def check_output(path: str | Path, *, source: str | Path | None = None) -> Path:
     return path
 
 
+def check_jsonl_output(out: FilePath | None, data: object) -> None:
+    """`check_output`, for the results of a command on `data`."""
+    source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+    if out is not None and check_output(Path(out), source=source).suffix.lower() in _OTHER_FORMATS:
+        raise UserError(f"{out}: the output is JSONL. Give it a name that ends in .jsonl.")
+
+
 @contextmanager
-def replacing(path: str | os.PathLike[str], *, source: str | Path | None = None) -> Iterator[TextIO]:
+def replacing(path: FilePath) -> Iterator[TextIO]:
     """A text file that takes the place of `path` once it is whole."""
-    target = check_output(Path(path), source=source).resolve()
+    target = check_output(Path(path)).resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -46,11 +56,9 @@ def replacing(path: str | os.PathLike[str], *, source: str | Path | None = None)
         partial.unlink(missing_ok=True)
 
 
-def write_jsonl(
-    path: str | os.PathLike[str], records: Iterable[Mapping[str, Any]], *, source: str | Path | None = None
-) -> None:
+def write_jsonl(path: FilePath, records: Iterable[Mapping[str, Any]]) -> None:
     """Writes strict JSON, one record a line. After a failure, whatever was at `path` is still there."""
-    with replacing(path, source=source) as file:
+    with replacing(path) as file:
         for record in records:
             line = json.dumps(to_json(record), ensure_ascii=False)
             for mark in _LINE_BREAKS:

@@ -27,14 +27,11 @@ from cort_jax.training.storage import is_remote
 
 _MOST_RUNS = 10_000
 # Changing these between sittings changes no result.
-_HARMLESS = (
-    "run.dir",
-    "run.save_every",
-    "run.keep",
-    "run.tensorboard",
-    "run.wandb",
-    "run.logged_groups",
-    "parallel.",
+_HARMLESS = re.compile(
+    r"run\.(dir|save_every|keep|tensorboard|wandb|logged_groups)|parallel\.|engine\.(?!dtype)"
+)
+_CHANGES_EVALUATION = re.compile(
+    r"eval\.(?!every)|prompt\.|rollout\.(max_new|min_new|temperature|top_|stop)|data\.eval"
 )
 
 
@@ -71,7 +68,8 @@ def compare(
         if not keep_weights and (checkpoints := Path(config.run.dir) / "checkpoints").exists():
             shutil.rmtree(checkpoints)
     histories = {name: [read_history(RunFolder(each.run.dir)) for each in own] for name, own in runs.items()}
-    results = summarize(histories, metric, target) | {"notes": _notes(runs, histories, metric)}
+    results = summarize(histories, metric, target)
+    results |= {"notes": _notes(runs, histories, results)}
     write_jsonl(folder / "comparison.json", [results])
     write_comparison_page(page, histories, results)
     return results
@@ -109,6 +107,9 @@ def _arms(
         raise UserError(
             f"An interval needs 2 seeds or more, and a comparison takes at most {_MOST_RUNS:,} runs."
         )
+    starts = sorted({config.run.seed for config in arms.values()})
+    if any(later - earlier < seeds for earlier, later in itertools.pairwise(starts)):
+        raise UserError(f"The configs would share only some seeds. Vary run.seed by {seeds} or more.")
     return arms
 
 
@@ -126,7 +127,7 @@ def _is_finished(config: Config, keep_weights: bool) -> bool:
     stored = folder.config()
     config = config.with_steps_for(folder.rows())
     if changes := [
-        text for key, text in changed_settings(stored, config).items() if not key.startswith(_HARMLESS)
+        text for key, text in changed_settings(stored, config).items() if not _HARMLESS.match(key)
     ]:
         raise UserError(
             f"{folder.home} was trained otherwise: {'; '.join(changes)}. Compare in a new folder."
@@ -143,17 +144,43 @@ def _check_metric(history: History, metric: str) -> None:
         raise UserError(f"{history.name} ends with no held-out '{metric}'. {suggest(metric, known)}")
 
 
-def _notes(runs: dict[str, list[Config]], histories: dict[str, list[History]], metric: str) -> list[str]:
+def _rows_of(config: Config) -> str:
+    """What a run was trained and evaluated on."""
+    folder = RunFolder(config.run.dir)
+    evaluated = read_log(folder.path / "eval_samples" / "0.jsonl")
+    return repr(
+        [folder.columns(), [[row.get(key) for key in ("prompt", "criteria", "answer")] for row in evaluated]]
+    )
+
+
+def _notes(
+    runs: dict[str, list[Config]], histories: dict[str, list[History]], results: dict[str, Any]
+) -> list[str]:
     """What limits the comparison."""
     firsts = [RunFolder(own[0].run.dir).config() for own in runs.values()]
     changed = {key for other in firsts[1:] for key in changed_settings(firsts[0], other)}
-    notes = []
+    notes, metric = [], results["metric"].rpartition("/")[2]
     if metric == "reward" and any(key.startswith(("reward.", "objective")) for key in changed):
         notes.append(
             "The configs' rewards differ, so `reward` may not mean the same in each. Choose a --metric."
         )
-    if changed & {"data.eval", "eval.limit", "eval.samples", "eval.temperature", "eval.max_new_tokens"}:
-        notes.append("The configs are evaluated differently, which alone can make a difference.")
+    if metric in ("reward", "margin", "loss") and "loss.beta" in changed:
+        notes.append(
+            f"`{metric}` scales with loss.beta, so this difference means nothing. Use --metric pair_accuracy."
+        )
+    if settings := sorted(filter(_CHANGES_EVALUATION.match, changed)):
+        notes.append(
+            f"{', '.join(settings)} may change the evaluation too, which alone can make a difference."
+        )
+    if len({hash(_rows_of(config)) for own in runs.values() for config in own}) > 1:
+        notes.append(
+            "The runs had different rows. If you edited a data file between them, compare in a new folder."
+        )
+    for name, difference in results["differences"].items():
+        if len(set(difference["pairs"])) == 1:
+            notes.append(
+                f"{name} differs by the same amount at every seed, so its interval has no width to trust."
+            )
     if "run.steps" in changed:
         notes.append("The configs take different numbers of steps.")
     for name, own in histories.items():

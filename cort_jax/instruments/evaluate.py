@@ -7,11 +7,10 @@ from typing import Any
 from cort_jax.data.layout import Columns
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, Transform, load_rows
-from cort_jax.data.writers import write_jsonl
+from cort_jax.data.writers import FilePath, check_jsonl_output, write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import COMPOSITION, RewardConfig
-from cort_jax.rewards.scoring import Location, check_jsonl_output
 from cort_jax.training.config import Config
 from cort_jax.training.evaluation import Evaluation, Evaluator
 from cort_jax.training.offline import Offline
@@ -20,7 +19,7 @@ from cort_jax.training.saved import SavedModel
 
 
 def evaluate(
-    model: Location,
+    model: FilePath,
     data: Data,
     *,
     overrides: Sequence[str] = (),
@@ -28,8 +27,8 @@ def evaluate(
     transform: Transform | None = None,
     reward_functions: Sequence[Callable[..., Any]] | None = None,
     step: int | None = None,
-    out: Location | None = None,
-    responses: Location | None = None,
+    out: FilePath | None = None,
+    responses: FilePath | None = None,
 ) -> Evaluation:
     """Samples responses and scores them. The result has `means`, `intervals`, `counts` and `records`.
 
@@ -61,7 +60,7 @@ def evaluate(
             or any(row.rubric or row.answer for row in rows)
         )
         if saved.config.objective == "rl" or scored:
-            config = _choose_reward(saved.config, typed, rows, bool(reward_functions))
+            config = _choose_reward(saved, typed, rows, bool(reward_functions))
             result = _sample_and_score(config, saved, rows, reward_functions, progress)
         else:
             result = _measure_loss(saved, rows, progress)
@@ -100,28 +99,29 @@ def _measure_loss(saved: SavedModel, rows: Sequence[Row], progress: Progress) ->
     return evaluator(saved.load(), progress.doing)
 
 
-def _choose_reward(config: Config, typed: set[str], rows: Sequence[Row], has_callables: bool) -> Config:
+def _choose_reward(saved: SavedModel, typed: set[str], rows: Sequence[Row], has_callables: bool) -> Config:
     """The reward that the user asks for now; else the run's own; else one that can score these rows."""
-    reward = config.reward
+    config, reward = saved.config, saved.config.reward
     asked = {key for key in COMPOSITION if f"reward.{key}" in typed}
     # What is asked for now replaces what the run's reward was made of.
     if asked & {"parts", "functions"} or ("kind" in asked and reward.kind not in ("function", "sum")):
-        unasked = set(COMPOSITION) - asked
+        # Functions alone, on a sum, stand in for its own functions.
+        unasked = set() if asked == {"functions"} and reward.kind == "sum" else set(COMPOSITION) - asked
         reward = RewardConfig.model_validate(reward.model_dump(exclude=unasked))
         return config.model_copy(update={"reward": reward})
-    if has_callables:
-        config = config.with_reward(functions=())
+    if has_callables:  # they stand in for those that it was given from Python, or else for all
+        config = config if saved.python_rewards else config.with_reward(functions=())
+    elif saved.python_rewards or (reward.kind == "function" and not reward.functions and "kind" not in asked):
+        raise UserError(
+            "This run was trained with Python reward functions, which a run does not store. "
+            "Set reward.functions=file.py:name or another reward.kind, or pass reward_functions."
+        )
     if "kind" in asked or reward.kind == "sum":
         return config
     if has_callables or reward.functions:
         return config.with_reward(kind="function")
     has_rubrics = bool(reward.global_rubric) or any(row.rubric for row in rows)
     has_answers = any(row.answer for row in rows)
-    if reward.kind == "function":
-        raise UserError(
-            "This run was trained with Python reward functions, which a run does not store. "
-            "Set reward.functions=file.py:name or another reward.kind, or pass reward_functions."
-        )
     if has_rubrics and not has_answers:
         return config.with_reward(kind="rubric")
     if has_answers and not has_rubrics and reward.kind == "rubric":

@@ -12,8 +12,8 @@ from cort_jax.data.prompts import RenderedPrompt
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, Transform, load_rows
-from cort_jax.data.wording import as_plain_text
-from cort_jax.data.writers import to_json, write_jsonl
+from cort_jax.data.wording import as_plain_text, prompt_forms
+from cort_jax.data.writers import FilePath, check_jsonl_output, to_json, write_jsonl
 from cort_jax.engine.stream import TokenGroup, Tokens, round_up
 from cort_jax.errors import UserError
 from cort_jax.kernels.credit import margin_weights
@@ -21,11 +21,12 @@ from cort_jax.reports.credit import Explained, write_credit_page
 from cort_jax.reports.page import check_page, is_page
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.rubric import RubricReward
-from cort_jax.rewards.scoring import Location, as_group, check_jsonl_output
+from cort_jax.rewards.scoring import as_group
 from cort_jax.training.config import Config, CreditConfig
 from cort_jax.training.policy import Policy
 from cort_jax.training.progress import Progress
 from cort_jax.training.saved import SavedModel
+from cort_jax.verifiers.thinking import visible_text
 
 _MOST_PAGE_REPLAYS = 20_000
 
@@ -33,13 +34,13 @@ _MOST_PAGE_REPLAYS = 20_000
 def explain(
     data: Data,
     *,
-    model: Location,
+    model: FilePath,
     overrides: Sequence[str] = (),
     columns: Columns | None = None,
     transform: Transform | None = None,
     step: int | None = None,
     limit: int | None = None,
-    out: Location | None = None,
+    out: FilePath | None = None,
 ) -> list[dict[str, Any]]:
     """Each row with `tokens`, `token_ids`, `logp_with`, `logp_without` and `weights` at full ramp.
 
@@ -58,6 +59,8 @@ def explain(
         for row in rows:
             if not row.responses:
                 raise missing_field(row, "response")
+            if prompt_forms(row, config.prompt)[2] is None:
+                raise missing_field(row, "base_prompt" if row.rubric else "rubric")
         if page and sum(len(row.responses) * (len(row.rubric) + 2) for row in rows) > _MOST_PAGE_REPLAYS:
             raise UserError(
                 f"A page takes at most {_MOST_PAGE_REPLAYS:,} replays: two for each response, and one "
@@ -156,10 +159,15 @@ def _verdicts(config: Config, rows: Sequence[Row], progress: Progress) -> list[l
     judge = Rewards(config.engine, progress.working).judge(config.reward)
     reward = RubricReward(config.reward.model_copy(update={"global_rubric": ()}), judge, config.prompt)
     decided = [replace(row, rubric=tuple(each for each in row.rubric if judge or each.check)) for row in rows]
-    found = []
+    found: list[list[list[Any]]] = []
     for row, scores in zip(rows, reward([as_group(row) for row in decided]), strict=True):
-        answers = map(iter, scores.details["verdicts"])
-        found.append([[next(own) if judge or each.check else None for each in row.rubric] for own in answers])
+        found.append([])
+        for text, own in zip(row.responses, map(iter, scores.details["verdicts"]), strict=True):
+            verdicts = [next(own) if judge or each.check else None for each in row.rubric]
+            # A blank response counts as missing every requirement and incurring every penalty.
+            found[-1].append(
+                verdicts if visible_text(text).strip() else [each.weight < 0 for each in row.rubric]
+            )
     return found
 
 

@@ -1,5 +1,6 @@
 """Paired differences between configs, and the page of `cort compare`."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median_high
@@ -13,23 +14,22 @@ from cort_jax.reports.history import History
 from cort_jax.reports.page import figure, write_page
 
 NO_DIFFERENCE = "no detectable difference"
+_LOWER_IS_BETTER = ("loss", "length", "truncated", "unscorable")
 
 
 def summarize(arms: Mapping[str, Sequence[History]], metric: str, target: float | None) -> dict[str, Any]:
     """Each arm's last held-out `metric` against the first arm's, paired by the runs' order.
 
     The intervals are Bonferroni's, so that all configs' hold together 95% of the time, as do all those
-    `by_step`. The default `target` is half way from the first arm's start to its end.
+    `by_step`. The default `target` is half of the largest gain, or NaN if no arm gained.
     """
     curves = {name: [run.curve(metric, held_out=True) for run in runs] for name, runs in arms.items()}
     baseline, *others = curves
-    start, end = (fmean(curve[at][1] for curve in curves[baseline]) for at in (0, -1))
-    target = (start + end) / 2 if target is None else target
-    sign = (
-        -1
-        if metric.rpartition("/")[2] == "loss" or (metric != "reward" and end < start and target < start)
-        else 1
-    )
+    sign = -1 if metric.rpartition("/")[2] in _LOWER_IS_BETTER else 1
+    if target is None:
+        start = fmean(curve[0][1] for curve in curves[baseline])
+        gain = max(sign * (fmean(curve[-1][1] for curve in own) - start) for own in curves.values())
+        target = start + sign * gain / 2 if gain > 0 else math.nan
     finals = {name: [curve[-1][1] for curve in own] for name, own in curves.items()}
     results: dict[str, Any] = {"metric": metric, "target": target, "baseline": baseline, "configs": {}}
     for name, own in curves.items():
@@ -66,9 +66,10 @@ def _difference(pairs: list[float], level: float) -> dict[str, Any]:
 
 
 def verdicts(results: Mapping[str, Any]) -> list[str]:
+    level = "joint 95%" if len(results["differences"]) > 1 else "95%"
     return [
         f"{name} against {results['baseline']}: {each['verdict']} in held-out {results['metric']} "
-        f"({figure(each['mean'], True)}, 95% interval {figure(each['interval'][0], True)} to "
+        f"({figure(each['mean'], True)}, {level} interval {figure(each['interval'][0], True)} to "
         f"{figure(each['interval'][1], True)}, {len(each['pairs'])} paired seeds)."
         for name, each in results["differences"].items()
     ]

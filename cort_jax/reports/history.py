@@ -50,7 +50,6 @@ def _readable(group: Line) -> Line:
     return {
         "criteria": (),
         "answer": None,
-        "verdicts": None,
         **group,
         "prompt": as_plain_text(group["prompt"]),
     }

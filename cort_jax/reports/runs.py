@@ -16,6 +16,7 @@ _TRAINING = {
     "truncated": "Share of truncated responses",
     "grad_norm": "Gradient norm",
     "kl": "KL to the starting model",
+    "margin": "DPO margin",
     "label_differs": "Share of votes overturned",
     "minority_rescued": "Overturned to the right answer",
     "majority_overturned": "Overturned to a wrong answer",
@@ -44,9 +45,12 @@ def write_report_page(path: str | os.PathLike[str], runs: Sequence[History]) -> 
     headlines = [
         name
         for name in evaluated
-        if name.rpartition("/")[2] in ("csr", "aon", "accuracy", "reward", "prompt_strict")
+        if name.rpartition("/")[2]
+        in ("csr", "aon", "accuracy", "reward", "prompt_strict", "loss", "pair_accuracy")
         and name != "reward"
     ]
+    if any(name.endswith("/reward") and not name.startswith("source/") for name in evaluated):
+        headlines = [name for name in headlines if "/" in name]  # the bare ones repeat the first set's
     losses = [
         Series(run.name, index, run.curve("loss"))
         for index, run in enumerate(runs)

@@ -11,7 +11,7 @@ _COLLAPSED = {"length": 0.4, "entropy": 0.25}
 
 
 def warnings_for(run: History) -> list[str]:
-    """Early and late are the first and the last fifth of the steps."""
+    """Late is the last fifth of the steps, and early the first fifth, up to five steps."""
     found = []
     if (share := _early_and_late(run.curve("constant_groups"))[1]) > _MOSTLY:
         found.append(
@@ -47,9 +47,8 @@ def _held_out_falls(run: History) -> list[str]:
         return []
     (peak_step, peak), (last_step, last) = max(scores, key=lambda point: point[1]), scores[-1]
     noise = next(((high - low) / 2 for step, low, high in run.band("reward") if step == last_step), 0)
-    early, late = _early_and_late(
-        [point for point in run.curve("reward") if peak_step < point[0] <= last_step]
-    )
+    trained = run.curve("reward") or [(step, -loss) for step, loss in run.curve("loss")]
+    early, late = _early_and_late([point for point in trained if peak_step < point[0] <= last_step])
     if peak - last <= noise or late <= early:
         return []
     return [
@@ -62,4 +61,4 @@ def _held_out_falls(run: History) -> list[str]:
 def _early_and_late(curve: Sequence[Point]) -> tuple[float, float]:
     values = [value for _, value in curve] or [0.0]
     count = max(1, round(len(values) / 5))
-    return fmean(values[:count]), fmean(values[-count:])
+    return fmean(values[: min(count, 5)]), fmean(values[-count:])

@@ -10,14 +10,13 @@ from sklearn import metrics
 from cort_jax.data.fields import as_flag, as_list, is_blank, plain_name
 from cort_jax.data.layout import Columns
 from cort_jax.data.rows import Row
-from cort_jax.data.sources import Data
+from cort_jax.data.sources import Data, read_rows
 from cort_jax.data.wording import PromptConfig, frame, prompt_forms
-from cort_jax.data.writers import write_jsonl
+from cort_jax.data.writers import FilePath, write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.judges.calls import Usage
 from cort_jax.judges.judge import Case, Judge
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.rewards.scoring import Location, read_rows
 from cort_jax.section import parse_section
 from cort_jax.verifiers.thinking import visible_text
 
@@ -27,7 +26,7 @@ def measure_judge(
     settings: Mapping[str, Any],
     labels: str,
     columns: Columns | None,
-    out: Location | None,
+    out: FilePath | None,
     report: Callable[[str], None],
 ) -> tuple[dict[str, float], Usage]:
     """The figures of `agreement` for rows with a `response`, a `rubric` and a label for each criterion."""

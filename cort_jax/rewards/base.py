@@ -51,7 +51,7 @@ class TrainerState:
     """How far a run is, for reward functions. The names are those of `transformers.TrainerState`."""
 
     global_step: int = 0
-    max_steps: int = 0
+    max_steps: int = 1
     epoch: float = 0.0
     num_train_epochs: int = 0
     logging_steps: int = 1

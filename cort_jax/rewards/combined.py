@@ -81,6 +81,20 @@ def weights_by_name(given: Sequence[float] | Mapping[str, float], names: Sequenc
     return dict(zip(names, given or [1.0] * len(names), strict=True))
 
 
+def check_rows(reward: Reward, rows: Sequence[Row], *, all_parts: bool = False) -> None:
+    """Refuses rows that the reward cannot score and, with `all_parts`, a part that would score none."""
+    for row in rows:
+        reward.check_row(row)
+    if isinstance(reward, CombinedReward):
+        reward.functions.check_arguments()
+        for name, part in reward.built_in.items():
+            if all_parts and not any(_applies(part, row) for row in rows):
+                try:
+                    part.check_row(rows[0])
+                except UserError as error:
+                    raise UserError(f"reward.parts: '{name}' would score no row. {error}") from None
+
+
 def parts_of(reward: Reward) -> list[Reward]:
     """The built-in rewards in it."""
     return list(reward.built_in.values()) if isinstance(reward, CombinedReward) else [reward]

@@ -44,7 +44,7 @@ class RewardConfig(Section):
     the weights of those met."""
 
     judge: JudgeConfig | None = None
-    """The model that decides criteria without a `check`. Its keys are under `reward.judge`."""
+    """The model that decides criteria without a `check`. It is [a model to ask](#a-model-to-ask)."""
 
     global_rubric: tuple[str | dict[str, Any], ...] = ()
     """Rubrics: criteria for every row, written as in a row's `rubric`. The policy never sees them."""
@@ -132,5 +132,7 @@ class RewardConfig(Section):
 
     def settings_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Changes that name a kind, parts or functions replace all that the reward is made of."""
-        recomposed = changes.keys() & {"kind", "parts", "functions"}
-        return {**self.model_dump(exclude=set(COMPOSITION) if recomposed else None), **changes}
+        dropped = set(COMPOSITION) if changes.keys() & {"kind", "parts", "functions"} else set()
+        if changes.get("kind") == "function":
+            dropped.remove("functions")
+        return {**self.model_dump(exclude=dropped), **changes}

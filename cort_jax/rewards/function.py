@@ -15,9 +15,9 @@ import numpy as np
 
 from cort_jax.data.rows import Prompt, Row
 from cort_jax.data.wording import PromptConfig, frame, prompt_forms
-from cort_jax.errors import UserError
+from cort_jax.errors import UserError, suggest
 from cort_jax.rewards.base import Group, Scores, TrainerState
-from cort_jax.rewards.verl import adapt_verl
+from cort_jax.rewards.verl import call_verl, is_verl
 from cort_jax.user_code import describe_error
 
 RewardFunction: TypeAlias = Callable[..., Any]
@@ -60,7 +60,7 @@ class Functions:
             inner = function.func if isinstance(function, functools.partial) else function
             name = getattr(inner, "__name__", type(inner).__name__)
             name = f"{name}_{number}" if name in self._functions or name in taken else name
-            self._functions[name] = adapt_verl(function)
+            self._functions[name] = function
         self.names = list(self._functions)
         self._prompt, self._state = prompt, state
         self._columns: set[str] = set()
@@ -69,6 +69,29 @@ class Functions:
         self._seen_prompt(row)
         # Remembered so that a column which only some rows have is passed in every batch.
         self._columns.update(_columns(row))
+
+    def check_arguments(self) -> None:
+        """Refuses a function that needs a column which none of the checked rows has."""
+        offered = self._columns | self._arguments([], _Notes()).keys()
+        for name, function in self._functions.items():
+            parameters = _parameters(function)
+            # A decorator may add or drop arguments.
+            if not parameters or is_verl(parameters) or hasattr(function, "__wrapped__"):
+                continue
+            if (
+                not any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+                and offered - parameters.keys()
+            ):
+                raise UserError(
+                    f"Reward function '{name}' is given every column. Add **kwargs to its parameters."
+                )
+            for key, each in parameters.items():
+                named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+                if named and each.default is each.empty and key not in offered:
+                    raise UserError(
+                        f"Reward function '{name}' needs `{key}`, but no row has that column. "
+                        f"{suggest(key, offered)}"
+                    )
 
     def __call__(self, groups: Sequence[Group]) -> dict[str, list[Scores]]:
         """By function, each group's scores. NaN is a response that the function skipped."""
@@ -87,9 +110,12 @@ class Functions:
         notes = {name: _Notes() for name in names}
         results: dict[str, Any] = {}
         for name in names:
-            arguments = self._arguments(groups, notes[name])
+            function, own = self._functions[name], notes[name]
             try:
-                results[name] = self._functions[name](**arguments)
+                if is_verl(_parameters(function)):
+                    results[name] = call_verl(function, groups, own.log_metric, own.log_extra)
+                else:
+                    results[name] = function(**self._arguments(groups, own))
             except Exception as error:
                 results[name] = error
         if waiting := {name: result for name, result in results.items() if inspect.isawaitable(result)}:
@@ -167,13 +193,20 @@ def _await_together(waiting: Mapping[str, Awaitable[Any]]) -> dict[str, Any]:
         future.cancel()  # after Ctrl-C
 
 
+def _parameters(function: RewardFunction) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # written in C
+        return {}
+
+
 def _where(groups: Sequence[Group]) -> str:
     return groups[0].row.place if len(groups) == 1 else f"the batch that starts at {groups[0].row.place}"
 
 
 def _columns(row: Row) -> dict[str, Any]:
     columns = {str(name): value for name, value in row.columns.items() if name not in _NOT_PASSED}
-    for name, value in (("answer", row.answer), ("data_source", row.source)):
+    for name, value in (("answer", row.answer), ("data_source", row.targets.get("data_source"))):
         if value is not None:
             columns.setdefault(name, value)  # it came from a column of another name
     return columns

@@ -8,10 +8,11 @@ from typing import Any
 from cort_jax.data.layout import Columns
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
+from cort_jax.data.sources import read_rows
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.rewards.scoring import Summary, as_group, read_rows, summarize
+from cort_jax.rewards.scoring import Summary, as_group, summarize
 from cort_jax.rewards.voting import VotingReward
 from cort_jax.section import parse_section
 

@@ -1,32 +1,27 @@
 """Scores responses that were written elsewhere."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from cort_jax.data.layout import Columns
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
-from cort_jax.data.sources import Data, Transform, load_rows
-from cort_jax.data.writers import check_output, to_json, write_jsonl
-from cort_jax.errors import UserError
+from cort_jax.data.sources import Data, Transform, read_rows
+from cort_jax.data.writers import to_json, write_jsonl
 from cort_jax.judges.chat import Chat
 from cort_jax.rewards.base import Group, Response, Scores
 from cort_jax.rewards.build import Rewards
+from cort_jax.rewards.combined import check_rows
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.ifeval import ifeval_metrics
 from cort_jax.section import parse_section
-from cort_jax.verifiers.constraints import OwnCheckers
-
-Location: TypeAlias = str | os.PathLike[str]
 
 _BATCH_ROWS = 256
-_OTHER_FORMATS = (".csv", ".html", ".parquet", ".py", ".yaml")
 
 
 @dataclass(frozen=True)
@@ -81,34 +76,18 @@ def score_and_summarize(
     for row in rows:
         if not row.responses:
             raise missing_field(row, "response")
-        scorer.check_row(row)
+    check_rows(scorer, rows, all_parts=True)
     scores: list[Scores] = []
     for start in range(0, len(rows), _BATCH_ROWS):
         scores += scorer([as_group(row) for row in rows[start : start + _BATCH_ROWS]])
     for row, result in zip(rows, scores, strict=True):
         result.metrics.update(ifeval_metrics(as_group(row), checkers) if row.ifeval else {})
+        if row.source is not None:
+            result.metrics[f"source/{row.source}/reward"] = result.rewards.tolist()
     records = [_record(row, result) for row, result in zip(rows, scores, strict=True)]
     if out is not None:
         write_jsonl(out, records)
     return records, summarize(scores, rewards.chats)
-
-
-def read_rows(
-    data: Data,
-    columns: Columns | None,
-    out: Location | None,
-    transform: Transform | None = None,
-    checkers: OwnCheckers | None = None,
-) -> list[Row]:
-    """The rows, once it is clear that `out` can take the results as JSONL."""
-    check_jsonl_output(out, data)
-    return load_rows(data, columns=columns, transform=transform, checkers=checkers)
-
-
-def check_jsonl_output(out: Location | None, data: Data) -> None:
-    source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-    if out is not None and check_output(Path(out), source=source).suffix.lower() in _OTHER_FORMATS:
-        raise UserError(f"{out}: the output is JSONL. Give it a name that ends in .jsonl.")
 
 
 def as_group(row: Row) -> Group:

@@ -33,6 +33,11 @@ class SupervisedReward:
         return row.answer is not None
 
     def check_row(self, row: Row) -> None:
+        if row.answer is None and isinstance(row.targets.get("answer"), list | dict):
+            raise UserError(
+                f"{row.place}: the answer is a list or an object. Map `answer` to one value in it, with "
+                "a dotted path such as answer.0."
+            )
         if row.answer is None:
             raise missing_field(row, "answer")
         if gold_answer(row.answer) is None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -70,7 +71,7 @@ class WeightsAndBiases:
         self._run.log({"step": step, **values})
 
     def close(self) -> None:
-        self._run.finish()
+        self._run.finish(exit_code=int(sys.exception() is not None))
 
 
 def check_boards(config: Config) -> None:

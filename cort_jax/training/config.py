@@ -1,6 +1,7 @@
 """The sections of a run's config."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -181,6 +182,14 @@ class ParallelConfig(Section):
         return self
 
 
+def _wandb_project(given: Any) -> Any:
+    if str(given).lower() in ("false", "none", ""):
+        return None
+    if str(given).lower() == "true" or not re.fullmatch(r"([^/]+/)?[^/\\#?%:]{1,128}", str(given)):
+        raise ValueError("give a project's name, or entity/project, without any of \\ # ? % :")
+    return given
+
+
 class RunConfig(Section):
     dir: Location = "runs/default"
     """The run's folder, or a `gs://` path. If it holds a checkpoint, the run resumes."""
@@ -200,8 +209,14 @@ class RunConfig(Section):
     """Groups of each step to write to `samples.jsonl`."""
     tensorboard: bool = True
     """Also write the metrics for TensorBoard."""
-    wandb: str | None = None
+    wandb: Annotated[str | None, BeforeValidator(_wandb_project)] = None
     """Also send them to this Weights & Biases `project` or `entity/project`. Needs the `wandb` extra."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _steps_may_be_null(cls, given: Any) -> Any:
+        unset = isinstance(given, dict) and given.get("steps") is None
+        return {key: value for key, value in given.items() if key != "steps"} if unset else given
 
 
 class Config(Section):
@@ -242,9 +257,11 @@ class Config(Section):
             raise ValueError(
                 "run.steps and run.epochs both set the length. Keep one, as with run.epochs=null."
             )
+        if self.objective == "rl" and self.loss.beta != LossConfig().beta:
+            raise ValueError("loss.beta is DPO's. The weight of the KL term, TRL's `beta`, is loss.kl_coef.")
         for_rl = {
             "credit.kind": self.credit.kind != "uniform",
-            "loss.kl_coef": self.loss.kl_coef,
+            **{f"loss.{key}": True for key in self.loss.model_dump(exclude={"beta"}, exclude_defaults=True)},
             "optim.mini_batches": self.optim.mini_batches > 1,
             "optim.epochs": self.optim.epochs > 1,
         }
@@ -281,4 +298,8 @@ class Config(Section):
 
 
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
-    return read_config(Config, source, overrides)
+    """An override of `run.steps` or `run.epochs` replaces the config's length, however that was given."""
+    overrides = list(overrides)
+    typed = {key.strip() for key, _, value in (each.partition("=") for each in overrides) if value != "null"}
+    cleared = [f"run.{a}=null" for a, b in (("steps", "epochs"), ("epochs", "steps")) if f"run.{b}" in typed]
+    return read_config(Config, source, [*cleared, *overrides])

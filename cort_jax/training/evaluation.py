@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from cort_jax.data.fields import plain_name
+from cort_jax.data.pairs import with_context
 from cort_jax.data.rows import Row
 from cort_jax.data.writers import to_json
 from cort_jax.errors import UserError
@@ -14,7 +15,7 @@ from cort_jax.intervals import linearized, mean_interval
 from cort_jax.models.decoder import Decoder
 from cort_jax.rewards.base import Group, Reward, Scores
 from cort_jax.rewards.build import Rewards
-from cort_jax.rewards.combined import CombinedReward, parts_of
+from cort_jax.rewards.combined import CombinedReward, check_rows, parts_of
 from cort_jax.rewards.error_kinds import add_error_kinds
 from cort_jax.rewards.ifeval import BY_INSTRUCTION, ifeval_metrics
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics
@@ -70,6 +71,8 @@ class Evaluator:
         self, config: Config, policy: Policy, rows: Sequence[Row], reward: Reward, rewards: Rewards
     ) -> None:
         settings, rows = config.eval, rows[: config.eval.limit]
+        if config.objective != "rl":
+            rows = [with_context(row) for row in rows]
         reward = _for_held_out(reward, rows, settings.samples)
         self._math = any(isinstance(part, SupervisedReward) for part in parts_of(reward))
         if (
@@ -81,8 +84,7 @@ class Evaluator:
         sorts_errors = settings.error_kinds and isinstance(reward, SupervisedReward)
         self._error_judge = rewards.judge(config.reward) if sorts_errors else None
         self._checkers = config.reward.own_checkers()
-        for row in rows:
-            reward.check_row(row)
+        check_rows(reward, rows)
         temperature = settings.temperature
         if temperature is None:
             temperature = config.rollout.temperature if settings.samples > 1 else 0.0

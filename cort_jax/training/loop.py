@@ -29,6 +29,7 @@ from cort_jax.training.trainer import Trainer
 def train(
     config: ConfigSource,
     *,
+    overrides: Sequence[str] = (),
     rows: Iterable[Mapping[str, Any]] | None = None,
     reward_functions: Sequence[Callable[..., Any]] | None = None,
 ) -> Path:
@@ -36,10 +37,11 @@ def train(
 
     Args:
         config: The path of a YAML config, or the same as a dict.
+        overrides: Config settings, such as `["optim.lr=1e-5"]`.
         rows: Training rows as dicts, in place of `data.train`.
         reward_functions: Functions with TRL's or verl's signature. They imply `reward.kind: function`.
     """
-    return run(load_config(config), rows, reward_functions)
+    return run(load_config(config, overrides), rows, reward_functions)
 
 
 def run(
@@ -89,13 +91,14 @@ def prepare(
 ) -> tuple[Trainer, Setup, int]:
     """Checks all input, and only then loads weights. Also returns the number of steps already taken."""
     check_boards(config)
+    functions = [functions] if callable(functions) else list(functions or ())
     if records is not None:
         config = config.model_copy(update={"data": config.data.model_copy(update={"train": None})})
     progress.doing("reading the data")
     setup = open_method(config, read_inputs(config, records), functions, lambda: folder.started, progress)
     config, method = setup.config, setup.method
     policy, examples, devices = method.policy, method.examples, method.policy.devices
-    done, changes = folder.open(config, policy.files, examples)
+    done, changes = folder.open(config, policy.files, examples, len(functions))
     progress.say(
         f"Training {config.model.name} on {len(examples):,} rows, with {devices.count} x "
         f"{devices.devices[0].device_kind} in {config.engine.compute_type.name}."

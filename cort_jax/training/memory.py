@@ -30,7 +30,7 @@ def estimate(config: Config, spec: Spec, devices: int) -> Phases:
     if config.objective == "rl" and config.loss.kl_coef and not spec.lora:
         state["KL reference"] = size * total / shards
 
-    tokens = stream_tokens(config, spec)
+    tokens = stream_tokens(config)
     kept = 2 * (spec.width + spec.mlp_width + (spec.heads + spec.kv_heads) * spec.head_width)
     table_size = size if spec.lora else 4
     update = {
@@ -51,7 +51,7 @@ def estimate(config: Config, spec: Spec, devices: int) -> Phases:
     return phases
 
 
-def stream_tokens(config: Config, spec: Spec) -> int:
+def stream_tokens(config: Config) -> int:
     """The longest micro-batch. A prompt and one response, or a DPO pair, are never cut."""
     responses = config.rollout.max_new_tokens * (2 if config.objective == "dpo" else 1)
     return max(config.engine.pass_budget, config.prompt.max_tokens + responses)

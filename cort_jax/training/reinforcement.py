@@ -10,7 +10,7 @@ from cort_jax.data.rows import Row
 from cort_jax.judges.chat import ModelFailure
 from cort_jax.models.decoder import Decoder
 from cort_jax.rewards.build import Rewards
-from cort_jax.rewards.combined import parts_of
+from cort_jax.rewards.combined import check_rows, parts_of
 from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.training import hosts, signals
 from cort_jax.training.batches import ScoredGroup, add_advantages
@@ -39,8 +39,7 @@ class Reinforcement:
     ) -> None:
         self.reward = rewards.build(config.reward, functions, config.prompt)
         self._chats = list(rewards.chats)  # without those that only evaluations will ask
-        for row in rows:
-            self.reward.check_row(row)
+        check_rows(self.reward, rows, all_parts=True)
         for part in parts_of(self.reward):
             if isinstance(part, SupervisedReward):
                 part.check_trainable(rows)

@@ -57,6 +57,14 @@ class RunFolder:
         self._read_manifest()
         return load_config(self._config, overrides)
 
+    def python_rewards(self) -> int:
+        """How many reward functions it was given from Python, which its config does not name."""
+        return self._read_manifest().get("python_rewards", 0)
+
+    def columns(self) -> dict[str, str]:
+        """A hash of each column of its training rows."""
+        return self._read_manifest()["columns"]
+
     def rows(self) -> int:
         """How many it trains on."""
         return self._read_manifest()["rows"]
@@ -71,9 +79,12 @@ class RunFolder:
             raise UserError(f"{self.home} has no checkpoint of step {step}. Choose from {steps}.")
         return steps[-1] if step is None else step
 
-    def open(self, config: Config, files: ModelFiles, examples: Sequence[Example]) -> tuple[int, list[str]]:
+    def open(
+        self, config: Config, files: ModelFiles, examples: Sequence[Example], python_rewards: int
+    ) -> tuple[int, list[str]]:
         """Starts or resumes the run. Returns the steps already taken, and the settings that have changed."""
         manifest = {"format": FORMAT_VERSION, "started": self.started.isoformat(), **_fingerprints(examples)}
+        manifest["python_rewards"] = python_rewards
         if files.folder.resolve() == self.base.resolve():
             raise UserError(f"{files.name} holds no weights. Set model.name to a model, or an exported run.")
         if not self.is_run() and (

@@ -1,18 +1,12 @@
-"""Opens a model or a run for use: evaluating, explaining and exporting it."""
+"""Opens a model or a run for use: evaluating and explaining it."""
 
 import os
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
-import jax.numpy as jnp
-
-from cort_jax.data.writers import check_output
+from cort_jax.data.writers import FilePath
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
-from cort_jax.models.hub import open_model, write_model
-from cort_jax.models.lora import merged, write_adapter
-from cort_jax.rewards.scoring import Location
+from cort_jax.models.hub import open_model
 from cort_jax.training.config import load_config
 from cort_jax.training.policy import Policy
 from cort_jax.training.restore import saved_weights, starting_weights
@@ -22,9 +16,10 @@ from cort_jax.training.run_folder import RunFolder
 class SavedModel:
     """A Hub name or a model folder with the default config, or a run with its own."""
 
-    def __init__(self, source: Location, overrides: Sequence[str] = (), step: int | None = None) -> None:
+    def __init__(self, source: FilePath, overrides: Sequence[str] = (), step: int | None = None) -> None:
         self._folder = RunFolder(os.fspath(source))
         self._is_run, self.step = self._folder.is_run(), 0
+        self.python_rewards = self._folder.python_rewards() if self._is_run else 0
         if self._is_run:
             self.step = self._folder.saved_step(step)
             # These were chosen for the run's own machine, held-out rows and votes.
@@ -55,40 +50,3 @@ class SavedModel:
 
     def load_start(self) -> Decoder:
         return starting_weights(self.config, self.policy, self._folder if self._is_run else None)
-
-
-def export(
-    run: Location, folder: Location, *, step: int | None = None, dtype: str = "float32", adapter: bool = False
-) -> Path:
-    """Writes a run's checkpoint as a folder that `transformers` loads, and returns that folder.
-
-    Args:
-        run: A run's folder.
-        folder: A new or empty folder.
-        step: The checkpoint; the newest by default.
-        dtype: `float32` keeps every digit. `bfloat16` is half the size, but rounds small updates away.
-        adapter: For a LoRA run, write the adapter alone, as PEFT loads it, and not the merged model.
-    """
-    source, target = RunFolder(os.fspath(run)), Path(folder).expanduser()
-    if dtype not in ("float32", "bfloat16"):
-        raise UserError(f"'{dtype}' is not an export type. Use float32 or bfloat16.")
-    step = source.saved_step(step)
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise UserError(f"{target} already holds something. Export to a new folder, or remove it first.")
-    check_output(target / "config.json")
-    config, files = source.config(), open_model(str(source.base))
-    if (lora := config.lora.adapter) is None and adapter:
-        raise UserError(f"{run} was trained without lora.rank, so it has no adapter. Export the whole model.")
-    tensors = source.checkpoints.tensors(step)
-    if lora and not adapter:
-        with source.open_weights(config.model.name, files.spec) as base:
-            tensors = dict(merged(files.spec, base.read, tensors, lora.alpha / lora.rank))
-    tensors = {name: tensors.pop(name).astype(jnp.dtype(dtype), copy=False) for name in list(tensors)}
-    target.resolve().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.resolve().parent) as scratch:  # so that no half model is left
-        if lora and adapter:
-            write_adapter(tensors, lora, config.model.name, Path(scratch) / "model")
-        else:
-            write_model(files, tensors.items(), Path(scratch) / "model")
-        (Path(scratch) / "model").replace(target.resolve())
-    return target

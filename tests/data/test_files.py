@@ -13,7 +13,7 @@ from cort_jax.data import limits, readers
 from cort_jax.data.readers import read_records
 from cort_jax.data.rows import Criterion, Row
 from cort_jax.data.sources import load_rows
-from cort_jax.data.writers import write_jsonl
+from cort_jax.data.writers import check_jsonl_output, write_jsonl
 from cort_jax.errors import UserError
 
 TEXT = 'Un café; "deux", 三\u2028😀\nمرحبا'
@@ -55,7 +55,7 @@ def as_csv(delimiter=",", header=None):
 
 
 def load(path):
-    return [dataclasses.replace(row, place="", columns={}) for row in load_rows(path)]
+    return [dataclasses.replace(row, place="", columns={}, targets={}) for row in load_rows(path)]
 
 
 FORMS = {
@@ -170,7 +170,7 @@ def test_the_input_is_not_overwritten_under_another_name(tmp_path):
     (tmp_path / "in.jsonl").write_text("old")
     (tmp_path / "link.jsonl").symlink_to("in.jsonl")
     with pytest.raises(UserError, match="is the input file"):
-        write_jsonl(tmp_path / "link.jsonl", [{}], source=tmp_path / "in.jsonl")
+        check_jsonl_output(tmp_path / "link.jsonl", tmp_path / "in.jsonl")
     with pytest.raises(UserError, match="not a writable folder"):
         write_jsonl(tmp_path / "in.jsonl" / "out.jsonl", [{}])
     assert (tmp_path / "in.jsonl").read_text() == "old"

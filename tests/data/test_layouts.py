@@ -8,6 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from cort_jax import UserError
+from cort_jax.data.pairs import read_pair
 from cort_jax.data.sources import load_rows
 
 SYSTEM, HI, HELLO, ASK, REPLY = (
@@ -46,6 +47,16 @@ LAYOUTS = {
         {"prompt": "Why?", "answer": "1/2"},
     ),
     "trl_conversational": ({"prompt": CHAT, "task": "x"}, {}, {"prompt": CHAT}),
+    "joined_tables": (
+        VERL | {"answer": "B", "rubric": None, "rubrics": POINTS},
+        {},
+        {"prompt": CHAT, "answer": "007", "data_source": "bond", "rubric": RUBRIC},
+    ),
+    "alpaca": (
+        {"instruction": "Add.", "input": "3, 4", "system": "Be brief."},
+        {"prompt": "instruction", "input": "input", "system": "system"},
+        {"prompt": [SYSTEM, {"role": "user", "content": "Add.\n\n3, 4"}]},
+    ),
     "text_parts": ({"prompt": PARTS}, {}, {"prompt": CHAT}),
     "verl": (VERL, {}, {"prompt": CHAT, "answer": "007", "data_source": "bond"}),
     "healthbench": (
@@ -83,7 +94,9 @@ def save(record, path):
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), path)
     elif path.suffix == ".csv":
         with path.open("w", encoding="utf-8-sig", newline="") as file:
-            cells = [value if isinstance(value, str) else json.dumps(value) for value in record.values()]
+            cells = [
+                value if isinstance(value, str | None) else json.dumps(value) for value in record.values()
+            ]
             csv.writer(file, delimiter=";").writerows([record, cells])
     else:
         path.write_text(json.dumps(record))
@@ -99,6 +112,13 @@ def test_a_layout_gives_the_clean_rows(name, suffix, tmp_path):
     assert rows[0].prompt == ours["prompt"] and rows[0].answer == ours.get("answer")
 
 
+def test_a_tie_is_a_tie_however_its_scores_are_typed():
+    [row] = load_rows(
+        [{"prompt": "p", "chosen": "a", "rejected": "b", "Score Chosen": "7", "SCORE_REJECTED": 7.0}]
+    )
+    assert read_pair(row).label == "tie"
+
+
 def test_healthbench_criteria_are_hidden_and_keep_their_sign():
     [row] = load_rows([{"prompt": CHAT, "rubrics": POINTS}])
     assert [(each.weight, each.hidden) for each in row.rubric] == [(7, True), (-4, True)]
@@ -110,6 +130,7 @@ def test_healthbench_criteria_are_hidden_and_keep_their_sign():
         ({"rubrics": [{"criterion": "a", "point": 3}]}, {}, "Did you mean 'points'"),
         ({"rubrics": [{"criterion": "a", "points": 3, "weight": 1}]}, {}, "both `points` and `weight`"),
         ({"prompt": [{"role": "user", "content": [{"type": "image"}]}]}, {}, "not text"),
+        ({"rubrics": [{"criterion": "a", "points": None}]}, {}, "`points` are empty"),
         ({"task": {"text": "a"}}, {"prompt": "task.txt"}, "no row's 'task' holds 'txt'"),
         ({"task": {"text": "a"}}, {"prompt": "tsk.text"}, "Did you mean 'task'"),
         ({"task": "{'text': 'a'}"}, {"prompt": "task.text"}, "not valid JSON"),

@@ -31,6 +31,13 @@ def test_the_interval_is_a_paired_t_tests():
     assert [each["median_steps"] for each in results["configs"].values()] == [None, 5]
 
 
+def test_the_default_target_is_half_the_best_gain_even_if_the_baseline_falls():
+    falling, rising = arm([0.4, 0.39, 0.38], [0.4, 0.4, 0.38]), arm([0.4, 0.7, 0.8], [0.4, 0.65, 0.8])
+    results = summarize({"a": falling, "b": rising}, "reward", None)
+    assert results["target"] == pytest.approx(0.6)
+    assert [each["median_steps"] for each in results["configs"].values()] == [None, 5]
+
+
 def test_noise_is_called_a_difference_one_time_in_twenty_however_many_configs():
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(300):
@@ -74,12 +81,17 @@ def test_a_planted_difference_is_found_and_the_work_resumes(config, cort, tmp_pa
     monkeypatch.setattr(compare, "run", None)
     cort(*command, 4)
     assert json.loads((tmp_path / "out" / "comparison.json").read_text()) == results
+    assert "different rows" not in cort(*command, 4, "engine.micro_batch_tokens=128")
+    first = tmp_path / "out" / "optim.lr=0" / "seed_0" / "eval_samples" / "0.jsonl"
+    first.write_text(first.read_text().replace("Task A", "Task Z"))
+    assert "different rows" in cort(*command, 4)
     assert "rollout.top_k was 0 and is now 5" in cort(*command, 4, "rollout.top_k=5", status=2)
 
 
 def test_mistakes_are_refused_before_any_training(config, cort, tmp_path):
     assert "nothing to compare" in cort("compare", config, status=2)
     assert "2 seeds or more" in cort("compare", config, config, "--seeds", 1, status=2)
+    assert "only some seeds" in cort("compare", config, "--vary", "run.seed=0,1", status=2)
     assert "Set data.eval" in cort("compare", config, config, "data.eval=null", status=2)
     assert "credit.kind" in cort("compare", config, "--vary", "credit.kind=uniform,crot", status=2)
     assert not (tmp_path / "runs").exists()

@@ -45,6 +45,16 @@ def test_each_warning_has_its_own_cause(changes, expected):
     assert len(found) == len(expected) and all(map(str.startswith, found, expected))
 
 
+def test_an_early_collapse_is_still_seen_in_a_long_run():
+    steps = [{"step": n, "entropy": max(0.1, 2 - n / 15)} for n in range(1, 1001)]
+    assert [text[:21] for text in warnings_for(History("run", steps))] == ["Entropy is collapsing"]
+
+
+def test_overfitting_is_seen_without_a_reward():
+    steps = [{"step": n, "loss": 1 / n} for n in range(1, 11)]
+    assert warnings_for(History("sft", steps, [{"step": 0, "reward": -1.5}, {"step": 10, "reward": -3}]))
+
+
 @pytest.mark.parametrize("values", [[0], [1, 1], [-3, -3], [1e-9, 3e-9], [-2, 4e6], list(range(5000))])
 def test_points_stay_inside_the_chart(values):
     drawn = chart("", [Series("", 0, list(enumerate(values)))])

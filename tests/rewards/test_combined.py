@@ -206,3 +206,21 @@ def test_functions_see_the_runs_state_and_log_to_it(runs, traced_once):
     assert read(run / "metrics.jsonl")[0]["logged/mine"] == 1.5
     group = read(run / "samples.jsonl")[-1]
     assert [each["echo"] for each in group["reward_extras"]] == group["responses"]
+
+
+def test_a_verl_function_gets_the_mapped_answer_and_never_the_response():
+    def exact(solution_str, ground_truth):
+        return float(solution_str == ground_truth)
+
+    rows = [{"answer": "wrong", "gold": "7"}, {"answer": "7", "gold": "7"}]
+    scored = score(rows, columns={"response": "answer", "answer": "gold"}, reward_functions=[exact])
+    assert [row["reward"] for row in scored] == [0, 1]
+    assert score(rows, columns={"response": "answer"}, reward_functions=[exact])[0]["reward"] == 0
+
+
+def test_what_could_never_score_is_refused_before_any_call():
+    row = {"response": "7", "Solution": "7"}
+    with pytest.raises(UserError, match="'outcome' would score no row"):
+        score([row], reward={"parts": "outcome"}, reward_functions=[length])
+    with pytest.raises(UserError, match=r"needs `solution`.*Did you mean 'Solution'"):
+        score([row], reward_functions=[lambda solution, **_: [1]])

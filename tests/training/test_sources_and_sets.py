@@ -41,6 +41,7 @@ def test_a_mixture_keeps_its_shares_and_walks_each_source_in_epochs(prompts):
         {"a": {"path": "x/a.jsonl", "weight": 3}, "b": {"path": "hf:me/b?split=c", "weight": 1}},
         [{"path": "x/a.jsonl", "weight": "3"}, {"path": "hf:me/b?split=c", "weight": 1}],
         {"x/a.jsonl": 3, "hf:me/b?split=c": 1},
+        [{"x/a.jsonl": "3e0"}, {"hf:me/b?split=c": 1}],
     ],
 )
 def test_the_forms_of_a_mixture(given):
@@ -53,7 +54,7 @@ def test_the_forms_of_a_mixture(given):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"train": ["x/a.csv", "y/a.csv"]}, "two sources are named 'a'"),
+        ({"train": ["x/a.csv", "x/a.jsonl"]}, "two sources are named 'x_a'"),
         ({"train": ["a.csv", {"path": "b.csv", "weight": 2}]}, "'a' has no `weight`"),
         ({"train": {"a": {"path": "a.csv", "wieght": 2}}}, "'data.train.a.wieght'. Did you mean 'weight'"),
         ({"eval": {"../a": "a.csv"}}, "cannot name a source"),
@@ -168,3 +169,44 @@ def wandb_records(data):
         size = int.from_bytes(data[at + 4 : at + 6], "little")
         yield data[at + 7 : at + 7 + size]
         at += 7 + size
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders():
+    config = load_config({"data": {"train": ["gsm8k/train.parquet", "math/train.parquet"]}})
+    assert list(config.data.train) == ["gsm8k_train", "math_train"]
+
+
+def test_settings_that_would_mislead():
+    assert load_config({"run": {"steps": 5}}, ["run.epochs=2"]).with_steps_for(8).run.steps == 4
+    assert load_config({"run": {"epochs": 2}}, ["run.steps=5"]).with_steps_for(8).run.steps == 5
+    assert load_config({}, ["run.wandb=false"]).run.wandb is None
+    for overrides, message in [
+        (["run.wandb=true"], "project's name"),
+        (["loss.beta=0.04"], "is loss.kl_coef"),
+        (["objective=dpo", "loss.kind=dapo"], "loss.kind is for objective=rl"),
+    ]:
+        with pytest.raises(cort_jax.UserError, match=message):
+            load_config({}, overrides)
+
+
+def test_evaluating_a_sum_needs_its_python_functions(runs):
+    def bonus(completions, **_):
+        return [5] * len(completions)
+
+    run = runs.train("run.steps=1", "reward.parts=[rubric]", functions=[bonus])
+    with pytest.raises(cort_jax.UserError, match="trained with Python reward functions"):
+        cort_jax.evaluate(run, RUBRIC_ROWS)
+    means = cort_jax.evaluate(run, RUBRIC_ROWS, reward_functions=[bonus]).means
+    assert means["reward"] == pytest.approx(5 + means["csr"])
+
+
+def test_a_scored_set_gets_the_prompt_that_supervised_training_has(runs, cort, tmp_path):
+    rows = runs.file(
+        [{"prompt": "Add.", "input": "3 and 4", "system": "Terse.", "response": "7", "answer": "7"}]
+    )
+    config = runs.config(
+        "objective=sft", f"data.train={rows}", f"data.eval={{path: {rows}, reward: outcome}}"
+    )
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(config))
+    printed = cort("check", "c.yaml")
+    assert printed.count("Add.\n\n3 and 4") == printed.count("Terse.") == 2

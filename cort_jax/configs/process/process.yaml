@@ -1,4 +1,4 @@
-# One of the five conditions of arXiv 2607.02869: GSM8K for 5 epochs. Needs the `datasets` extra.
+# Process rewards, as in arXiv 2607.02869: GSM8K for 5 epochs. Needs the `datasets` extra.
 # The prompt, the stop string and the length limit are ours.
 model: {name: Qwen/Qwen2.5-0.5B}
 data:

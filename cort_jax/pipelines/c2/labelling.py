@@ -6,13 +6,12 @@ from typing import Any
 from cort_jax.data.fields import plain_name
 from cort_jax.data.layout import Columns
 from cort_jax.data.pairs import TIE, read_pair
-from cort_jax.data.sources import Data
+from cort_jax.data.sources import Data, read_rows
 from cort_jax.data.wording import PromptConfig, prompt_forms
-from cort_jax.data.writers import to_json, write_jsonl
+from cort_jax.data.writers import FilePath, to_json, write_jsonl
 from cort_jax.judges.pairwise import Comparison
 from cort_jax.judges.reward_model import open_reward_model
 from cort_jax.pipelines.c2.evaluation import in_both_orders, picks
-from cort_jax.rewards.scoring import Location, read_rows
 from cort_jax.training.progress import Progress
 from cort_jax.verifiers.thinking import visible_text
 
@@ -21,7 +20,7 @@ _REPLACED = ("prompt", "chosen", "rejected", "output_1", "output_2", "label")
 
 
 def prefer(
-    data: Data, *, model: Location, columns: Columns | None = None, out: Location | None = None
+    data: Data, *, model: FilePath, columns: Columns | None = None, out: FilePath | None = None
 ) -> list[dict[str, Any]]:
     """Each row as `prompt`, `output_1`, `output_2` and a `label`: 1 or 2 if both orders agree, else `tie`.
 

@@ -23,10 +23,10 @@ from cort_jax.pipelines.c2.pairs import PAIR, WITH_RUBRICS, fitting, read_pairs
 from cort_jax.pipelines.c2.synthesis import synthesize
 from cort_jax.pipelines.stages import PipelineFolder, Record, Stage
 from cort_jax.training.config import DataConfig, ModelConfig
+from cort_jax.training.export import export
 from cort_jax.training.logs import read_log
 from cort_jax.training.loop import run_with
 from cort_jax.training.progress import Progress
-from cort_jax.training.saved import export
 
 
 def c2(config: ConfigSource, *, overrides: Sequence[str] = (), stage: str | None = None) -> Path:

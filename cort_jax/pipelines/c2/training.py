@@ -63,7 +63,7 @@ def what_is_learned(settings: Config) -> Any:
     idle: Any = {
         "engine": True,
         "parallel": True,
-        "run": {"save_every", "keep", "keep_best", "logged_groups", "tensorboard"},
+        "run": {"save_every", "keep", "keep_best", "logged_groups", "tensorboard", "wandb"},
     }
     return settings.model_dump(mode="json", exclude=idle, exclude_defaults=True)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from cort_jax.errors import UserError, suggest
 from cort_jax.user_code import load_function, load_object
@@ -87,4 +87,7 @@ def load_checkers(named: str | Mapping[str, str]) -> OwnCheckers:
 def _adapter(parameter: inspect.Parameter) -> TypeAdapter:
     kind = parameter.annotation
     known = kind is not parameter.empty and not isinstance(kind, str)
-    return TypeAdapter(kind if known else Any)
+    try:
+        return TypeAdapter(kind if known else Any)
+    except PydanticUserError:  # a type that it cannot convert to
+        return TypeAdapter(Any)
