@@ -1,4 +1,4 @@
-# GRPO against CoRT: see docs/study.md. These settings were fixed on seed 100.
+# The settings of our study of GRPO against CoRT, for `cort compare`.
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 data:
   train: "builtin:constraints"
