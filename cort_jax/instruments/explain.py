@@ -17,6 +17,7 @@ from cort_jax.data.writers import FilePath, check_jsonl_output, to_json, write_j
 from cort_jax.engine.stream import TokenGroup, Tokens, round_up
 from cort_jax.errors import UserError
 from cort_jax.kernels.credit import margin_weights
+from cort_jax.models.decoder import Decoder
 from cort_jax.reports.credit import Explained, write_credit_page
 from cort_jax.reports.page import check_page, is_page
 from cort_jax.rewards.build import Rewards
@@ -53,19 +54,9 @@ def explain(
         progress.doing("downloading or reading the tokenizer")
         saved = SavedModel(model, overrides, step)
         config, policy = saved.config, saved.policy
-        rows = load_rows(data, columns=columns, transform=transform, checkers=config.reward.own_checkers())[
-            :limit
-        ]
-        for row in rows:
-            if not row.responses:
-                raise missing_field(row, "response")
-            if prompt_forms(row, config.prompt)[2] is None:
-                raise missing_field(row, "base_prompt" if row.rubric else "rubric")
-        if page and sum(len(row.responses) * (len(row.rubric) + 2) for row in rows) > _MOST_PAGE_REPLAYS:
-            raise UserError(
-                f"A page takes at most {_MOST_PAGE_REPLAYS:,} replays: two for each response, and one "
-                "more for each of its criteria. Use --limit, or write JSONL."
-            )
+        rows = load_rows(data, columns=columns, transform=transform, checkers=config.reward.own_checkers())
+        rows = rows[:limit]
+        _check_rows(rows, config, for_page=bool(page))
         examples, skipped = policy.examples(rows, 0, contrast=True)
         progress.skipped(skipped, config.prompt.max_tokens)
         rows = [example.row for example in examples]
@@ -82,20 +73,13 @@ def explain(
         progress.doing("downloading or reading the weights")
         decoder = saved.load()
         progress.doing("replaying")
-        places = {
-            key: place
-            for place, key in enumerate(dict.fromkeys((i, f) for i, own in enumerate(forms) for f in own))
-        }
-        groups = [TokenGroup(form, encoded[index][0]) for index, form in places]
-        logp = policy.passes.score(decoder, groups, config.rollout.temperature)
+        logp = _replay(policy, decoder, forms, [ids for ids, _ in encoded], config.rollout.temperature)
 
     records, shown = [], []
     for index, (row, (ids, pieces)) in enumerate(zip(rows, encoded, strict=True)):
         results = []
         for member, tokens in enumerate(pieces):
-            plus, minus, *others = (
-                logp.get((places[index, form], member), np.zeros(0)) for form in forms[index]
-            )
+            plus, minus, *others = logp[index][member]
             weights = _weights(plus - minus, config.credit)
             results.append(
                 {
@@ -128,6 +112,41 @@ def explain(
     elif out is not None:
         write_jsonl(os.fspath(out), records)
     return records
+
+
+def _check_rows(rows: Sequence[Row], config: Config, *, for_page: bool) -> None:
+    for row in rows:
+        if not row.responses:
+            raise missing_field(row, "response")
+        if prompt_forms(row, config.prompt)[2] is None:
+            raise missing_field(row, "base_prompt" if row.rubric else "rubric")
+    if for_page and sum(len(row.responses) * (len(row.rubric) + 2) for row in rows) > _MOST_PAGE_REPLAYS:
+        raise UserError(
+            f"A page takes at most {_MOST_PAGE_REPLAYS:,} replays: two for each response, and one more for "
+            "each of its criteria. Use --limit, or write JSONL."
+        )
+
+
+def _replay(
+    policy: Policy,
+    decoder: Decoder,
+    prompts: Sequence[Sequence[tuple[int, ...]]],
+    responses: Sequence[Sequence[Tokens]],
+    temperature: float,
+) -> list[list[list[np.ndarray]]]:
+    """Log-probabilities by row, response and prompt. A prompt that a row has twice is scored once."""
+    distinct = dict.fromkeys((row, prompt) for row, own in enumerate(prompts) for prompt in own)
+    places = {key: place for place, key in enumerate(distinct)}
+    logp = policy.passes.score(
+        decoder, [TokenGroup(prompt, responses[row]) for row, prompt in places], temperature
+    )
+    return [
+        [
+            [logp.get((places[row, prompt], member), np.zeros(0)) for prompt in own]
+            for member in range(len(responses[row]))
+        ]
+        for row, own in enumerate(prompts)
+    ]
 
 
 def _encode(policy: Policy, row: Row, prompt: RenderedPrompt) -> tuple[list[Tokens], list[list[str]]]:
