@@ -58,16 +58,18 @@ def compare(
     }
     queue = [config for same_seed in zip(*runs.values(), strict=True) for config in same_seed]
     finished = [_is_finished(config, keep_weights) for config in queue]
+    logs: dict[str, History] = {}
     for number, (config, done) in enumerate(zip(queue, finished, strict=True), 1):
         if not done:
             print(f"\nRun {number} of {len(queue)}: {config.run.dir}", flush=True)
             run(config)
             jax.clear_caches()  # each run traces programs of its own
             gc.collect()
-        _check_metric(read_history(RunFolder(config.run.dir)), metric)
+        logs[config.run.dir] = read_history(RunFolder(config.run.dir))
+        _check_metric(logs[config.run.dir], metric)
         if not keep_weights and (checkpoints := Path(config.run.dir) / "checkpoints").exists():
             shutil.rmtree(checkpoints)
-    histories = {name: [read_history(RunFolder(each.run.dir)) for each in own] for name, own in runs.items()}
+    histories = {name: [logs[each.run.dir] for each in own] for name, own in runs.items()}
     results = summarize(histories, metric, target)
     results |= {"notes": _notes(runs, histories, results)}
     write_jsonl(folder / "comparison.json", [results])

@@ -81,7 +81,7 @@ def score_and_summarize(
     for start in range(0, len(rows), _BATCH_ROWS):
         scores += scorer([as_group(row) for row in rows[start : start + _BATCH_ROWS]])
     for row, result in zip(rows, scores, strict=True):
-        result.metrics.update(ifeval_metrics(as_group(row), checkers) if row.ifeval else {})
+        result.metrics.update(ifeval_metrics(as_group(row), checkers))
         if row.source is not None:
             result.metrics[f"source/{row.source}/reward"] = result.rewards.tolist()
     records = [_record(row, result) for row, result in zip(rows, scores, strict=True)]

@@ -1,7 +1,7 @@
 """Reads the rows that a config names."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cort_jax.data.config import Source
@@ -17,7 +17,7 @@ class Inputs:
 
     rows: list[Row]
     held_out: dict[str, list[Row]]
-    dropped: list[str] = field(default_factory=list)
+    dropped: list[str]
 
 
 def read_inputs(config: Config, records: Iterable[Mapping[str, Any]] | None = None) -> Inputs:

@@ -1,6 +1,5 @@
 """Turns a config and its rows into a method and its evaluations. It checks all, and loads no weights."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,7 +34,6 @@ def open_method(
     started: Callable[[], datetime],
     progress: Progress,
 ) -> Setup:
-    @functools.cache
     def open_policy() -> Policy:
         progress.doing("downloading or reading the tokenizer")
         return Policy(open_model(config.model.name), config, started())

@@ -69,8 +69,11 @@ class Offline:
         if not self._pairs:
             return
         self._reference = {record["tokens"]: record["logp"] for record in (read_log(path) if path else ())}
-        steps = range(config.run.steps if self.examples else 0)
-        used = dict.fromkeys(index for step in steps for index in self._schedule.rows(step))
+        used: dict[int, None] = {}
+        for step in range(config.run.steps):
+            if len(used) == len(self.examples):
+                break
+            used |= dict.fromkeys(self._schedule.rows(step))
         needed = {_key(each): each for each in (*(self.examples[index] for index in used), *self._held_out)}
         if missing := [example for key, example in needed.items() if key not in self._reference]:
             scored = self._sums(load(), missing, "scoring under the reference", report)
