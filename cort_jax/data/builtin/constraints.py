@@ -23,8 +23,9 @@ class Options(Section):
     """Rows. By default 2,000 for `train` and 64 for `eval`, or one for each of the split's `instructions`."""
     seed: int = 0
     """Chooses the rows. It does not change what is held out."""
-    level: Literal["easy", "full", "hard"] = "easy"
-    """`easy` adds two simple constraints to the topic, `full` two to four, and `hard` four to seven."""
+    level: Literal["easy", "short", "full", "hard"] = "easy"
+    """`easy` adds two simple constraints to the topic, `short` five that one sentence can meet, `full` two to
+    four, and `hard` four to seven."""
     instructions: str | None = Field(None, min_length=1)
     """A file of your own instructions, to use in place of the built-in prompts."""
     column: str = "instruction"
@@ -82,6 +83,9 @@ def _record(
     if level == "easy":
         prompt = instruction or pick("easy_prompts").format(topic=topic)
         constraints = levels.easy_constraints(rng, pick)
+    elif level == "short":
+        prompt = instruction or pick("easy_prompts").format(topic=topic)
+        constraints = levels.short_constraints(rng, pick)
     elif level == "hard":
         prompt = instruction or pick("full_prompts").format(topic=topic)
         constraints = levels.hard_constraints(rng, pick, word)

@@ -140,3 +140,27 @@ def hard_constraints(rng: random.Random, pick: Pick, topic: str) -> list[Constra
     ]
     families = [lengths, formats, *rng.sample(others, rng.randint(2, 5))]
     return [rng.choice(family) for family in rng.sample(families, len(families))]
+
+
+def short_constraints(rng: random.Random, pick: Pick) -> list[Constraint]:
+    """A first word, a keyword, a length, a tally and a format. One sentence can meet them all."""
+    least = pick("least_words")
+    capitals = {"capital_frequency": 1, "capital_relation": "at least"}
+    tallies: list[Constraint] = [
+        ("count:pronouns", {"N": rng.randint(2, 3)}),
+        ("count:conjunctions", {"small_n": 2}),
+        ("change_case:capital_word_frequency", capitals),
+    ]
+    formats: list[Constraint] = [
+        ("detectable_format:number_highlighted_sections", {"num_highlights": 1}),
+        ("detectable_content:number_placeholders", {"num_placeholders": 1}),
+        ("punctuation:no_comma", {}),
+    ]
+    constraints = [
+        _EASY["first_word"](pick),
+        _EASY["keyword"](pick),
+        ("count:word_count_range", {"min_words": least, "max_words": least + 12}),
+        rng.choice(tallies),
+        rng.choice(formats),
+    ]
+    return rng.sample(constraints, len(constraints))
