@@ -30,7 +30,7 @@ def credit_of(folder, records, *overrides, functions=None, step=0):
             row=row,
             prompt_tokens=prompt.sampled,
         )
-        for row, prompt, _ in model.policy.examples(rows, 0)[0]
+        for row, prompt, _ in model.policy.examples(rows, 0)
     ]
     rollouts = add_advantages(rollouts, reward([each.group for each in rollouts]), config)
     return advantages_by_token(rollouts, rule(rollouts, model), ""), rollouts, rule, model

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from cort_jax.models.decoder import Decoder
 from cort_jax.user_code import load_function
 
 
-@dataclass(frozen=True)
-class LossGroup:
+class LossGroup(NamedTuple):
     """A rollout, ready for the loss. In `computed`, the responses that have no gradient are left empty.
 
     The lists have one `[T]` array for each response, or `CURRENT`, which takes the update's own values.
@@ -51,72 +50,52 @@ class PolicyLoss:
         self._policy, self._reference = policy, reference
         self._function = checked_loss(function) if function else None
 
-    def prepare(
-        self, rollouts: Sequence[Rollout], advantages: Sequence[Sequence[np.ndarray]]
-    ) -> list[LossGroup]:
-        """With no KL term and no user's loss, a response whose advantages are all 0 is skipped."""
-        groups = []
-        for rollout, own in zip(rollouts, advantages, strict=True):
-            needed = map(np.any, rollout.loss_mask if self._kl_coef or self._function else own)
-            tokens = [ids if keep else () for ids, keep in zip(rollout.tokens, needed, strict=True)]
-            computed, current = TokenGroup(rollout.prompt_tokens, tokens), [CURRENT] * len(tokens)
-            groups.append(LossGroup(rollout, computed, own, current, current))
-        return self._with_logp(groups, "ref_logp", self._reference()) if self._kl_coef else groups
+    def prepare(self, rollouts: Sequence[Rollout], advantages: Any, old: Decoder | None) -> list[LossGroup]:
+        """`advantages[rollout][response]` is `[T]`. `old` gives the ratio's denominator, if it is not 1.
 
-    def with_old_logp(self, groups: Sequence[LossGroup], decoder: Decoder) -> list[LossGroup]:
-        """Recomputes them, since in bfloat16 the sampler's can be off by more than GSPO's clip range."""
-        return self._with_logp(groups, "old_logp", decoder)
+        Those log-probabilities are computed anew, since in bfloat16 the sampler's can be off by more than
+        GSPO's clip range.
+        """
+        # With no KL term and no user's loss, a response whose advantages are all 0 has no gradient.
+        counted = [each.loss_mask for each in rollouts] if self._kl_coef or self._function else advantages
+        computed = [each.token_group(map(np.any, own)) for each, own in zip(rollouts, counted, strict=True)]
+        current = [[CURRENT] * len(each.tokens) for each in rollouts]
+        score = partial(self._policy.logprobs, groups=computed, temperature=temperature_of(rollouts))
+        old_logp = current if old is None else score(old)
+        ref_logp = score(self._reference()) if self._kl_coef else current
+        return list(map(LossGroup, rollouts, computed, advantages, old_logp, ref_logp))
 
     def gradients(self, decoder: Decoder, groups: Sequence[LossGroup]) -> tuple[Decoder, Counter[str]]:
         """One update's gradients, not yet summed over devices, and its sums for the logs."""
-        masks = {
-            (index, member): np.asarray(mask, bool)
-            for index, group in enumerate(groups)
-            for member, mask in enumerate(group.rollout.loss_mask)
-            if np.any(mask)
-        }
+        rollouts, computed = [group.rollout for group in groups], [group.computed for group in groups]
         # A response that was skipped for its advantage of 0 still counts in these; a masked one does not.
-        responses, tokens = len(masks), sum(mask.sum() for mask in masks.values())
-        inputs = {}
-        for (index, member), mask in masks.items():
-            divisors = {
-                "response": responses * mask.sum(),
-                "token": tokens,
-                "constant": responses * self._max_new_tokens,
-            }
-            group, weights = groups[index], mask / divisors[self._preset.aggregate]
-            inputs[index, member] = LossInputs(
-                group.advantages[member], weights, group.old_logp[member], group.ref_logp[member]
-            )
-        preset, temperature = self._preset, temperature_of([group.rollout for group in groups])
+        lengths = [np.count_nonzero(mask) for each in rollouts for mask in each.loss_mask]
+        responses, preset, inputs = np.count_nonzero(lengths), self._preset, {}
+        divisors = {"token": sum(lengths), "constant": responses * self._max_new_tokens}
+        for index, (rollout, _, advantages, old, ref) in enumerate(groups):
+            for member, mask in enumerate(np.asarray(mask, bool) for mask in rollout.loss_mask):
+                if mask.any():
+                    weights = mask / divisors.get(preset.aggregate, responses * mask.sum())
+                    inputs[index, member] = LossInputs(advantages[member], weights, old[member], ref[member])
         clipping = preset.clip_low, preset.clip_high, preset.sequence_ratio
-        settings = LossSettings(temperature, *clipping, self._kl_coef, self._function)
+        settings = LossSettings(temperature_of(rollouts), *clipping, self._kl_coef, self._function)
         try:
-            return self._policy.passes.gradients(
-                decoder, [group.computed for group in groups], inputs, settings
-            )
+            return self._policy.passes.gradients(decoder, computed, inputs, settings)
         except LossNotFinite as error:
             (index, member), token = error.args
             raise UserError(
                 f"{self._function} gave a loss or a gradient that is not finite, for token {token} of "
-                f"response {member} to {groups[index].rollout.row.place}. "
+                f"response {member} to {rollouts[index].row.place}. "
                 "Look for a division by 0, or a root or a logarithm of 0."
             ) from None
 
-    def token_metrics(self, all_sums: Sequence[Counter[str]]) -> dict[str, float]:
-        """Averages the updates' metrics over the tokens that they processed."""
-        tokens = sum(sums["tokens"] for sums in all_sums)
-        names = {"log_ratio": "log_ratio"}
-        names |= {} if self._function else {"clip_share": "clipped"}
+    def token_metrics(self, *all_sums: Counter[str]) -> dict[str, float]:
+        """Means over the tokens that the updates processed."""
+        names = {"log_ratio": "log_ratio"} | ({} if self._function else {"clip_share": "clipped"})
         names |= {"kl": "kl"} if self._kl_coef else {}
+        tokens = sum(sums["tokens"] for sums in all_sums)
         means = {name: sum(sums[key] for sums in all_sums) / max(tokens, 1) for name, key in names.items()}
         return means | {"trained_tokens": round(tokens)}
-
-    def _with_logp(self, groups: Sequence[LossGroup], name: str, decoder: Decoder) -> list[LossGroup]:
-        temperature = temperature_of([group.rollout for group in groups])
-        found = self._policy.logprobs(decoder, [group.computed for group in groups], temperature)
-        changes: list[dict[str, Any]] = [{name: logp} for logp in found]
-        return [replace(group, **change) for group, change in zip(groups, changes, strict=True)]
 
 
 def named_loss(config: LossConfig) -> Callable[..., Any] | None:

@@ -154,13 +154,14 @@ class Model:
         config = self.config.loss.model_copy(update={} if callable(loss) else {"kind": loss})
         limit = max(rollout.max_new_tokens for rollout in rollouts)
         objective = PolicyLoss(config, limit, self.policy, self.reference, loss if callable(loss) else None)
-        groups = objective.prepare(rollouts, advantages_by_token(rollouts, advantages, "`advantages` has"))
+        by_token = advantages_by_token(rollouts, advantages, "`advantages` has")
+        groups = objective.prepare(rollouts, by_token, None)
         for index, rollout in enumerate(rollouts):
             if rollout.weights_id is not self.weights_id:
-                groups[index] = replace(groups[index], old_logp=rollout.logp)
+                groups[index] = groups[index]._replace(old_logp=rollout.logp)
         grads, sums = objective.gradients(self.decoder, groups)
         total, norm = self.policy.passes.total(grads)
-        return as_params(total), {"loss": sums["loss"], "grad_norm": norm, **objective.token_metrics([sums])}
+        return as_params(total), {"loss": sums["loss"], "grad_norm": norm, **objective.token_metrics(sums)}
 
     def save(self, folder: FilePath) -> Path:
         """Writes a folder that `transformers` and `load` open, in float32 and with any adapter merged in.

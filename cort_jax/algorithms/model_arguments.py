@@ -120,8 +120,8 @@ def _as_row(prompt: Any, index: int, config: AlgorithmConfig) -> Row:
 
 
 def _rendered(rows: Sequence[Row], policy: Policy, new_tokens: int) -> list[Example]:
-    examples, skipped = policy.examples(rows, new_tokens)
-    if skipped:
+    examples = policy.examples(rows, new_tokens, what="")
+    if len(examples) < len(rows):
         kept = {example.row.place for example in examples}
         place = next(row.place for row in rows if row.place not in kept)
         raise UserError(

@@ -34,6 +34,7 @@ from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import ModelFiles
 from cort_jax.models.spec import Spec
+from cort_jax.terminal import say
 
 
 class Example(NamedTuple):
@@ -100,21 +101,25 @@ class Policy:
             other.sampler = Sampler(self.files.vocabulary, stop_ids, self._engine, self.devices)
         return other
 
-    def examples(
-        self, rows: Sequence[Row], new_tokens: int, criteria_free: str = "unused"
-    ) -> tuple[list[Example], int]:
-        """The rows that fit, with their prompts, and how many were skipped.
+    def render(self, rows: Sequence[Row], what: str, criteria_free: str = "unused") -> list[Example]:
+        """The rows that fit `prompt.max_tokens`. If some are skipped, a message calls them `what`, if given.
 
         `criteria_free` says whether the prompt without its criteria is `unused`, `optional` or `required`.
         """
-        contrast = criteria_free != "unused"
-        rendered, skipped = render_rows(
-            rows, self.renderer, contrast=contrast, missing_ok=criteria_free == "optional"
-        )
-        for row, prompt in rendered:
+        contrast, missing_ok = criteria_free != "unused", criteria_free == "optional"
+        rendered, skipped = render_rows(rows, self.renderer, contrast=contrast, missing_ok=missing_ok)
+        if skipped and what and jax.process_index() == 0:
+            say(f"Skipped {skipped:,} {what} over prompt.max_tokens={self.renderer.config.max_tokens}.")
+        return [Example(*pair) for pair in rendered]
+
+    def examples(
+        self, rows: Sequence[Row], new_tokens: int, criteria_free: str = "unused", what: str = "rows"
+    ) -> list[Example]:
+        """`render`, which also refuses a row that leaves the model no room for `new_tokens`."""
+        for row, prompt, _ in (examples := self.render(rows, what, criteria_free)):
             with checking_row():
-                self.check_fit(row, prompt, new_tokens, contrast=contrast)
-        return [Example(*pair) for pair in rendered], skipped
+                self.check_fit(row, prompt, new_tokens, contrast=criteria_free != "unused")
+        return examples
 
     def check_fit(self, row: Row, prompt: RenderedPrompt, new_tokens: int, *, contrast: bool) -> None:
         for form in (prompt.sampled, prompt.with_criteria, prompt.without_criteria)[: 3 if contrast else 1]:
@@ -139,15 +144,9 @@ class Policy:
         )
 
     def respond(
-        self,
-        decoder: Decoder,
-        examples: Sequence[Example],
-        count: int,
-        sampling: Sampling,
-        seed: Sequence[int],
+        self, decoder: Decoder, examples: Sequence[Example], n: int, sampling: Sampling, seed: Sequence[int]
     ) -> list[Rollout]:
-        prompts = [example.prompt.sampled for example in examples]
-        groups = self.sampler.sample(decoder, prompts, count, sampling, seed)
+        groups = self.sampler.sample(decoder, [each.prompt.sampled for each in examples], n, sampling, seed)
         check_logits([sum(sample.logp) for samples in groups for sample in samples])
         return [
             Rollout(

@@ -10,7 +10,7 @@ from cort_jax.algorithms.losses import PolicyLoss
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.policy import Example
-from cort_jax.algorithms.rollouts import Rollout, advantages_by_token
+from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.rewards.base import Group, Scores
 
@@ -54,11 +54,10 @@ def rl_step(
 
     # 3. Credit each token: the rule turns a response's advantage into one for each of its tokens.
     with record.timed("replay"):
-        advantages = credit(batch, model) if batch else []
-        groups = loss.prepare(batch, advantages_by_token(batch, advantages, f"{credit.title} returned"))
-        if config.optim.mini_batches * config.optim.epochs > 1:
-            # Later updates need the sampling weights' log-probabilities, for the importance ratio.
-            groups = loss.with_old_logp(groups, model.decoder)
+        advantages = credit.by_token(batch, model)
+        # Later updates need the sampling weights' log-probabilities, for the importance ratio.
+        several_updates = config.optim.mini_batches * config.optim.epochs > 1
+        groups = loss.prepare(batch, advantages, model.decoder if several_updates else None)
 
     # 4. Update the weights with the clipped policy loss, once for each mini-batch of groups.
     for epoch in range(config.optim.epochs):

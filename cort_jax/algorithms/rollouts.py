@@ -1,13 +1,13 @@
 """A prompt and the responses that were sampled for it: the unit that every stage of a step passes on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from cort_jax.data.rows import Row
-from cort_jax.engine.stream import Tokens
+from cort_jax.engine.stream import TokenGroup, Tokens
 from cort_jax.errors import UserError
 from cort_jax.rewards.base import Group, Response, Scores
 
@@ -75,6 +75,11 @@ class Rollout:
                 for text, ids, cut, logp in responses
             ],
         )
+
+    def token_group(self, keep: Iterable[Any]) -> TokenGroup:
+        """The form that the engine takes. A response that is not kept is left empty, and costs nothing."""
+        pairs = zip(self.tokens, keep, strict=True)
+        return TokenGroup(self.prompt_tokens, [ids if kept else () for ids, kept in pairs])
 
     def first(self, count: int) -> Self:
         """With only the first `count` responses."""

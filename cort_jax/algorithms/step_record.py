@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,14 +24,14 @@ class Update(NamedTuple):
 
 @dataclass
 class StepRecord:
-    """Every rollout that was sampled, trained on or not; each update; and the seconds of each phase."""
+    """Every rollout that was sampled, trained on or not; each update; and the step's metrics."""
 
     sampled: list[Rollout] = field(default_factory=list)
     updates: list[Update] = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=lambda: defaultdict(int))
 
     @contextmanager
     def timed(self, phase: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self.seconds[phase] = self.seconds.get(phase, 0) + time.perf_counter() - started
+        self.metrics[f"seconds/{phase}"] += time.perf_counter() - started

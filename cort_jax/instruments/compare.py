@@ -120,9 +120,8 @@ def _rows_of(config: Config) -> str:
     """What a run was trained and evaluated on."""
     folder = RunFolder(config.run.dir)
     evaluated = read_log(folder.path / "eval_samples" / "0.jsonl")
-    return repr(
-        [folder.columns(), [[row.get(key) for key in ("prompt", "criteria", "answer")] for row in evaluated]]
-    )
+    held_out = [[row.get(key) for key in ("prompt", "criteria", "answer")] for row in evaluated]
+    return repr([folder.manifest()["columns"], held_out])
 
 
 def _notes(

@@ -101,7 +101,7 @@ def _is_finished(config: Config, keep_weights: bool) -> bool:
     if not folder.is_run() or not read_log(folder.path / "metrics.jsonl"):
         return False
     stored = folder.config()
-    config = config.with_steps_for(folder.rows())
+    config = config.with_steps_for(folder.manifest()["rows"])
     changed = changed_settings(
         stored, config.with_implied_reward([]) if stored.reward.kind == "none" else config
     )

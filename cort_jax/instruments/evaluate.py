@@ -90,8 +90,7 @@ def _sample_and_score(
     rewards = Rewards(config.engine, progress.working)
     rewards.state.global_step, rewards.state.max_steps = step, config.run.steps
     reward = rewards.build(config.reward, functions, config.prompt)
-    evaluator = Evaluator(config, saved.policy, rows, reward, rewards)
-    progress.skipped(evaluator.skipped, config.prompt.max_tokens)
+    evaluator = Evaluator(config, saved.policy, rows, reward, rewards, "rows")
     progress.doing("downloading or reading the weights")
     result = evaluator(saved.weights(step), progress.doing)
     progress.usage(rewards.chats)
@@ -102,16 +101,16 @@ def _measure_loss(saved: WeightSource, step: int, rows: Sequence[Row], progress:
     """A DPO or supervised run's own objective."""
     config, policy = saved.config, saved.policy
     objective = Offline(config, lambda: policy, [], progress)
-    evaluator = objective.evaluator(config, policy, rows, progress)
+    evaluator = objective.evaluator(config, policy, rows, "held-out rows")
     progress.doing("downloading or reading the weights")
-    objective.prepare_frozen_models(saved, None, progress)
+    objective.prepare_frozen_models(saved, None)
     return evaluator(saved.weights(step), progress.doing)
 
 
 def _choose_reward(saved: WeightSource, typed: set[str], rows: Sequence[Row], has_callables: bool) -> Config:
     """The reward that the user asks for now; else the run's own; else one that can score these rows."""
     config, reward = saved.config, saved.config.reward
-    from_python = saved.folder and saved.folder.python_rewards()
+    from_python = saved.folder and saved.folder.manifest().get("python_rewards")
     asked = {key for key in COMPOSITION if f"reward.{key}" in typed}
     # What is asked for now replaces what the run's reward was made of.
     if asked & {"parts", "functions"} or ("kind" in asked and reward.kind not in ("function", "sum")):

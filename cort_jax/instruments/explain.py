@@ -70,8 +70,7 @@ def explain(
         if advantages or config.credit.kind not in ("uniform", "cort"):
             return explain_groups(saved, step, rows, progress, out, os.fspath(model))
         _check_rows(rows, config, for_page=bool(page))
-        examples, skipped = policy.examples(rows, 0, "required")
-        progress.skipped(skipped, config.prompt.max_tokens)
+        examples = policy.examples(rows, 0, "required")
         rows = [example.row for example in examples]
         encoded = [encode_responses(policy, row, prompt) for row, prompt, _ in examples]
         forms = [

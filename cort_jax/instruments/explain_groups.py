@@ -9,7 +9,7 @@ from cort_jax.algorithms.advantages import add_advantages
 from cort_jax.algorithms.credit.base import RunParts
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.policy import Example
-from cort_jax.algorithms.rollouts import Rollout, advantages_by_token
+from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import as_plain_text
 from cort_jax.data.writers import FilePath, to_json, write_jsonl
@@ -35,8 +35,7 @@ def explain_groups(
             )
     reward = Rewards(config.engine, progress.working).build(config.reward, None, config.prompt)
     check_rows(reward, rows)
-    examples, skipped = policy.examples(rows, 0, rule.criteria_free_prompts)
-    progress.skipped(skipped, config.prompt.max_tokens)
+    examples = policy.examples(rows, 0, rule.criteria_free_prompts)
     rule.start(RunParts(config, policy, rows, reward, None, lambda teacher: open_frozen(teacher, config)))
     encoded = [encode_responses(policy, row, prompt) for row, prompt, _ in examples]
 
@@ -57,7 +56,7 @@ def explain_groups(
         rollouts += add_advantages(same, reward([each.group for each in same]), sized)
     order = {id(example.row): index for index, example in enumerate(examples)}
     rollouts.sort(key=lambda each: order[id(each.row)])
-    credit = advantages_by_token(rollouts, rule(rollouts, model), f"{rule.title} returned")
+    credit = rule.by_token(rollouts, model)
 
     results = [
         to_json(

@@ -82,13 +82,9 @@ class Checkpoints:
         path = self._folder / str(step)
         try:
             stored = ocp.checkpointables_metadata(path).metadata
-            wanted = {
-                name: {
-                    key: np.broadcast_to(np.zeros((), x.dtype), x.shape) for key, x in stored[name].items()
-                }
-                for name in (part, "counters")
-            }
-            found = ocp.load_checkpointables(path, wanted)
+            wanted = {name: dict(stored[name]) for name in (part, "counters")}
+            like = jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), wanted)
+            found = ocp.load_checkpointables(path, like)
         except (MemoryError, PermissionError) as error:
             raise TrainingError(
                 f"{path} may be whole, but this process cannot read it: {error!r}."

@@ -45,16 +45,16 @@ class RunFolder:
         self.base = self.path / "base"  # the model's configs and tokenizer, so that the run stands alone
         self.reference = self.path / "reference.jsonl"
         self._settings = self.path / "settings.jsonl"  # which steps had which config, if it has changed
-        self._manifest, self._config = self.path / "run.json", self.path / "config.yaml"
+        self._manifest_path, self._config = self.path / "run.json", self.path / "config.yaml"
         self._unrecorded: tuple[Config, dict[str, Any]] | None = None
 
     def is_run(self) -> bool:
-        return self._manifest.is_file()
+        return self._manifest_path.is_file()
 
     @functools.cached_property
     def started(self) -> datetime:
         """When the run began. Its prompts keep that date, so that it resumes on a later day."""
-        found = hosts.gather(lambda: self._read_manifest()["started"] if self.is_run() else None)
+        found = hosts.gather(lambda: self.manifest()["started"] if self.is_run() else None)
         if len(set(found)) > 1:
             raise UserError(
                 f"The hosts see different runs in {self.home}. Put it on storage that they share."
@@ -62,27 +62,15 @@ class RunFolder:
         return datetime.fromisoformat(found[0] or hosts.gather(datetime.now().isoformat)[0])
 
     def config(self, overrides: Sequence[str] = ()) -> Config:
-        self._read_manifest()
+        self.manifest()
         return load_config(self._config, overrides)
 
-    def python_rewards(self) -> int:
-        """How many reward functions it was given from Python, which its config does not name."""
-        return self._read_manifest().get("python_rewards", 0)
-
     def had_held_out_rows(self) -> bool:
-        return bool(self.config().data.eval or self._read_manifest().get("from_python", {}).get("eval_rows"))
-
-    def columns(self) -> dict[str, str]:
-        """A hash of each column of its training rows."""
-        return self._read_manifest()["columns"]
-
-    def rows(self) -> int:
-        """How many it trains on."""
-        return self._read_manifest()["rows"]
+        return bool(self.config().data.eval or self.manifest().get("from_python", {}).get("eval_rows"))
 
     def saved_step(self, step: int | None = None) -> int:
         """`step` if it has a checkpoint, or the newest that has one."""
-        self._read_manifest()
+        self.manifest()
         steps = self.checkpoints.steps()
         if not steps:
             raise UserError(f"{self.home} has no checkpoint yet. Train it to run.save_every steps first.")
@@ -115,7 +103,7 @@ class RunFolder:
         if len(set(hosts.gather(lambda: json.dumps(own)))) > 1:
             raise UserError("The hosts differ in their config or training data. Give each the same files.")
         hosts.gather(self.storage.claim)
-        stored = self._read_manifest() if self.is_run() else {}
+        stored = self.manifest() if self.is_run() else {}
         changes: dict[str, str] = {}
         if done := max(self.checkpoints.steps(), default=0):
             before = self.config()
@@ -163,8 +151,8 @@ class RunFolder:
 
     def finish_save(self, *, wait: bool) -> None:
         """`Checkpoints.finish`, which also notes that the run has had a checkpoint."""
-        if self.checkpoints.finish(wait=wait) and not (manifest := self._read_manifest()).get("saved"):
-            write_jsonl(self._manifest, [manifest | {"saved": True}])
+        if self.checkpoints.finish(wait=wait) and not (manifest := self.manifest()).get("saved"):
+            write_jsonl(self._manifest_path, [manifest | {"saved": True}])
 
     @contextmanager
     def open_weights(self, model: str, spec: Spec) -> Iterator[Weights]:
@@ -204,13 +192,15 @@ class RunFolder:
             (self.base / "chat_template.jinja").write_text(template, "utf-8")
 
     def _write(self, config: Config, manifest: dict[str, Any]) -> None:
-        write_jsonl(self._manifest, [manifest])
+        write_jsonl(self._manifest_path, [manifest])
         with replacing(self._config) as file:
             yaml.safe_dump(config.model_dump(mode="json"), file, sort_keys=False, allow_unicode=True)
 
-    def _read_manifest(self) -> dict[str, Any]:
+    def manifest(self) -> dict[str, Any]:
+        """`run.json`. `rows` counts the training rows, `columns` has a hash of each of their columns, and
+        `python_rewards` counts the reward functions that came from Python."""
         try:
-            manifest = json.loads(self._manifest.read_bytes())
+            manifest = json.loads(self._manifest_path.read_bytes())
         except (OSError, ValueError):
             raise UserError(
                 f"{self.home} is not a run: it has no readable run.json. Give a run.dir."
@@ -254,12 +244,8 @@ def _check_from_python(
             warn(f"{home} was given {argument} ({had}), but now has {has} from Python.")
 
 
-def _settings_record(first_step: int, config: Config, changes: dict[str, str]) -> dict[str, Any]:
-    return {
-        "first_step": first_step,
-        "changes": [*changes.values()],
-        "config": config.model_dump(mode="json"),
-    }
+def _settings_record(step: int, config: Config, changes: dict[str, str]) -> dict[str, Any]:
+    return {"first_step": step, "changes": [*changes.values()], "config": config.model_dump(mode="json")}
 
 
 def _fingerprints(examples: Sequence[Example]) -> dict[str, Any]:
@@ -285,16 +271,11 @@ def _only_rendering_differs(stored: dict[str, Any], now: dict[str, Any], old: Co
 
 
 def changed_settings(old: Config, new: Config) -> dict[str, str]:
-    before, after = (
-        {
-            f"{section}.{key}".rstrip("."): value
-            for section, settings in config.model_dump(mode="json").items()
-            for key, value in (settings if isinstance(settings, dict) else {"": settings}).items()
-        }
-        for config in (old, new)
-    )
-    return {
-        key: f"{key} was {before[key]} and is now {value}"
-        for key, value in after.items()
-        if before[key] != value
-    }
+    before, after = dict(_settings(old)), _settings(new)
+    return {key: f"{key} was {before[key]} and is now {now}" for key, now in after if before[key] != now}
+
+
+def _settings(config: Config) -> Iterator[tuple[str, Any]]:
+    for section, settings in config.model_dump(mode="json").items():
+        for key, value in (settings if isinstance(settings, dict) else {"": settings}).items():
+            yield f"{section}.{key}".rstrip("."), value

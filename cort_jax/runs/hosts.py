@@ -49,10 +49,8 @@ def gather(work: Callable[[], Any]) -> list[Any]:
     try:
         outcome = {"result": work()}
     except _SHARED_ERRORS as error:
-        outcome = {
-            "error": str(error),
-            "kind": [isinstance(error, kind) for kind in _SHARED_ERRORS].index(True),
-        }
+        kind = [isinstance(error, each) for each in _SHARED_ERRORS].index(True)
+        outcome = {"error": str(error), "kind": kind}
     message = json.dumps(outcome, default=to_json).encode()
     size = padded_size(int(process_allgather(np.int32(len(message))).max()), 1024)
     received = process_allgather(np.frombuffer(message.ljust(size), np.uint8))

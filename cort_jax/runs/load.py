@@ -73,12 +73,11 @@ class WeightSource:
                 open_base = folder.open_weights if folder else open_weights
                 base = stack.enter_context(open_base(config.model.name, spec))
             del saved  # so that each tensor is freed once it is on the devices
-            return build_decoder(
-                spec,
-                lambda name: tensors.pop(name) if name in tensors else base.read(name),
-                self.policy.devices.place,
-                (dtype, config.engine.compute_type),
-            )
+
+            def read(name: str) -> np.ndarray:
+                return tensors.pop(name) if name in tensors else base.read(name)
+
+            return build_decoder(spec, read, self.policy.devices.place, (dtype, config.engine.compute_type))
 
 
 def open_source(source: FilePath, overrides: Sequence[str], step: int | None) -> tuple[WeightSource, int]:

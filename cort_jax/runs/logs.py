@@ -33,29 +33,23 @@ class Logs:
 
     def step(self, step: int, metrics: Mapping[str, float], groups: Sequence[Rollout]) -> None:
         self._append("metrics", step, [metrics])
-        self._append(
-            "samples",
-            step,
-            ({**group_record(g, g.scores), "advantages": g.advantages} for g in groups),
-        )
+        records = (group_record(each, each.scores) | {"advantages": each.advantages} for each in groups)
+        self._append("samples", step, records)
         self._plot("train", step, metrics)
 
     def evaluation(self, step: int, results: Mapping[str, Evaluation]) -> dict[str, float]:
         """Logs and returns the means: the first set's as they are, and each named set's under its name."""
-        records = [
-            {**({"set": name} if name else {}), **record}
-            for name, result in results.items()
-            for record in result.records
-        ]
-        write_jsonl(self._folder / "eval_samples" / f"{step}.jsonl", records)
+        records: list[dict[str, Any]] = []
+        first = next(iter(results.values()))
+        means, intervals = dict(first.means), dict(first.intervals)
         for name, result in results.items():
+            records += [({"set": name} if name else {}) | record for record in result.records]
             if result.responses:
                 write_jsonl(self._folder / "responses" / f"{step}-{name or 'eval'}.jsonl", result.responses)
-        prefixes = {"": next(iter(results.values()))} | {f"{name}/": r for name, r in results.items() if name}
-        means = {p + key: value for p, result in prefixes.items() for key, value in result.means.items()}
-        intervals = {
-            p + key: value for p, result in prefixes.items() for key, value in result.intervals.items()
-        }
+            if name:
+                means |= {f"{name}/{key}": value for key, value in result.means.items()}
+                intervals |= {f"{name}/{key}": value for key, value in result.intervals.items()}
+        write_jsonl(self._folder / "eval_samples" / f"{step}.jsonl", records)
         self._append("eval", step, [{**means, "intervals": intervals}])
         self._plot("eval", step, means)
         return means
@@ -85,10 +79,9 @@ class Logs:
             file.writelines(json.dumps(to_json({"step": step, **record})) + "\n" for record in records)
 
     def _plot(self, prefix: str, step: int, values: Mapping[str, float]) -> None:
+        finite = {f"{prefix}/{name}": value for name, value in values.items() if math.isfinite(value)}
         for tracker in self._trackers:
-            tracker.plot(
-                step, {f"{prefix}/{name}": value for name, value in values.items() if math.isfinite(value)}
-            )
+            tracker.plot(step, finite)
 
 
 def read_log(path: Path) -> list[dict[str, Any]]:

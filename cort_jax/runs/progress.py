@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
@@ -18,7 +18,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from cort_jax.judges.chat import Chat
-from cort_jax.runs.before_after import before_and_after, headlines
+from cort_jax.runs.before_after import headlines
 from cort_jax.runs.hosts import is_first
 from cort_jax.runs.records import Evaluation
 from cort_jax.terminal import printable, say, warn
@@ -88,10 +88,6 @@ class Progress:
         for text in () if self._console.quiet else warnings:
             warn(text)
 
-    def skipped(self, count: int, limit: int, what: str = "rows") -> None:
-        if count:
-            self.say(f"Skipped {count:,} {what} over prompt.max_tokens={limit}.")
-
     def doing(self, activity: str, *, announce: bool = True) -> None:
         self._activity, self._said_compiling = activity, False
         self._show(activity, announce)
@@ -116,16 +112,10 @@ class Progress:
 
     def evaluation(self, step: int, results: Mapping[str, Evaluation]) -> None:
         for title, result in results.items():
-            names = [
-                *headlines(result.means),
-                *(name for name in result.means if name.startswith(("ifeval/", "ifbench/"))),
-            ]
+            names = headlines(result.means)
+            names += [name for name in result.means if name.startswith(("ifeval/", "ifbench/"))]
             figures = "  ".join(f"{name} {result.means[name]:.3f}" for name in names)
             self.say(f"{title or 'held-out'} at step {step}: {figures}")
-
-    def before_and_after(self, before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> None:
-        for line in before_and_after(before, after):
-            self.say(line)
 
     def _show(self, activity: str, announce: bool) -> None:
         activity = printable(activity)

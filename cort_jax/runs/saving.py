@@ -85,24 +85,20 @@ class Saver:
 
     def explain(self, error: Diverged) -> str:
         """What went wrong, what to change, and where the run will resume."""
-        config, updates, saved = self.config, self.optimizer.updates, self._saved_step
-        if not updates:
+        config, optimizer, saved = self.config, self.optimizer, self._saved_step
+        if not optimizer.updates:
             return (
                 f"{error} No update has changed the weights, so look for the cause in {config.model.name}, "
                 "or in extreme settings such as rollout.temperature. engine.dtype=float32 may help."
             )
         if not saved:
             outlook = "Nothing was saved, so the run starts from the beginning."
-        elif self._saved_updates < updates:
+        elif self._saved_updates < optimizer.updates:
             outlook = f"These weights were not saved, so the run resumes from step {saved}."
         else:
             outlook = f"checkpoints/{saved} has these weights. Delete it to resume from an earlier one."
-        rate = (
-            f"optim.lr from {config.optim.lr:g}"
-            if self.optimizer.kind
-            else "the learning rate of `optimizer`"
-        )
+        rate = f"optim.lr from {config.optim.lr:g}" if optimizer.kind else "the learning rate of `optimizer`"
         return (
-            f"Step {max(self.model.step, self.optimizer.last_step)}: training has diverged. {error} "
+            f"Step {max(self.model.step, optimizer.last_step)}: training has diverged. {error} "
             f"Lower {rate} or set engine.dtype=float32, and run again. {outlook}"
         )

@@ -73,9 +73,8 @@ class Storage:
         for name in self._published.keys() - versions.keys():
             (self.home / name).unlink(missing_ok=True)
         # The manifest goes first, since a folder without it is not a run.
-        for name in sorted(
-            dict(versions.items() - self._published.items()), key=lambda name: name != "run.json"
-        ):
+        changed = dict(versions.items() - self._published.items())
+        for name in sorted(changed, key=lambda name: name != "run.json"):
             _copy(self.local / name, self.home / name)
         self._published = versions
 

@@ -34,10 +34,13 @@ RESPONSE_COLUMNS = ("response", "responses", "mean_logprobs")
 
 
 class Evaluator:
-    """Checks its rows at once. Every evaluation uses the same random numbers, so that results are paired."""
+    """Checks its rows at once, and calls them `what` in messages.
+
+    Every evaluation uses the same random numbers, so that results are paired.
+    """
 
     def __init__(
-        self, config: Config, policy: Policy, rows: Sequence[Row], reward: Reward, rewards: Rewards
+        self, config: Config, policy: Policy, rows: Sequence[Row], reward: Reward, rewards: Rewards, what: str
     ) -> None:
         settings, rows = config.eval, rows[: config.eval.limit]
         if config.objective != "rl":
@@ -55,15 +58,12 @@ class Evaluator:
             temperature = config.rollout.temperature if settings.samples > 1 else 0.0
         limit = settings.max_new_tokens or config.rollout.max_new_tokens
         self._sampling = policy.sampling(temperature, limit)
-        self.examples, self.skipped = policy.examples(rows, limit)
+        self.examples = policy.examples(rows, limit, what=what)
         self._policy, self._reward = policy, reward
         self._samples, self._seed = settings.samples, config.run.seed
 
     def __call__(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
-        records: list[dict[str, Any]] = []
-        responses: list[dict[str, Any]] = []
-        groups: list[Group] = []
-        all_scores: list[Scores] = []
+        records, groups, all_scores = list[dict[str, Any]](), list[Group](), list[Scores]()
         chunk = max(1, _CHUNK_RESPONSES // self._samples)
         for first in range(0, len(self.examples), chunk):
             report(f"evaluating, {first:,} of {len(self.examples):,} rows")
@@ -73,11 +73,10 @@ class Evaluator:
             for rollout, scores in zip(rollouts, results, strict=True):
                 metrics = self._row_metrics(rollout, scores)
                 records.append({**group_record(rollout, scores), "metrics": metrics})
-                responses += _for_scorers(rollout.group)
             groups += [rollout.group for rollout in rollouts]
             all_scores += results
         require_verdicts(self._reward, groups, all_scores)
-        return Evaluation.of(records, responses)
+        return Evaluation.of(records, [each for group in groups for each in _for_scorers(group)])
 
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
         results = self._reward(groups)

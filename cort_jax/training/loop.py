@@ -20,6 +20,7 @@ from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.logs import Logs
 from cort_jax.runs.saving import Saver
 from cort_jax.stopping import Stopped, Stopping
+from cort_jax.training.metrics import update_metrics
 from cort_jax.training.setup import Setup
 from cort_jax.user_code import function_name, reporting_errors
 
@@ -27,11 +28,10 @@ from cort_jax.user_code import function_name, reporting_errors
 def take_step(setup: Setup, model: Model, optimizer: Optimizer) -> tuple[dict[str, float], list[Rollout]]:
     """The step's metrics, and what it sampled. The caller advances `model.step`, once the step is logged."""
     started = time.perf_counter()
-    metrics, record = setup.objective.step(model, optimizer)
+    record = setup.objective.step(model, optimizer)
     seconds = time.perf_counter() - started
-    metrics |= {**optimizer.metrics(model.step), "seconds": seconds}
-    metrics["tokens_per_second"] = metrics["tokens"] / seconds
-    return metrics | {f"seconds/{phase}": spent for phase, spent in record.seconds.items()}, record.sampled
+    metrics = {**update_metrics(record.updates), **record.metrics, **optimizer.metrics(model.step)}
+    return metrics | {"seconds": seconds, "tokens_per_second": metrics["tokens"] / seconds}, record.sampled
 
 
 class Loop:

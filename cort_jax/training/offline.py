@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from cort_jax.algorithms.policy import Example, Policy
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.config import Config
 from cort_jax.data.pairs import demonstration, ranked_pairs, shared_start
-from cort_jax.data.prompts import render_rows
 from cort_jax.data.row_problems import checking_row, warn_about_rows
 from cort_jax.data.rows import Row
 from cort_jax.data.targets import Targets
@@ -39,16 +38,14 @@ _TRANSCRIPTS = (
 )
 
 
-@dataclass(frozen=True)
-class LossEvaluator:
+class LossEvaluator(NamedTuple):
     """The objective itself, on held-out rows."""
 
     method: "Offline"
     examples: Sequence[Example]
-    skipped: int = 0  # they were reported as they were read
 
-    def __call__(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
-        return self.method.evaluate(self.examples, decoder, report)
+    def __call__(self, decoder: Decoder, _report: Callable[[str], None]) -> Evaluation:
+        return Evaluation.of(list(self.method.records(self.examples, decoder)))
 
 
 class Offline:
@@ -57,25 +54,22 @@ class Offline:
     def __init__(
         self, config: Config, open_policy: Callable[[], Policy], rows: Sequence[Row], progress: Progress
     ) -> None:
-        self._config, self._pairs = config, config.objective == "dpo"
-        rows = self._targets(rows, "training", progress) if rows else []
+        self._config, self._pairs, self._progress = config, config.objective == "dpo", progress
+        rows = self._targets(rows, "training") if rows else []
         self.policy = open_policy()
-        self.examples = self._tokenize(rows, self.policy, "training", progress)
+        self.examples = self._tokenize(rows, self.policy, "training rows")
         weights, kept = config.data.weights if rows else {}, [each.row for each in self.examples]
         self._order = DataOrder(kept, weights, config.rollout.prompts, config.run.seed, config.data.shuffle)
         self._held_out: list[Example] = []
         self._reference: dict[str, list[float]] = {}
 
-    def evaluator(
-        self, config: Config, policy: Policy, rows: Sequence[Row], progress: Progress
-    ) -> LossEvaluator:
+    def evaluator(self, config: Config, policy: Policy, rows: Sequence[Row], what: str) -> LossEvaluator:
         """Call it before `prepare_frozen_models`."""
-        rows = self._targets(rows[: config.eval.limit], "held-out", progress)
-        examples = self._tokenize(rows, policy, "held-out", progress)
+        examples = self._tokenize(self._targets(rows[: config.eval.limit], "held-out"), policy, what)
         self._held_out += examples
         return LossEvaluator(self, examples)
 
-    def prepare_frozen_models(self, source: WeightSource, path: Path | None, progress: Progress) -> None:
+    def prepare_frozen_models(self, source: WeightSource, path: Path | None) -> None:
         """Scores each pair that the run will meet under the starting model, unless `path` already has it."""
         if not self._pairs:
             return
@@ -87,29 +81,21 @@ class Offline:
             used |= dict.fromkeys(self._order.rows(step))
         needed = {_key(each): each for each in (*(self.examples[index] for index in used), *self._held_out)}
         if missing := [example for key, example in needed.items() if key not in self._reference]:
-            scored = self._sums(source.weights(0), missing, "scoring under the reference", progress.doing)
+            scored = self._sums(source.weights(0), missing, "scoring under the reference")
             self._reference |= dict(zip(map(_key, missing), scored, strict=True))
         if missing and path:
             write_jsonl(path, ({"tokens": key, "logp": logp} for key, logp in self._reference.items()))
 
-    def step(self, model: Model, optimizer: Optimizer) -> tuple[dict[str, float], StepRecord]:
+    def step(self, model: Model, optimizer: Optimizer) -> StepRecord:
         batch = [self.examples[index] for index in self._order.rows(model.step)]
         reference = [self._reference[_key(example)] for example in batch if self._pairs]
         record = offline_step(model, batch, reference, optimizer)
-        [update] = record.updates
-        return {
-            **update.sums,
-            "tokens": sum(len(target) for example in batch for target in example.targets),
-            "grad_norm": update.grad_norm,
-            **source_shares([example.row for example in batch]),
-            "skipped_updates": int(update.skipped),
-        }, record
+        record.metrics |= {**record.updates[0].sums, **source_shares([example.row for example in batch])}
+        record.metrics["tokens"] = sum(len(target) for example in batch for target in example.targets)
+        return record
 
-    def evaluate(
-        self, examples: Sequence[Example], decoder: Decoder, report: Callable[[str], None]
-    ) -> Evaluation:
-        records = []
-        for example, logp in zip(examples, self._sums(decoder, examples, "evaluating", report), strict=True):
+    def records(self, examples: Sequence[Example], decoder: Decoder) -> Iterator[dict[str, Any]]:
+        for example, logp in zip(examples, self._sums(decoder, examples, "evaluating"), strict=True):
             if self._pairs:
                 chosen, rejected = np.subtract(logp, self._reference[_key(example)]) * self._config.loss.beta
                 margin = float(chosen - rejected)
@@ -119,20 +105,17 @@ class Offline:
                 loss = -logp[0] / len(example.targets[0])
                 metrics = {"reward": -loss, "loss": loss}
             place, prompt = example.row.place, example.prompt.text
-            records.append({"place": place, "rendered_prompt": prompt, "logp": logp, "metrics": metrics})
-        return Evaluation.of(records)
+            yield {"place": place, "rendered_prompt": prompt, "logp": logp, "metrics": metrics}
 
-    def _sums(
-        self, decoder: Decoder, examples: Sequence[Example], what: str, report: Callable[[str], None]
-    ) -> Iterator[list[float]]:
+    def _sums(self, decoder: Decoder, examples: Sequence[Example], what: str) -> Iterator[list[float]]:
         """Each example's responses' log-probabilities."""
         for first in range(0, len(examples), _CHUNK_ROWS):
-            report(f"{what}, {first:,} of {len(examples):,} rows")
+            self._progress.doing(f"{what}, {first:,} of {len(examples):,} rows")
             groups = [example.token_group for example in examples[first : first + _CHUNK_ROWS]]
             for own in self.policy.logprobs(decoder, groups, 1.0):
                 yield [logp.sum(dtype=float).item() for logp in own]
 
-    def _targets(self, rows: Sequence[Row], which: str, progress: Progress) -> list[Row]:
+    def _targets(self, rows: Sequence[Row], which: str) -> list[Row]:
         if not self._pairs:
             kept = []
             for row in rows:
@@ -146,23 +129,20 @@ class Offline:
             (row.place, _TRANSCRIPTS) for row in rows if row.place in places and shared_start(row)
         )
         for reason, count in skipped.items():
-            progress.say(f"Skipped {count:,} {which} pairs {reason}.")
+            self._progress.say(f"Skipped {count:,} {which} pairs {reason}.")
         return kept
 
-    def _tokenize(self, rows: Sequence[Row], policy: Policy, which: str, progress: Progress) -> list[Example]:
-        files, renderer, settings = policy.files, policy.renderer, policy.renderer.config
-        rendered, skipped = render_rows(rows, renderer, contrast=False)
-        progress.skipped(skipped, settings.max_tokens, f"{which} rows")
-        positions = files.spec.max_positions
-        encoder = Targets(renderer, files.stop_ids, positions)
+    def _tokenize(self, rows: Sequence[Row], policy: Policy, what: str) -> list[Example]:
+        rendered, positions = policy.render(rows, what), policy.files.spec.max_positions
+        encoder = Targets(policy.renderer, policy.files.stop_ids, positions)
         examples, too_long = [], 0
-        for row, prompt in rendered:
+        for row, prompt, _ in rendered:
             with checking_row():
                 targets = encoder.encode(row, prompt)
                 if targets and len(prompt.sampled) + max(map(len, targets)) <= positions:
                     policy.check_fit(row, prompt, 0, contrast=False)
                     examples.append(Example(row, prompt, targets))
-                elif settings.too_long == "skip" and too_long + 1 < len(rendered):
+                elif policy.renderer.config.too_long == "skip" and too_long + 1 < len(rendered):
                     too_long += 1
                 else:
                     raise UserError(
@@ -171,7 +151,7 @@ class Offline:
                     )
         warn_about_rows(encoder.remarks)
         if too_long:
-            progress.say(f"Skipped {too_long:,} {which} rows over {positions:,} positions.")
+            self._progress.say(f"Skipped {too_long:,} {what} over {positions:,} positions.")
         return examples
 
 

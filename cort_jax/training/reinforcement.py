@@ -1,9 +1,9 @@
 """The `rl` objective: its rows, reward and credit rule, and the metrics of its step."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,8 @@ from cort_jax.runs.load import WeightSource, open_frozen
 from cort_jax.runs.progress import Progress
 from cort_jax.training.data_order import DataOrder
 from cort_jax.training.evaluation import Evaluator
-from cort_jax.training.metrics import sampling_metrics, update_metrics
+from cort_jax.training.from_python import FromPython
+from cort_jax.training.metrics import sampling_metrics
 
 _MOST_UNSCORED_BATCHES = 5
 
@@ -42,12 +43,11 @@ class Reinforcement:
         open_policy: Callable[[], Policy],
         rows: Sequence[Row],
         rewards: Rewards,
-        reward_functions: Sequence[Callable[..., Any]],
-        credit: Callable[..., Any] | None,
+        given: FromPython,
         progress: Progress,
     ) -> None:
-        self._rewards, self._reward = rewards, rewards.build(config.reward, reward_functions, config.prompt)
-        self._chats = list(rewards.chats)  # the training judges, without those of evaluations
+        self._reward = rewards.build(config.reward, given.reward_functions, config.prompt)
+        self._rewards, self._chats = rewards, list(rewards.chats)  # so far, only the judges of training
         check_rows(self._reward, rows, all_parts=True)
         for part in parts_of(self._reward):
             if isinstance(part, SupervisedReward):
@@ -55,14 +55,12 @@ class Reinforcement:
         rule = self._credit = config.credit.rule()
         if config.reward.kind == "none":
             _check_unrewarded(config, rule)
-        aggregate = config.loss.aggregate or rule.aggregate
-        self._loss_config = config.loss.model_copy(update={"aggregate": aggregate})
+        self._loss_config = config.changed("loss", aggregate=config.loss.aggregate or rule.aggregate).loss
         self._loss_function = named_loss(config.loss)
 
         self.policy = open_policy()
         limit = config.rollout.max_new_tokens
-        self.examples, skipped = self.policy.examples(rows, limit, rule.criteria_free_prompts)
-        progress.skipped(skipped, config.prompt.max_tokens, "training rows")
+        self.examples = self.policy.examples(rows, limit, rule.criteria_free_prompts, "training rows")
         lacking = [each.row.place for each in self.examples if each.prompt.without_criteria is None]
         if lacking and rule.criteria_free_prompts == "optional":
             count, total = len(lacking), len(self.examples)
@@ -72,36 +70,32 @@ class Reinforcement:
             )
         data, kept = config.data, [each.row for each in self.examples]
         self._order = DataOrder(kept, data.weights, config.rollout.prompts, config.run.seed, data.shuffle)
-        self._unscored_batches = 0
-        rule.start(
-            RunParts(config, self.policy, kept, self._reward, credit, lambda name: open_frozen(name, config))
-        )
+        self._unscored_batches, open_model = 0, functools.partial(open_frozen, config=config)
+        rule.start(RunParts(config, self.policy, kept, self._reward, given.credit, open_model))
 
-    def evaluator(self, config: Config, policy: Policy, rows: Sequence[Row], progress: Progress) -> Evaluator:
-        return Evaluator(config, policy, rows, self._reward, self._rewards)
+    def evaluator(self, config: Config, policy: Policy, rows: Sequence[Row], what: str) -> Evaluator:
+        return Evaluator(config, policy, rows, self._reward, self._rewards, what)
 
-    def prepare_frozen_models(self, source: WeightSource, path: Path | None, progress: Progress) -> None:
+    def prepare_frozen_models(self, source: WeightSource, path: Path | None) -> None:
         """Loads the credit rule's teacher, if it has one."""
         self._credit.load_weights()
 
-    def step(self, model: Model, optimizer: Optimizer) -> tuple[dict[str, float], StepRecord]:
+    def step(self, model: Model, optimizer: Optimizer) -> StepRecord:
         config, before = model.config, [chat.usage.counts() for chat in self._chats]
-        orders = (self._order.rows(model.step, round_) for round_ in itertools.count())
-        batches = ([self.examples[index] for index in order] for order in orders)
+        batches = ([self.examples[i] for i in self._order.rows(model.step, n)] for n in itertools.count())
         limit = config.rollout.max_new_tokens
         loss = PolicyLoss(self._loss_config, limit, self.policy, model.reference, self._loss_function)
 
         record = rl_step(model, batches, self._score, self._credit, loss, optimizer)
 
-        metrics = sampling_metrics(record.sampled) | update_metrics(record.updates)
-        metrics |= self._credit.take_metrics()
-        metrics |= loss.token_metrics([update.sums for update in record.updates if not update.skipped])
+        record.metrics |= sampling_metrics(record.sampled) | self._credit.take_metrics()
+        record.metrics |= loss.token_metrics(*(each.sums for each in record.updates if not each.skipped))
         if config.reward.kind == "none":
-            del metrics["constant_groups"]  # all are, and that is no fault to warn of
+            del record.metrics["constant_groups"]  # all are, and that is no fault to warn of
         for chat, old in zip(self._chats, before, strict=True):
             for name, count in chat.usage.counts().items():
-                metrics[f"judge/{name}"] = metrics.get(f"judge/{name}", 0) + count - old[name]
-        return metrics, record
+                record.metrics[f"judge/{name}"] += count - old[name]
+        return record
 
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
         """Scores the groups. If a judge has stopped giving scores, it raises before the update."""

@@ -44,8 +44,8 @@ class Setup:
         self, config: Config, given: FromPython, started: Callable[[], datetime], progress: Progress
     ) -> None:
         check_trackers(config)
-        self.config, self.given, self.progress = given.applied_to(config), given, progress
-        config = self.config
+        config = given.applied_to(config)
+        self.config, self.given, self.progress = config, given, progress
         progress.doing("reading the data")
         self.dropped: list[str] = []
         self.rows = self._training_rows()
@@ -66,9 +66,7 @@ class Setup:
 
         self.rewards = Rewards(config.engine, progress.working)
         self.objective = (
-            Reinforcement(
-                config, open_policy, self.rows, self.rewards, given.reward_functions, given.credit, progress
-            )
+            Reinforcement(config, open_policy, self.rows, self.rewards, given, progress)
             if config.objective == "rl"
             else Offline(config, open_policy, self.rows, progress)
         )
@@ -99,7 +97,7 @@ class Setup:
             with folder.open_weights(config.model.name, policy.files.spec):
                 pass
         source = WeightSource(config, policy, folder)
-        self.objective.prepare_frozen_models(source, folder.reference, progress)
+        self.objective.prepare_frozen_models(source, folder.reference)
         if step:
             model = resume_newest(source, folder, optimizer, progress.say)
         else:
@@ -142,18 +140,13 @@ class Setup:
     def _evaluator(self, name: str, rows: Sequence[Row]) -> Evaluator | LossEvaluator:
         """A set is measured as the objective measures itself, unless it has a reward or prompt of its own."""
         config, own = self.config.for_eval_set(name), self.config.data.eval_sets.get(name)
-        policy = self.objective.policy
+        policy, what = self.objective.policy, f"held-out {name} rows" if name else "held-out rows"
         if own and own.prompt:
             policy = policy.with_prompt(config.prompt)
-        evaluator: Evaluator | LossEvaluator
         if own and (own.reward or (own.prompt and config.objective == "rl")):
             names_its_own = "functions" in own.reward or "parts" in own.reward
             inherits = config.reward.kind in ("function", "sum") and not names_its_own
             functions = self.given.reward_functions if inherits else None
             reward = self.rewards.build(config.reward, functions, config.prompt)
-            evaluator = Evaluator(config, policy, rows, reward, self.rewards)
-        else:
-            evaluator = self.objective.evaluator(config, policy, rows, self.progress)
-        what = f"held-out {name} rows" if name else "held-out rows"
-        self.progress.skipped(evaluator.skipped, config.prompt.max_tokens, what)
-        return evaluator
+            return Evaluator(config, policy, rows, reward, self.rewards, what)
+        return self.objective.evaluator(config, policy, rows, what)

@@ -13,6 +13,7 @@ from cort_jax.config_files import ConfigSource
 from cort_jax.engine.startup import claim_gpu_memory
 from cort_jax.errors import TrainingError, UserError
 from cort_jax.runs import hosts
+from cort_jax.runs.before_after import before_and_after
 from cort_jax.runs.folder import RunFolder, changed_settings
 from cort_jax.runs.logs import Logs
 from cort_jax.runs.progress import Progress
@@ -74,7 +75,8 @@ def train(
         loop = Loop(setup, model, optimizer, folder, logs)
         loop.run()
 
-        progress.before_and_after(logs.evaluated_rows(0), logs.evaluated_rows(model.step))
+        for line in before_and_after(logs.evaluated_rows(0), logs.evaluated_rows(model.step)):
+            progress.say(line)
         progress.usage(setup.rewards.chats)
         if (best := loop.saver.best_step()) not in (None, model.step):
             progress.say(f"The checkpoint with the best held-out reward is that of step {best}.")

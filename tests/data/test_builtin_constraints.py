@@ -140,6 +140,13 @@ def test_every_hard_row_has_a_short_passing_response(split):
         assert not all(verdicts(row, row["prompt"]))
 
 
+@pytest.mark.parametrize("split", ["train", "eval"])
+def test_every_short_row_has_six_criteria_and_a_passing_response(split):
+    records = rows(level="short", split=split, size=300)
+    assert_met_briefly(records)
+    assert {len(row["rubric"]) for row in records} == {6}
+
+
 @pytest.mark.parametrize(("level", "digest"), [("easy", "7b207d37bc0e2f06"), ("full", "fb3b629f65e86d5a")])
 def test_levels_keep_the_rows_that_runs_have_trained_on(level, digest):
     assert hashlib.sha256(json.dumps(rows(level=level, split="eval")).encode()).hexdigest()[:16] == digest

@@ -11,7 +11,6 @@ from cort_jax.algorithms.advantages import add_advantages
 from cort_jax.algorithms.losses import PolicyLoss
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.policy import Policy
-from cort_jax.algorithms.rollouts import advantages_by_token
 from cort_jax.config import load_config
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.rewards.base import Scores
@@ -79,9 +78,8 @@ def gradients(engine, config, tensors, *, old=None, reference=None, **batch):
         model_on(passes, place(old or tensors), config),
     )
     loss = PolicyLoss(config.loss, LIMIT, model.policy, lambda: place(reference))
-    groups = loss.prepare(batch, advantages_by_token(batch, config.credit.rule()(batch, model), ""))
-    if config.optim.epochs > 1:
-        groups = loss.with_old_logp(groups, model.decoder)
+    advantages = config.credit.rule().by_token(batch, model)
+    groups = loss.prepare(batch, advantages, model.decoder if config.optim.epochs > 1 else None)
     grads, sums = loss.gradients(place(tensors), groups)
     return plain.summed(grads), sums
 

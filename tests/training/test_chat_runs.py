@@ -36,7 +36,7 @@ def base_model(tmp_path_factory):
 
 def response(model, sampled, *overrides):
     policy = Policy(open_model(str(model)), load_config({}, overrides))
-    [example], _ = policy.examples(load_rows([{"prompt": "Hi"}]), 0)
+    [example] = policy.examples(load_rows([{"prompt": "Hi"}]), 0)
     tokens = policy.files.tokenizer.encode(sampled)
     return policy.response_text(example.prompt, tokens)
 
@@ -74,7 +74,7 @@ def test_a_template_files_end_of_turn_stops_sampling_too(base_model, tmp_path):
 def test_explain_replays_a_logged_response_as_it_was_sampled(base_model):
     policy, text = Policy(open_model(str(base_model)), load_config({})), "<think>a</think>b"
     record = {"prompt": [USER, said("<think>\n")], "response": text, "rubric": RUBRIC}
-    [(row, prompt, _)], _ = policy.examples(load_rows([record]), 0, "required")
+    [(row, prompt, _)] = policy.examples(load_rows([record]), 0, "required")
     [ids], [pieces] = encode_responses(policy, row, prompt)
     assert (ids, pieces) == (policy.files.tokenizer.encode("a</think>b"), ["<think>a", "</think>", "b"])
 

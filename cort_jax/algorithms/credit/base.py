@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import PrivateAttr
 
 from cort_jax.algorithms.config import AlgorithmConfig
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.policy import Policy
-from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.algorithms.rollouts import Rollout, advantages_by_token
 from cort_jax.data.rows import Row
 from cort_jax.rewards.base import Reward
 from cort_jax.section import Section
@@ -53,6 +54,11 @@ class CreditRule(Section):
     @abstractmethod
     def __call__(self, rollouts: Sequence[Rollout], model: Model) -> Any:
         """`advantages[rollout][response]`: a number, or `[T]` with one for each token."""
+
+    def by_token(self, rollouts: Sequence[Rollout], model: Model) -> list[list[np.ndarray]]:
+        """The same, checked, with every number spread over its response's tokens."""
+        given = self(rollouts, model) if rollouts else []
+        return advantages_by_token(rollouts, given, f"{self.title} returned")
 
     @property
     def title(self) -> str:

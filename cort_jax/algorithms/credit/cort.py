@@ -35,17 +35,13 @@ class Credit(CreditRule):
     def __call__(self, rollouts: Sequence[Rollout], model: Model) -> list[Any]:
         ramp = float(smoothstep(model.step, self.ramp_steps))
         advantages: list[Any] = [list(rollout.advantages) for rollout in rollouts]
-        all_contrasts, all_weights = [], []
-        for (index, member), contrast in _contrasts(rollouts, model).items() if self.eta * ramp else ():
-            weights = self.weights(contrast, ramp)
-            advantages[index][member] *= weights
-            all_contrasts += contrast.tolist()
-            all_weights += weights.tolist()
-        self._metrics = {
-            "cort/ramp": ramp,
-            "cort/contrast": float(np.mean(all_contrasts or [0])),
-            "cort/weight_std": float(np.std(all_weights or [1])),
-        }
+        contrasts = _contrasts(rollouts, model) if self.eta * ramp else {}
+        weights = {key: self.weights(contrast, ramp) for key, contrast in contrasts.items()}
+        for (index, member), own in weights.items():
+            advantages[index][member] *= own
+        self._metrics["cort/ramp"] = ramp
+        self._metrics["cort/contrast"] = float(np.hstack([*contrasts.values()] or [np.zeros(1)]).mean())
+        self._metrics["cort/weight_std"] = float(np.hstack([*weights.values()] or [np.ones(1)]).std())
         if self.missing == "uniform":
             self._metrics["credit/missing"] = float(
                 np.mean([not each.prompt_without_criteria for each in rollouts])
@@ -56,9 +52,8 @@ class Credit(CreditRule):
         """Turns one response's `[T]` contrasts into token weights with a mean of 1."""
         size = padded_size(len(contrast), 1024)  # few shapes, so few compiles
         padded, mask = np.pad(contrast, (0, size - len(contrast))), np.arange(size) < len(contrast)
-        return np.asarray(
-            margin_weights(padded, mask, eta=self.eta, tau=self.tau, bias=self.bias, ramp=ramp)
-        )[mask]
+        weights = margin_weights(padded, mask, eta=self.eta, tau=self.tau, bias=self.bias, ramp=ramp)
+        return np.asarray(weights)[mask]
 
 
 def _contrasts(rollouts: Sequence[Rollout], model: Model) -> dict[tuple[int, int], np.ndarray]:
@@ -69,12 +64,11 @@ def _contrasts(rollouts: Sequence[Rollout], model: Model) -> dict[tuple[int, int
     """
     to_replay, logp = {}, {}
     for index, rollout in enumerate(rollouts):
-        pairs = zip(rollout.tokens, rollout.advantages, strict=True)
-        nonzero_only = replace(rollout, tokens=[tokens if advantage else [] for tokens, advantage in pairs])
+        needed = rollout.token_group(keep=rollout.advantages).responses
         logp[index, rollout.prompt_tokens] = rollout.logp
         for prompt in (rollout.prompt_with_criteria, rollout.prompt_without_criteria):
             if prompt and prompt != rollout.prompt_tokens:
-                to_replay[index, prompt] = nonzero_only
+                to_replay[index, prompt] = replace(rollout, tokens=list(map(list, needed)))
     replayed = model.logprobs(list(to_replay.values()), prompts=[prompt for _, prompt in to_replay])
     logp |= dict(zip(to_replay, replayed, strict=True))
     return {
