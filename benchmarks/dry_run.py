@@ -13,13 +13,14 @@ from jax.sharding import NamedSharding, PartitionSpec
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.config import Config
 from cort_jax.engine import decode
-from cort_jax.engine.devices import AXIS, Program
+from cort_jax.engine.devices import Program
 from cort_jax.engine.mesh import MeshDevices
 from cort_jax.engine.passes import Passes
 from cort_jax.engine.sampler import Sampler, Sampling
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.engine.stream_loss import LossInputs, LossSettings
 from cort_jax.models.spec import Spec
+from cort_jax.models.tensor_group import AXIS
 from cort_jax.models.weights import abstract_decoder, is_trained
 
 _TILE = 128  # cuDNN computes whole tiles of queries x keys
@@ -46,8 +47,8 @@ class Call:
 class RecordingDevices(MeshDevices):
     """Counts one device's bytes read in sampling, and all devices' query-key pairs in the passes."""
 
-    def __init__(self, devices: Sequence[Any], *, sharded: bool, memory: float) -> None:
-        super().__init__(devices, sharded=sharded)
+    def __init__(self, devices: Sequence[Any], *, sharded: bool, tensor: int, memory: float) -> None:
+        super().__init__(devices, sharded=sharded, tensor=tensor)
         self.calls: dict[Any, Call] = {}
         self.memory, self.state_bytes, self.weight_bytes, self.cache_bytes = memory, 0, 0, 0
         self.traffic = self.pairs = 0.0
@@ -65,15 +66,17 @@ class RecordingDevices(MeshDevices):
     def placed(self, function: Program, donated: Sequence[int] = ()) -> Program:
         return self._recording(function, super().placed(function, donated), self.sharding)
 
-    def each(self, function: Program, shared: int, donated: int = 0) -> Program:
-        own = NamedSharding(self.mesh, PartitionSpec(AXIS))
-        return self._recording(function, super().each(function, shared, donated), lambda _: own)
+    def each(self, function: Program, shared: int, donated: int = 0, kept: int = 0) -> Program:
+        return self._recording(function, super().each(function, shared, donated, kept), self._own)
 
     def on_weights(self, function: Program, shared: int, donated: int = 0) -> Program:
-        return self._recording(function, super().on_weights(function, shared, donated))
+        return self._recording(function, super().on_weights(function, shared, donated), self._own)
 
     def accumulating(self, function: Program) -> Program:
         return self._recording(function, super().accumulating(function))
+
+    def _own(self, _: Any) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(AXIS))
 
     def _recording(self, function: Any, program: Any, sharding: Any = None) -> Program:
         name = getattr(function, "func", function).__name__
@@ -100,20 +103,20 @@ class RecordingDevices(MeshDevices):
 
         return record
 
-    def _instead_of_decode_burst(self, weights: Any, _: Any, __: Any, cache: Any, batch: decode.Batch) -> Any:
+    def _instead_of_decode_burst(self, weights: Any, cache: Any, batch: decode.Batch, *_: Any) -> Any:
         pages = sum(table.first.shape[1] for table in batch.tables)
-        self.traffic += decode.BURST * (self.weight_bytes + pages * self._page_bytes(cache))
+        self.traffic += decode.BURST * (self.weight_bytes + pages * self._page_bytes(cache.pools))
         drawn = decode.Drawn(*[np.zeros(batch.slots.shape, np.int32)] * 3)
         return cache, drawn, np.minimum(batch.room, decode.BURST)
 
-    def _instead_of_prefill(self, decoder: Any, cache: Any, stream: Any, slots: np.ndarray) -> Any:
-        pages = slots.shape[1] / cache[0][1].shape[3]
-        self.traffic += self.weight_bytes + pages * self._page_bytes(cache)
+    def _instead_of_prefill(self, decoder: Any, cache: Any, stream: Any, slots: np.ndarray, _: Any) -> Any:
+        pages = slots.shape[1] / cache.pools[0][1].shape[3]
+        self.traffic += self.weight_bytes + pages * self._page_bytes(cache.pools)
         return cache
 
-    def _instead_of_move_pages(self, cache: Any, sources: np.ndarray, _: Any) -> Any:
-        self.traffic += 2 * sources.shape[1] * self._page_bytes(cache)
-        return cache
+    def _instead_of_move_pages(self, pools: Any, sources: np.ndarray, _: Any) -> Any:
+        self.traffic += 2 * sources.shape[1] * self._page_bytes(pools)
+        return pools
 
     def _instead_of_score(self, decoder: Any, _: Any, stream: Any) -> Any:
         self._count_pairs(stream)
@@ -127,14 +130,15 @@ class RecordingDevices(MeshDevices):
         tiles = -(-np.concatenate(stream.rows.lengths, 1) // _TILE)
         self.pairs += float(np.sum(tiles * (tiles + 1) / 2)) * _TILE**2
 
-    def _page_bytes(self, cache: Any) -> float:
-        return self.cache_bytes / cache[0][1].shape[1]
+    def _page_bytes(self, pools: Any) -> float:
+        return len(pools) * held(pools[0]) / pools[0][1].shape[1]
 
 
 class DryRun:
     def __init__(self, config: Config, spec: Spec, devices: Sequence[Any], memory: float) -> None:
         self.config, self.spec = config, replace(spec, lora=config.lora.adapter)
-        self.devices = RecordingDevices(devices, sharded=config.parallel.kind == "fsdp", memory=memory)
+        sharded, tensor = config.parallel.kind == "fsdp", config.parallel.tensor
+        self.devices = RecordingDevices(devices, sharded=sharded, tensor=tensor, memory=memory)
         self._sampler = Sampler(spec.vocabulary, (1,), config.engine, self.devices)
         self._passes = Passes(self.spec, spec.vocabulary, config.engine, self.devices)
 

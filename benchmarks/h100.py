@@ -45,6 +45,8 @@ PLANS = [
     ("cort/grpo.yaml", "qwen3-4b", 1, ()),
     ("cort/grpo.yaml", "qwen3-4b", 1, ("engine.remat=false",)),  # does not fit
     ("cort/qwen3_14b.yaml", "qwen3-14b", 16, ()),
+    ("cort/qwen3_14b.yaml", "qwen3-32b", 16, ("parallel.tensor=4",)),
+    ("cort/qwen3_14b.yaml", "qwen3-30b-a3b", 16, ("parallel.tensor=4",)),
     ("consensus/aime.yaml", "qwen2.5-1.5b", 8, ()),
     ("consensus/aime.yaml", "qwen2.5-1.5b", 1, ()),
     ("process/outcome.yaml", "qwen2.5-0.5b", 8, ()),
@@ -156,9 +158,9 @@ def compiled(call: Call, remat: bool) -> dict[str, Any]:
 
 def cache_copies(call: Call, lines: list[str]) -> int:
     """Kernels that write a whole pool, or all the pages that a table covers. The traffic counts none."""
-    cache = next(argument for argument in call.arguments if isinstance(argument, list))
-    _, pages, *page = cache[0][0].shape
-    tables = call.arguments[-1].tables if call.name == "decode_burst" else ()
+    pools = call.arguments[0] if call.name == "move_pages" else call.arguments[1].pools
+    _, pages, *page = pools[0][0].shape
+    tables = call.arguments[2].tables if call.name == "decode_burst" else ()
     sizes = {count * math.prod(page) for count in (pages, *(table.first.shape[1] for table in tables))}
     kernels = filter(
         None, (re.search(r"%(\S+) = bf16\[([\d,]+)\]\S* (fusion|copy)\(", line) for line in lines)

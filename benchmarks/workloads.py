@@ -83,9 +83,12 @@ def random_rewards(completions: list[Any], **_: Any) -> list[float]:
 
 def qwen_config(spec: Any) -> dict[str, Any]:
     """Hugging Face's config for one of `cort bench`'s shapes."""
-    family = "Qwen3" if spec.qk_norm else "Qwen2"
-    return {
-        "model_type": family.lower(),
+    family, experts = "Qwen3" if spec.qk_norm else "Qwen2", {}
+    if spec.routing:
+        family, experts = "Qwen3Moe", {"moe_intermediate_size": spec.mlp_width, "norm_topk_prob": True}
+        experts |= {"num_experts": spec.routing.experts, "num_experts_per_tok": spec.routing.active}
+    return experts | {
+        "model_type": family.lower().replace("moe", "_moe"),
         "architectures": [f"{family}ForCausalLM"],
         "vocab_size": spec.vocabulary,
         "hidden_size": spec.width,

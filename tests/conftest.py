@@ -77,7 +77,8 @@ def traced_once(engine_parts, monkeypatch):
 
     def shared(build):
         def find(*settings):
-            key = (build, *settings[:-1], settings[-1].count, getattr(settings[-1], "_sharded", None))
+            devices = settings[-1]
+            key = (build, *settings[:-1], devices.count, devices.group, getattr(devices, "_sharded", None))
             if key not in engine_parts:
                 engine_parts[key] = build(*settings)
             return engine_parts[key]

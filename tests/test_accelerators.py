@@ -18,7 +18,7 @@ from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.bench.workload import SHAPES
 from cort_jax.engine import cudnn, decode, forward, startup, update
 from cort_jax.engine.attention import blockwise_attention, find_blocks
-from cort_jax.engine.attention_kernel import announce_attention, device_kernel, model_kernel
+from cort_jax.engine.attention_kernel import announce_attention, device_kernel, model_kernel, widest_head
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.paged_attention import PageTable
 from cort_jax.engine.splash import splash_attention
@@ -55,7 +55,7 @@ def programs(platform, kernel):
         for function in (decode.sampling_weights, decode.prefill, forward.score, update.accumulate)
     )
     cache = jax.eval_shape(
-        functools.partial(decode.empty_cache, spec=SPEC, compute=compute), shaped(500, 128)
+        functools.partial(decode.empty_cache, spec=SPEC, compute=compute), shaped(500, 128), shaped(64)
     )
     tables = tuple(PageTable(shaped(n, q), shaped(n), shaped(n), shaped(2)) for n, q in ((300, 1), (40, 8)))
     batch = decode.Batch(*[shaped(64)] * 4, shaped(64, 2, dtype="uint32"), shaped(64, 16), tables, 0)
@@ -64,7 +64,7 @@ def programs(platform, kernel):
     )
     return {
         "prefill": (prefill, decoder, cache, stream, shaped(8192)),
-        "decode": (burst, jax.eval_shape(weights, decoder), 1.0, 0, cache, batch),
+        "decode": (burst, jax.eval_shape(weights, decoder), cache, batch, 1.0, 0),
         "replay": (score, decoder, 1.0, stream),
         "gradient": (accumulate, decoder, LossSettings(), decoder, stream, signals),
         "dpo": (accumulate, decoder, LossSettings(kind="dpo"), decoder, stream, signals),
@@ -141,15 +141,16 @@ def test_the_kernels_give_the_blockwise_values_and_gradients(monkeypatch, kernel
         ("gpu", "7.5", {}, {}, "blockwise", "Ampere"),
         ("gpu", "gfx942", {}, {}, "blockwise", "NVIDIA"),
         ("gpu", "8.0", {"dtype": "float32"}, {}, "blockwise", "bfloat16"),
-        ("gpu", "9.0", {}, {"head_width": 256}, "blockwise", "head width"),
+        ("gpu", "8.0", {}, {"head_width": 256}, "blockwise", "head width"),
+        ("gpu", "9.0", {}, {"head_width": 256, "windows": (8, NO_WINDOW)}, "cudnn", None),
         ("tpu", None, {}, {}, "splash", None),
-        ("tpu", None, {}, {"windows": (8, NO_WINDOW)}, "blockwise", "one window"),
+        ("tpu", None, {}, {"windows": (8, NO_WINDOW)}, "splash", None),
     ],
 )
 def test_no_fallback_is_silent(caplog, platform, capability, settings, changes, kernel, lack):
     device, spec = SimpleNamespace(platform=platform, compute_capability=capability), replace(SPEC, **changes)
     config, devices = EngineConfig(**settings), SimpleNamespace(devices=[device])
-    assert model_kernel(device_kernel(config, device), spec) == kernel
+    assert model_kernel(device_kernel(config, device), spec, widest_head(device)) == kernel
     announce_attention(config, spec, devices)
     assert [lack in message for message in caplog.messages] == [True] * bool(lack)
     if lack:

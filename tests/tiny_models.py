@@ -5,7 +5,8 @@ import json
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from cort_jax.models.spec import read_spec
+from cort_jax.models.families import read_spec
+from cort_jax.models.stored_names import as_stored
 from cort_jax.models.weights import random_tensor, tensor_shapes
 from tests.tiny_tokenizer import make_tokenizer
 
@@ -30,6 +31,23 @@ _LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+_MULTIPLIERS = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.6,
+    "residual_multiplier": 0.7,
+    "logits_scaling": 2.0,
+}
+_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
+_DELTA_NET = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "head_dim": 16,
+    "linear_num_key_heads": 4,
+    "linear_num_value_heads": 8,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 6,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 500.0, "partial_rotary_factor": 0.5},
+}
 VARIANTS = {
     "llama_tied": {"model_type": "llama", "tie_word_embeddings": True},
     "llama_biases_linear_rope": {
@@ -50,6 +68,46 @@ VARIANTS = {
     },
     "qwen3": {"model_type": "qwen3", "head_dim": 16, "tie_word_embeddings": True},
     "mistral_window": {"model_type": "mistral", "sliding_window": 7, "num_key_value_heads": 1},
+    "qwen3_yarn": {
+        "model_type": "qwen3",
+        "head_dim": 16,
+        "rope_theta": 500.0,
+        "rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256},
+    },
+    "smollm3": {"model_type": "smollm3", "no_rope_layers": [1, 0], "pad_token_id": None},
+    "olmo2": {"model_type": "olmo2"},
+    "granite3": {"model_type": "granite", **_MULTIPLIERS},
+    "granite4": {
+        "model_type": "granitemoehybrid",
+        "layer_types": ["attention"] * 2,
+        "position_embedding_type": "rope",
+        "num_local_experts": 0,
+        "num_experts_per_tok": 0,
+        "shared_intermediate_size": 40,
+        "mamba_n_heads": 4,
+        **_MULTIPLIERS,
+    },
+    "gemma3": {
+        "model_type": "gemma3_text",
+        "num_hidden_layers": 3,
+        "head_dim": 16,
+        "query_pre_attn_scalar": 24,
+        "sliding_window": 6,
+        "sliding_window_pattern": 2,
+        "rope_local_base_freq": 100.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        "tie_word_embeddings": False,  # tied, its scaled embeddings would only repeat the last token
+    },
+    "qwen3_moe": {"model_type": "qwen3_moe", "head_dim": 16, "norm_topk_prob": True, **_EXPERTS},
+    "qwen3_5": {"model_type": "qwen3_5_text", **_DELTA_NET},
+    "qwen3_5_moe": {
+        "model_type": "qwen3_5_moe_text",
+        "shared_expert_intermediate_size": 24,
+        **_EXPERTS,
+        **_DELTA_NET,
+        "num_hidden_layers": 4,
+        "layer_types": ["linear_attention", "full_attention"] * 2,
+    },
 }
 
 
@@ -60,9 +118,10 @@ def write_config(folder, variant="llama_tied", **changes):
 
 
 def write_tiny_model(folder, variant="llama_tied", dtype=np.float32, **changes):
-    shapes = tensor_shapes(read_spec(write_config(folder, variant, **changes)))
-    tensors = {name: random_tensor(name, shape).astype(dtype) for name, shape in shapes.items()}
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    classifier = "Classification" in str(changes.get("architectures"))
+    spec = read_spec(write_config(folder, variant, **changes), classifier=classifier)
+    tensors = as_stored(spec, ((name, tensor.astype(dtype)) for name, tensor in random_tensors(spec).items()))
+    save_file(dict(tensors), folder / "model.safetensors", {"format": "pt"})
     make_tokenizer().save_pretrained(folder)
     return folder
 
@@ -80,4 +139,6 @@ def write_narrow_model(folder, characters):
 
 
 def random_tensors(spec, seed=0):
-    return {name: random_tensor(name, shape, seed) for name, shape in tensor_shapes(spec).items()}
+    """A DeltaNet forgets slowly, so that a wrong state shows many tokens later."""
+    shapes = tensor_shapes(spec).items()
+    return {name: random_tensor(name, shape, seed) - 3 * name.endswith("A_log") for name, shape in shapes}

@@ -143,6 +143,8 @@ class ParallelConfig(Section):
     """`pmap` keeps a whole copy of the state on each device; `fsdp` shards it."""
     devices: PositiveInt | None = None
     """How many devices of one host to use; all by default."""
+    tensor: PositiveInt = 1
+    """How many devices share one copy of the model and its cache in sampling. `cort plan` chooses it."""
     processes: PositiveInt = 1
     """How many hosts take part, with one process on each."""
     process: NonNegativeInt = 0

@@ -32,10 +32,13 @@ def adamw(settings: Hyperparameters) -> optax.GradientTransformation:
 
 def muon(settings: Hyperparameters) -> optax.GradientTransformation:
     """Orthogonalises the momentum of each layer's `[out, in]` matrices. All other weights take AdamW."""
+
     # With no Newton-Schulz steps, Optax's Muon gives each matrix's Nesterov momentum at a norm of 1.
-    axes = optax.contrib.MuonDimensionNumbers(reduction_axis=2, output_axis=1)
+    def axes(stack: jax.Array) -> optax.contrib.MuonDimensionNumbers:
+        return optax.contrib.MuonDimensionNumbers(reduction_axis=stack.ndim - 1, output_axis=stack.ndim - 2)
+
     momentum = optax.contrib.scale_by_muon(
-        ns_steps=0, weight_dimension_numbers=lambda stacks: jax.tree.map(lambda _: axes, stacks)
+        ns_steps=0, weight_dimension_numbers=lambda stacks: jax.tree.map(axes, stacks)
     )
     orthogonal = optax.chain(momentum, optax.stateless_with_tree_map(lambda stack, _: _orthogonalize(stack)))
 
@@ -71,19 +74,19 @@ def _adam(settings: Hyperparameters) -> optax.GradientTransformation:
 
 
 def _orthogonalize(stack: jax.Array) -> jax.Array:
-    """Brings the singular values of `[layers, out, in]` near 1, and then scales it like AdamW's update.
+    """Brings the singular values of `[layers, ..., out, in]` near 1, and then scales it like AdamW's update.
 
     It takes one layer at a time, in place. All at once, every device would gather the whole stack.
     """
-    (a, b, c), (layers, rows, columns) = _NEWTON_SCHULZ, stack.shape
+    (a, b, c), (layers, *_, rows, columns) = _NEWTON_SCHULZ, stack.shape
 
     def iterate(_: int, wide: jax.Array) -> jax.Array:
-        gram = wide @ wide.T
+        gram = wide @ wide.mT
         return a * wide + (b * gram + c * gram @ gram) @ wide
 
     def one_layer(index: int, stack: jax.Array) -> jax.Array:
-        wide = jax.lax.fori_loop(0, 5, iterate, stack[index].T if rows > columns else stack[index])
-        return stack.at[index].set(wide.T if rows > columns else wide)
+        wide = jax.lax.fori_loop(0, 5, iterate, stack[index].mT if rows > columns else stack[index])
+        return stack.at[index].set(wide.mT if rows > columns else wide)
 
     return jax.lax.fori_loop(0, layers, one_layer, stack) * _ADAM_RMS * max(rows, columns) ** 0.5
 
@@ -99,8 +102,8 @@ def _descend(
 
 
 def _is_stacked(name: str) -> bool:
-    return ".layers." in name
+    return "layers." in name
 
 
 def _is_matrix(name: str) -> bool:
-    return "norm" not in name and "bias" not in name
+    return not any(word in name for word in ("norm", "bias", "A_log", "conv1d", "shared_expert_gate"))

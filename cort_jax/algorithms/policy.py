@@ -33,8 +33,10 @@ from cort_jax.engine.stream import TokenGroup, Tokens
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import ModelFiles
+from cort_jax.models.lora import remarks_on_targets
 from cort_jax.models.spec import Spec
-from cort_jax.terminal import say
+from cort_jax.models.split import check_split
+from cort_jax.terminal import say, warn
 
 
 class Example(NamedTuple):
@@ -72,11 +74,12 @@ def _open_devices(parallel: ParallelConfig, spec: Spec) -> Devices:
         raise UserError(f"parallel.devices is {wanted}, but JAX finds {len(present)}. Lower it.")
     if parallel.processes > jax.process_count():
         raise UserError("Only `cort train` runs on several hosts. Leave parallel.processes out.")
+    check_split(spec, parallel.tensor, wanted or len(present))
     if parallel.kind == "fsdp":
         check_divisible(spec, wanted or len(present))
     elif jax.process_count() == 1:
-        return Devices(present[:wanted])
-    return MeshDevices(present[:wanted], sharded=parallel.kind == "fsdp")
+        return Devices(present[:wanted], tensor=parallel.tensor)
+    return MeshDevices(present[:wanted], sharded=parallel.kind == "fsdp", tensor=parallel.tensor)
 
 
 class Policy:
@@ -85,6 +88,8 @@ class Policy:
         cache_compiles()
         self._now, self.renderer = now, PromptRenderer(files.tokenizer, config.prompt, now)
         spec = replace(files.spec, lora=config.lora.adapter)
+        for remark in remarks_on_targets(spec):
+            warn(remark)
         stop_ids = self.renderer.template.stop_ids(files.stop_ids)
         self.files = files = replace(files, spec=spec, stop_ids=stop_ids)
         self._rollout, self._engine = config.rollout, config.engine

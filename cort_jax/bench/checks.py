@@ -17,7 +17,8 @@ from cort_jax.engine.passes import Passes
 from cort_jax.engine.sampler import Sampler, Sampling
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.engine.stream_loss import LossInputs, LossSettings
-from cort_jax.models.decoder import Decoder, Layer, rotation
+from cort_jax.models.decoder import Decoder, Layer
+from cort_jax.models.rope import rotation_of, rotations
 from cort_jax.models.spec import Spec
 
 # Uneven enough to use several of cuDNN's row lengths, and to make the small cache preempt and move pages.
@@ -136,7 +137,7 @@ def _plain_row(decoder: Decoder, tokens: Array) -> tuple[Array, Array]:
         return jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation="xla"), None
 
     def apply(x: Array, layer: Layer) -> tuple[Array, None]:
-        return layer(x, rotation(decoder.spec, positions), attend)
+        return layer(x, rotation_of(0, decoder.spec, rotations(decoder.spec, positions)), attend)
 
     with jax.default_matmul_precision("highest"):
         x = lax.scan(apply, decoder.embed_tokens.weight[...][tokens[:-1]], decoder.layers)[0]

@@ -14,7 +14,7 @@ import numpy as np
 
 from cort_jax.engine.cache_shapes import token_bytes
 from cort_jax.models.spec import Spec
-from cort_jax.models.weights import abstract_decoder, parameter_count
+from cort_jax.models.weights import active_layer_parameters, parameter_count
 
 Cost: TypeAlias = tuple[float, float]  # operations and bytes of work that can overlap
 Lengths: TypeAlias = Sequence[tuple[int, Sequence[int]]]  # each prompt's tokens, and those of its responses
@@ -76,5 +76,5 @@ def sampling_costs(spec: Spec, groups: Lengths, dtype: Any, devices: int = 1) ->
 
 def _operations(spec: Spec) -> tuple[int, int, int]:
     """For one token: in the layers, in the head, and for each key that it attends to."""
-    body = sum(leaf.size for leaf in jax.tree.leaves(abstract_decoder(spec).layers))
+    body = active_layer_parameters(spec)
     return 2 * body, 2 * spec.vocabulary * spec.width, 4 * spec.layers * spec.heads * spec.head_width

@@ -8,7 +8,8 @@ import numpy as np
 
 from cort_jax.engine.devices import Devices
 from cort_jax.models.decoder import Decoder
-from cort_jax.models.spec import NO_WINDOW, Spec
+from cort_jax.models.rope import read_rope
+from cort_jax.models.spec import NO_WINDOW, Routing, Spec
 from cort_jax.models.weights import abstract_decoder
 
 
@@ -22,14 +23,12 @@ def _qwen(generation: int, layers: int, width: int, mlp_width: int, heads: int, 
         kv_heads=kv_heads,
         head_width=head_width,
         windows=(NO_WINDOW,) * layers,
-        frequencies=tuple((1e6 ** (-np.arange(0, head_width, 2) / head_width)).tolist()),
+        ropes=(read_rope({"rope_type": "default", "rope_theta": 1e6}, head_width, 32_768),),
         norm_eps=1e-6,
         max_positions=32_768,
         tied=True,
         qkv_bias=generation == 2,
-        out_bias=False,
-        mlp_bias=False,
-        qk_norm=generation == 3,
+        qk_norm="head" if generation == 3 else None,
     )
 
 
@@ -39,6 +38,8 @@ SHAPES = {
     "qwen2.5-1.5b": _qwen(2, 28, 1536, 8960, 12, 2),
     "qwen3-4b": _qwen(3, 36, 2560, 9728, 32, 8),
     "qwen3-14b": replace(_qwen(3, 40, 5120, 17_408, 40, 8), tied=False),
+    "qwen3-32b": replace(_qwen(3, 64, 5120, 25_600, 64, 8), tied=False),
+    "qwen3-30b-a3b": replace(_qwen(3, 48, 2048, 768, 32, 4), tied=False, routing=Routing(128, 8, True)),
 }
 
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
 from cort_jax.engine.stream import Stream
-from cort_jax.models.decoder import COSTLY
+from cort_jax.models.linear import COSTLY
 
 MASKED = -1e30  # finite, so that a query that has seen no key yet gives no NaN
 
@@ -26,7 +26,7 @@ class Blocks(NamedTuple):
 
 
 def find_blocks(stream: Stream, block: int) -> Blocks:
-    blocked = jax.tree.map(lambda field: field.reshape(-1, block), stream._replace(rows=None))
+    blocked = jax.tree.map(lambda field: field.reshape(-1, block), stream._replace(rows=None, chunks=None))
     blocks = jnp.arange(len(blocked.start))
     own = (blocked.start.min(1)[:, None] // block <= blocks) & (blocks <= blocks[:, None])
     start, end = blocked.prompt_start[..., None], blocked.prompt_end[..., None]

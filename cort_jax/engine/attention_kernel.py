@@ -19,14 +19,19 @@ def device_kernel(config: EngineConfig, device: Any) -> str:
     return "blockwise" if _device_lacks(wanted, config, device) else wanted
 
 
-def model_kernel(kernel: str, spec: Spec) -> str:
-    return "blockwise" if _model_lacks(kernel, spec) else kernel
+def model_kernel(kernel: str, spec: Spec, widest: int) -> str:
+    return "blockwise" if _model_lacks(kernel, spec, widest) else kernel
+
+
+def widest_head(device: Any) -> int:
+    """What cuDNN takes on this device."""
+    return 256 if _generation(device) >= 9 else 128
 
 
 def announce_attention(config: EngineConfig, spec: Spec, devices: Devices) -> None:
     """Refuses a kernel that was asked for and cannot run, and warns where `auto` has to do without one."""
-    wanted = _wanted(config, devices.devices[0])
-    lack = _device_lacks(wanted, config, devices.devices[0]) or _model_lacks(wanted, spec)
+    wanted = _wanted(config, device := devices.devices[0])
+    lack = _device_lacks(wanted, config, device) or _model_lacks(wanted, spec, widest_head(device))
     if lack and config.attention != "auto":
         raise UserError(f"engine.attention={wanted} needs {lack}. Use engine.attention=auto.")
     if lack:
@@ -44,17 +49,22 @@ def _device_lacks(kernel: str, config: EngineConfig, device: Any) -> str | None:
     if kernel == "splash" and device.platform != "tpu":
         return "a TPU"
     if kernel == "cudnn":
-        capability = str(getattr(device, "compute_capability", ""))  # AMD's are names, such as gfx942
-        if not (capability[:1].isdigit() and int(capability.partition(".")[0]) >= 8):
+        if _generation(device) < 8:
             return "an NVIDIA GPU from Ampere on"
         if config.on(device.platform).compute_type != jnp.bfloat16:
             return "engine.dtype=bfloat16"
     return None
 
 
-def _model_lacks(kernel: str, spec: Spec) -> str | None:
-    if kernel != "blockwise" and len(set(spec.windows)) > 1:
-        return "one window for all layers"
-    if kernel == "cudnn" and (spec.head_width > 128 or spec.head_width % 8):
-        return "a head width that is a multiple of 8, up to 128"
+def _generation(device: Any) -> int:
+    """8 for Ampere and 9 for Hopper; 0 for what is no NVIDIA GPU."""
+    major = str(getattr(device, "compute_capability", "")).partition(".")[
+        0
+    ]  # AMD's are names, such as gfx942
+    return int(major) if major.isdigit() else 0
+
+
+def _model_lacks(kernel: str, spec: Spec, widest: int) -> str | None:
+    if kernel == "cudnn" and (spec.head_width > widest or spec.head_width % 8):
+        return f"a head width that is a multiple of 8, up to {widest} on this GPU"
     return None

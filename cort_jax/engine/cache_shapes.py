@@ -14,6 +14,7 @@ import numpy as np
 from cort_jax.engine.paged_attention import CPU_CHUNK
 from cort_jax.engine.stream import power_of_two, round_up
 from cort_jax.models.spec import Spec
+from cort_jax.models.split import part_of_spec
 from cort_jax.models.weights import parameter_count
 
 _CPU_CACHE_TOKENS = 16_384  # more would cost time to clear, and feed no more rows than a CPU can use
@@ -43,13 +44,17 @@ class Demand(NamedTuple):
 
 @dataclass(frozen=True)
 class CacheShape:
-    """The pool has `pages`, of which `usable` may hold tokens. `rungs` grow in every field."""
+    """The pool has `pages`, of which `usable` may hold tokens. `rungs` grow in every field.
+
+    In a `recurrent` model, each row of the top rung also has a slot for its states.
+    """
 
     pages: int
     usable: int
     page_tokens: int
     group_size: int
     rungs: tuple[Rung, ...]
+    recurrent: bool = False
 
 
 def page_tokens(platform: str, max_new_tokens: int) -> int:
@@ -59,7 +64,24 @@ def page_tokens(platform: str, max_new_tokens: int) -> int:
 
 def token_bytes(spec: Spec, dtype: Any) -> int:
     """One token's keys and values in all layers."""
-    return 2 * spec.layers * spec.kv_heads * spec.head_width * np.dtype(dtype).itemsize
+    return 2 * spec.attention_layers * spec.kv_heads * spec.head_width * np.dtype(dtype).itemsize
+
+
+def state_bytes(spec: Spec, dtype: Any) -> int:
+    """One row's states in all recurrent layers."""
+    if not (shape := spec.recurrence):
+        return 0
+    memory, recent = (
+        shape.value_heads * shape.key_width * shape.value_width,
+        (shape.taps - 1) * shape.channels,
+    )
+    return (spec.layers - spec.attention_layers) * (4 * memory + np.dtype(dtype).itemsize * recent)
+
+
+def rows_with_states(rows: int, spec: Spec, dtype: Any, free_bytes: float) -> int:
+    """`rows`, or a power of two whose recurrent states take at most a third of the free memory."""
+    fitting = int(free_bytes / 3 // state_bytes(spec, dtype)) if spec.recurrence else rows * 2
+    return min(rows, 1 << max(0, fitting.bit_length() - 1))
 
 
 def most_rows(rows: int, platform: str) -> int:
@@ -67,17 +89,31 @@ def most_rows(rows: int, platform: str) -> int:
     return min(power_of_two(rows), 128 if platform == "cpu" else 512)
 
 
+def cpu_cache_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
+
+
 def cpu_cache_tokens(spec: Spec, dtype: Any) -> int:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min(_CPU_CACHE_TOKENS, memory // 4 // token_bytes(spec, dtype))
+    return min(_CPU_CACHE_TOKENS, cpu_cache_bytes() // token_bytes(spec, dtype))
 
 
-def working_bytes(spec: Spec, dtype: Any, stream_tokens: int, rows: int) -> float:
-    """What prefill or decoding needs on an accelerator, besides the weights and the cache."""
-    size = np.dtype(dtype).itemsize
-    activations = size * (3 * spec.mlp_width + 10 * spec.heads * spec.head_width)
-    prefill = stream_tokens * (token_bytes(spec, dtype) + activations) + size * spec.vocabulary * spec.width
-    return max(prefill, 3 * 4 * rows * spec.vocabulary)
+def working_bytes(spec: Spec, dtype: Any, stream_tokens: int, rows: int, tensor: int = 1) -> float:
+    """What sampling needs on an accelerator, besides the weights and the pages.
+
+    `spec` is the whole model's, of which a device has one part in `tensor`.
+    """
+    size, part = np.dtype(dtype).itemsize, part_of_spec(spec, tensor)
+    activations = size * (3 * part.mlp_width + 10 * part.heads * part.head_width)
+    activations += size * 4 * spec.routing.active * spec.width if spec.routing else 0
+    activations += 4 * 10 * part.recurrence.channels if part.recurrence else 0
+    prefill = stream_tokens * (token_bytes(part, dtype) + activations) + size * spec.vocabulary * spec.width
+    if (
+        tensor > 1 or spec.routing
+    ):  # the whole layer that a prefill has gathered is then large beside the rest
+        prefill += 2 * size * parameter_count(spec) / spec.layers
+    # A prefill holds the states that it forks beside those of the rows.
+    states = (rows + min(rows, stream_tokens // 128)) * state_bytes(part, dtype)
+    return states + max(prefill, 3 * 4 * rows * spec.vocabulary)
 
 
 def accelerator_cache_tokens(spec: Spec, dtype: Any, free_bytes: float, working: float) -> int:
@@ -96,12 +132,13 @@ def cache_shape(spec: Spec, demand: Demand, most_tokens: int, platform: str) -> 
     if platform == "cpu":
         pages = round_up(usable, CPU_CHUNK)
         counts = [count for count in (1, 4, 8, 16, 32, 64) if count < rows] + [rows]
-        return CacheShape(
-            pages, usable, size, demand.group_size, tuple(Rung(n, pages, pages) for n in counts)
-        )
+        rungs = tuple(Rung(n, pages, pages) for n in counts)
+        return CacheShape(pages, usable, size, demand.group_size, rungs, bool(spec.recurrence))
     top = Rung(rows, min(responses, usable), min(prompts, usable))
     weight_pages = parameter_count(spec) / (token_bytes(spec, np.int8) * size)
-    return CacheShape(usable, usable, size, demand.group_size, _ladder(top, weight_pages))
+    return CacheShape(
+        usable, usable, size, demand.group_size, _ladder(top, weight_pages), bool(spec.recurrence)
+    )
 
 
 def _coarse(pages: int) -> int:

@@ -9,19 +9,36 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from cort_jax.engine import recurrence
 from cort_jax.engine.choose import choose_token
 from cort_jax.engine.forward import Compute, run_layers
 from cort_jax.engine.paged_attention import PageTable, Pools, empty_pools, paged_attention, write
 from cort_jax.engine.stream import Stream
-from cort_jax.models.decoder import Decoder, Layer, Rotation, rotation
+from cort_jax.models.decoder import Decoder, Layer
 from cort_jax.models.joined import join
+from cort_jax.models.rope import Rotation, rotation_of, rotations
 from cort_jax.models.spec import Spec
+from cort_jax.models.split import part_of_layer, part_of_table
+from cort_jax.models.tensor_group import TensorGroup
 from cort_jax.models.weights import abstract_decoder
 
 BURST = 16  # tokens between two looks by the host
 
-Cache: TypeAlias = list[Pools]  # by layer
 Weights: TypeAlias = tuple[Decoder, list[Layer]]
+
+
+class Cache(NamedTuple):
+    """The pages of each attention layer, and a state for each row in each recurrent layer."""
+
+    pools: list[Pools]
+    states: list[recurrence.State]
+
+
+class Forks(NamedTuple):
+    """Slot s takes the state after token `ends[sources[s]]` of a stream, unless its source is -1."""
+
+    ends: Any
+    sources: Any
 
 
 @dataclass(frozen=True)
@@ -46,6 +63,7 @@ class Batch(NamedTuple):
         slots: `[R, BURST]` where in the cache each step's keys and values go.
         tables: The pages of the responses, and those of the prompts.
         fewest: On a CPU, the burst ends once no more rows than this are unfinished.
+        states: Where the rows' recurrent states lie, if the model has any.
     """
 
     token: Any
@@ -56,6 +74,7 @@ class Batch(NamedTuple):
     slots: Any
     tables: tuple[PageTable, PageTable]
     fewest: Any
+    states: recurrence.Slots | None = None
 
 
 class Drawn(NamedTuple):
@@ -66,72 +85,95 @@ class Drawn(NamedTuple):
     entropy: Any
 
 
-def sampling_weights(decoder: Decoder, *, compute: Compute) -> Weights:
-    """The weights in the compute type, with the layers apart so that no step copies them out of a stack."""
-    rest, whole = jax.tree.map(lambda x: x, (decoder, abstract_decoder(decoder.spec)))
+def sampling_weights(decoder: Decoder, *_: Any, compute: Compute) -> Weights:
+    """This device's weights in the compute type, with the layers apart so that no step copies them."""
+    spec, group = decoder.spec, compute.group
+    rest, whole = jax.tree.map(lambda x: x, (decoder, abstract_decoder(spec)))
 
     def gathered(part: Any, like: Any) -> Any:
         return jax.tree.map(lambda x: x.astype(compute.dtype), compute.gather(part, like, compute.dtype))
 
+    stacks = list(
+        zip([*rest.recurrent_layers, rest.layers], [*whole.recurrent_layers, whole.layers], strict=True)
+    )
     layers = [
-        join(gathered(jax.tree.map(itemgetter(index), rest.layers), whole.layers))
-        for index in range(decoder.spec.layers)
+        join(part_of_layer(gathered(jax.tree.map(itemgetter(index), stack), like), spec, group))
+        for index in range(spec.attention_layers)
+        for stack, like in stacks
     ]
-    rest.layers = whole.layers = None
-    return gathered(rest, whole), layers
+    rest.layers = whole.layers = rest.recurrent_layers = whole.recurrent_layers = None
+    rest = gathered(rest, whole)
+    if group.size > 1:
+        rest = jax.tree.map(lambda x: part_of_table(x, group) if x.ndim == 2 else x, rest)
+    return rest, layers
 
 
-def empty_cache(slots: Array, *, spec: Spec, compute: Compute) -> Cache:
-    """A cache with the shape of `slots [pages, T]`."""
+def empty_cache(slots: Array, rows: Array, *, spec: Spec, compute: Compute) -> Cache:
+    """A cache with the shapes of `slots [pages, T]` and `rows [R]`. `spec` is that of this device's part."""
     pages, size = slots.shape
-    return [
-        empty_pools(pages, size, spec.kv_heads, spec.head_width, compute.dtype, compute.platform)
-    ] * spec.layers
+    pools = empty_pools(pages, size, spec.kv_heads, spec.head_width, compute.dtype, compute.platform)
+    states = [recurrence.empty_states(len(rows), spec.recurrence, compute.dtype)] if spec.recurrence else []
+    return Cache([pools] * spec.attention_layers, states * (spec.layers - spec.attention_layers))
 
 
-def prefill(decoder: Decoder, cache: Cache, stream: Stream, slots: Array, *, compute: Compute) -> Cache:
-    """Computes a stream, and puts its tokens' keys and values at `slots [N]`."""
-    keys, values = run_layers(decoder, stream, compute)[1]
-    return [
-        write(pools, slots, keys[index], values[index], compute.platform) for index, pools in enumerate(cache)
-    ]
+def prefill(
+    decoder: Decoder, cache: Cache, stream: Stream, slots: Array, forks: Any = None, *, compute: Compute
+) -> Cache:
+    """Computes a stream, puts its tokens' keys and values at `slots [N]`, and forks its recurrent states."""
+    (keys, values), stacks = run_layers(decoder, stream, compute, ends=forks and forks.ends)[1]
+    pools = [write(each, slots, keys[n], values[n], compute.platform) for n, each in enumerate(cache.pools)]
+
+    def fork(pool: Array, new: Array) -> Array:
+        return jnp.where(jnp.expand_dims(forks.sources >= 0, range(1, pool.ndim)), new[forks.sources], pool)
+
+    states = [jax.tree.map(itemgetter(n), stack) for n in range(len(pools)) for stack in stacks]
+    return Cache(pools, jax.tree.map(fork, cache.states, states))
 
 
-def move_pages(cache: Cache, sources: Array, targets: Array) -> Cache:
-    """Copies pages. A target past the pool's end is dropped."""
+def move_pages(pools: Any, sources: Array, targets: Array) -> Any:
+    """Copies pages, or states. A target past the pool's end is dropped."""
 
     def move(pool: Array) -> Array:
         # Without the barrier, the compiler would read and write in one kernel, on a copy of the whole pool.
         return pool.at[targets].set(lax.optimization_barrier(pool[sources]), mode="drop")
 
-    return jax.tree.map(move, cache)
+    return jax.tree.map(move, pools)
 
 
 def decode_burst(
     weights: Weights,
-    temperature: Array,
-    min_tokens: Array,
     cache: Cache,
     batch: Batch,
+    temperature: Array,
+    min_tokens: Array,
     *,
     choice: TokenChoice,
     compute: Compute,
 ) -> tuple[Cache, Drawn, Array]:
     """Draws up to `BURST` tokens for every row. Also returns `[R]` how many belong to its response."""
     decoder, layers = weights
+    spec, group, platform = decoder.spec, compute.group, compute.platform
     stop_ids = jnp.asarray(choice.stop_ids, jnp.int32)
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         index, token, live, counts, cache, drawn = state
         positions, slots = batch.position + index, batch.slots[:, index]
-        x, angles = decoder.embed_tokens.weight[...][token], rotation(decoder.spec, positions)
-        written = []
-        for layer, window, pools in zip(layers, decoder.spec.windows, cache, strict=True):
-            x, pools = _layer_step(
-                layer, x, angles, pools, slots, positions, window, batch.tables, compute.platform
-            )
-            written.append(pools)
-        logits = decoder.head(decoder.norm(x), jnp.float32)[:, : compute.vocabulary] / temperature
+        x, angles, written = _embed(decoder, token, group), rotations(spec, positions), Cache([], [])
+        for layer in layers:
+            if layer.linear_attn is not None:
+                pool = cache.states[len(written.states)]
+                x, pool = _recurrent_step(layer, x, pool, batch.states, positions, live, group)
+                written.states.append(pool)
+            else:
+                n = len(written.pools)
+                rotation, where = (
+                    rotation_of(n, spec, angles),
+                    (slots, positions, spec.windows[n], batch.tables),
+                )
+                x, pools = _attention_step(layer, x, rotation, cache.pools[n], *where, platform, group)
+                written.pools.append(pools)
+        logits = group.join(decoder.head(decoder.last_state(decoder.norm(x)), jnp.float32))
+        logits = logits[:, : compute.vocabulary] / temperature
         new = jax.vmap(draw)(batch.length + index, batch.key, logits)
         drawn = jax.tree.map(lambda past, x: past.at[:, index].set(x), drawn, new)
         goes_on = live & ~jnp.isin(new.tokens, stop_ids) & (index + 1 < batch.room)
@@ -160,8 +202,31 @@ def decode_burst(
     return cache, drawn, counts
 
 
-@functools.partial(jax.jit, static_argnames="platform")  # traced once for all layers
-def _layer_step(
+def _embed(decoder: Decoder, token: Array, group: TensorGroup) -> Array:
+    table = decoder.embed_tokens.weight[...]
+    if group.size == 1:
+        return decoder.first_state(table[token])
+    own = table.at[token - group.place * len(table)].get(
+        mode="fill", fill_value=0, wrap_negative_indices=False
+    )
+    return decoder.first_state(group.sum(own))
+
+
+@functools.partial(jax.jit, static_argnames="group")  # traced once for all layers
+def _recurrent_step(
+    layer: Layer,
+    x: Array,
+    pool: recurrence.State,
+    slots: recurrence.Slots,
+    positions: Array,
+    live: Array,
+    group: TensorGroup,
+) -> tuple[Array, recurrence.State]:
+    return layer(x, None, functools.partial(recurrence.one_step, pool, slots, positions, live), group)
+
+
+@functools.partial(jax.jit, static_argnames=("platform", "group"))
+def _attention_step(
     layer: Layer,
     x: Array,
     angles: Rotation,
@@ -171,6 +236,7 @@ def _layer_step(
     window: Array,
     tables: tuple[PageTable, PageTable],
     platform: str,
+    group: TensorGroup,
 ) -> tuple[Array, Pools]:
     """One layer on one new token of each row, `[R, D]`."""
 
@@ -178,4 +244,4 @@ def _layer_step(
         written = write(pools, slots, k, v, platform)
         return paged_attention(q, positions, window, written, tables, platform), written
 
-    return layer(x, angles, attend)
+    return layer(x, angles, attend, group)

@@ -9,8 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cort_jax.errors import UserError
-
-AXIS = "data"
+from cort_jax.models.tensor_group import AXIS, TensorGroup
 
 Program: TypeAlias = Callable[..., Any]
 
@@ -23,11 +22,13 @@ class Devices:
     """Shared values are replicated as they are. Per-device values have a leading axis of `count`.
 
     Here weights are replicated too, and each device has its own gradients. `MeshDevices` can shard both.
+    In sampling, each `tensor` neighbours share one copy of the model.
     """
 
-    def __init__(self, devices: Sequence[Any] | None = None) -> None:
+    def __init__(self, devices: Sequence[Any] | None = None, *, tensor: int = 1) -> None:
         self.devices = list(devices or jax.local_devices())
         self.count, self.platform = len(self.devices), self.devices[0].platform
+        self.group = TensorGroup(tensor, self.count) if tensor > 1 else TensorGroup()
         self.gather: Callable[..., Any] = already_whole
         self.mesh = Mesh(np.array(self.devices), (AXIS,))
         self._replicated = NamedSharding(self.mesh, PartitionSpec())
@@ -55,20 +56,20 @@ class Devices:
         """Compiles a function whose outputs are sharded like the weights."""
         return jax.jit(function, out_shardings=self._replicated)
 
-    def each(self, function: Program, shared: int, donated: int = 0) -> Program:
+    def each(self, function: Program, shared: int, donated: int = 0, kept: int = 0) -> Program:
         """Compiles a function whose first `shared` arguments are shared, and all else per device.
 
-        The `donated` arguments after the shared ones are used up, so that their memory holds the results.
+        After those and `kept` more, `donated` arguments are used up, so that their memory holds the results.
         """
         mapped = jax.pmap(
-            lambda common, used, kept: function(*common, *used, *kept),
+            lambda common, before, used, after: function(*common, *before, *used, *after),
             AXIS,
-            in_axes=(None, 0, 0),
-            donate_argnums=1,
+            in_axes=(None, 0, 0, 0),
+            donate_argnums=2,
             devices=self.devices,
         )
-        first_kept = shared + donated
-        return lambda *args: mapped(args[:shared], args[shared:first_kept], args[first_kept:])
+        first, end = shared + kept, shared + kept + donated
+        return lambda *args: mapped(args[:shared], args[shared:first], args[first:end], args[end:])
 
     def on_weights(self, function: Program, shared: int, donated: int = 0) -> Program:
         """`each`, for a function whose first argument is weights, which it reads through `gather`."""

@@ -1,5 +1,6 @@
 """The decoder's pass over a stream."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,16 +9,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from cort_jax.engine import cudnn, splash
+from cort_jax.engine import cudnn, recurrence, splash
 from cort_jax.engine.attention import blockwise_attention, find_blocks
-from cort_jax.engine.attention_kernel import device_kernel, model_kernel
+from cort_jax.engine.attention_kernel import device_kernel, model_kernel, widest_head
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, already_whole
 from cort_jax.engine.stream import Stream, round_up
 from cort_jax.kernels.divergence import jensen_shannon
 from cort_jax.kernels.logprobs import stream_logprobs
-from cort_jax.models.decoder import COSTLY, Decoder, Layer, rotation
+from cort_jax.models.decoder import Decoder, Layer
+from cort_jax.models.linear import COSTLY
+from cort_jax.models.rope import rotation_of, rotations
 from cort_jax.models.spec import Spec
+from cort_jax.models.split import part_of_layer
+from cort_jax.models.tensor_group import ALONE, TensorGroup
 from cort_jax.models.weights import abstract_decoder
 
 
@@ -32,13 +37,18 @@ class Compute:
     gather: Callable[..., Any] = already_whole
     platform: str = "cpu"
     attention: str = "blockwise"
+    widest_head: int = 128
+    group: TensorGroup = ALONE  # only sampling has a larger one
 
     @classmethod
     def of(cls, config: EngineConfig, vocabulary: int, devices: Devices) -> Self:
         platform, config = devices.platform, config.on(devices.platform)
         block = block_tokens(config.pass_budget, platform)
-        kernel = device_kernel(config, devices.devices[0])
-        return cls(config.compute_type, vocabulary, block, config.remat, devices.gather, platform, kernel)
+        kernel = device_kernel(config, devices.devices[0]), widest_head(devices.devices[0])
+        return cls(config.compute_type, vocabulary, block, config.remat, devices.gather, platform, *kernel)
+
+    def kernel(self, spec: Spec) -> str:
+        return model_kernel(self.attention, spec, self.widest_head)
 
 
 def block_tokens(budget: int, platform: str) -> int:
@@ -48,44 +58,67 @@ def block_tokens(budget: int, platform: str) -> int:
 
 
 def run_layers(
-    decoder: Decoder, stream: Stream, compute: Compute, table: Array | None = None
-) -> tuple[Array, tuple[Array, Array]]:
-    """The last layer's `[N, D]` output, and every layer's keys and values, `[L, N, K, E]` each.
+    decoder: Decoder, stream: Stream, compute: Compute, table: Array | None = None, ends: Array | None = None
+) -> tuple[Array, Any]:
+    """The last layer's `[N, D]` output, and what a cache would keep.
 
-    `table` is the whole `[V, D]` embedding, if the caller has gathered it.
+    That is the attention layers' keys and values, `[L, N, K, E]` each, and a list with each stack of
+    recurrent layers' states after the tokens `ends`. `table` is the whole `[V, D]` embedding, if the caller
+    has gathered it.
     """
-    spec, whole = decoder.spec, abstract_decoder(decoder.spec)
-    angles, attention = rotation(spec, stream.positions), _attention(spec, stream, compute)
+    spec, whole, group = decoder.spec, abstract_decoder(decoder.spec), compute.group
+    angles, attention = rotations(spec, stream.positions), _attention(spec, stream, compute)
 
-    def apply(x: Array, scanned: tuple[Layer, Array]) -> tuple[Array, tuple[Array, Array]]:
-        layer, window = scanned
-        layer = compute.gather(layer, whole.layers, compute.dtype)
-        return layer(x, angles, lambda q, k, v: (attention(q, k, v, window), (k, v)))
+    def own(layer: Layer, like: Layer) -> Layer:
+        return part_of_layer(compute.gather(layer, like, compute.dtype), spec, group)
+
+    def attending(x: Array, layer: Layer, index: Array) -> tuple[Array, tuple[Array, Array]]:
+        def attend(q: Array, k: Array, v: Array) -> tuple[Array, tuple[Array, Array]]:
+            return attention(q, k, v, index), (k, v)
+
+        return own(layer, whole.layers)(x, rotation_of(index, spec, angles), attend, group)
+
+    def recurring(x: Array, layer: Layer) -> tuple[Array, recurrence.State | None]:
+        recur = functools.partial(recurrence.over_stream, stream, ends)
+        return own(layer, whole.recurrent_layers[0])(x, None, recur, group)
+
+    def period(x: Array, scanned: tuple[list[Layer], Layer, Array]) -> tuple[Array, Any]:
+        states = []
+        for layer in scanned[0]:
+            x, state = checkpointed(recurring)(x, layer)
+            states.append(state)
+        x, keys_and_values = checkpointed(attending)(x, *scanned[1:])
+        return x, (keys_and_values, states)
 
     if table is None:
         table = compute.gather(decoder.embed_tokens, whole.embed_tokens, compute.dtype).weight[...]
     # By way of float32, so that the gradients of a repeated token are summed in it.
-    embedded = table.astype(jnp.float32)[stream.tokens].astype(compute.dtype)
-    scanned = decoder.layers, jnp.asarray(spec.windows)
+    embedded = decoder.first_state(table.astype(jnp.float32)[stream.tokens]).astype(compute.dtype)
+    scanned = decoder.recurrent_layers, decoder.layers, jnp.arange(spec.attention_layers)
     # Elementwise results are cheaper to compute again than to store, so they are never kept.
     policies = jax.checkpoint_policies
     costly = policies.save_from_both_policies(policies.save_only_these_names(COSTLY), cudnn.is_forward_call)
     keep = policies.nothing_saveable if compute.remat else costly
-    return lax.scan(jax.checkpoint(apply, policy=keep, prevent_cse=False), embedded, scanned)
+    # The loop keeps the compiler from sharing work between the passes, but only between its own steps.
+    checkpointed = functools.partial(jax.checkpoint, policy=keep, prevent_cse=spec.period > 1)
+    return lax.scan(period, embedded, scanned)
 
 
 def _attention(spec: Spec, stream: Stream, compute: Compute) -> Callable[[Array, Array, Array, Array], Array]:
-    """A function of a layer's queries, keys, values and window. What all layers share is worked out once."""
-    kernel = model_kernel(compute.attention, spec)
-    if kernel == "cudnn":
-        return lambda q, k, v, _: cudnn.row_attention(q, k, v, stream.rows, spec.windows[0])
-    if kernel == "splash":
-        attend = splash.splash_attention(
-            stream, spec.windows[0], compute.block, interpret=compute.platform != "tpu"
-        )
-        return lambda q, k, v, _: attend(q, k, v)
-    blocks = find_blocks(stream, compute.block)
-    return lambda q, k, v, window: blockwise_attention(q, k, v, blocks, window)
+    """A function of a layer's queries, keys, values and index. What all layers share is worked out once."""
+    kernel, windows = compute.kernel(spec), sorted(set(spec.windows))
+    if kernel == "blockwise":
+        blocks = find_blocks(stream, compute.block)
+        return lambda q, k, v, layer: blockwise_attention(q, k, v, blocks, jnp.asarray(spec.windows)[layer])
+    # The fast kernels are compiled for a window, so each layer chooses among them.
+    kernels = [
+        functools.partial(cudnn.row_attention, rows=stream.rows, window=window)
+        if kernel == "cudnn"
+        else splash.splash_attention(stream, window, compute.block, interpret=compute.platform != "tpu")
+        for window in windows
+    ]
+    choices = jnp.asarray([windows.index(window) for window in spec.windows])
+    return lambda q, k, v, layer: lax.switch(choices[layer], kernels, q, k, v)
 
 
 def score(decoder: Decoder, temperature: Array, stream: Stream, *, compute: Compute) -> Array:
@@ -118,4 +151,5 @@ def _hidden_and_head(decoder: Decoder, stream: Stream, compute: Compute) -> tupl
     whole = abstract_decoder(decoder.spec)
     norm, head = compute.gather((decoder.norm, decoder.head), (whole.norm, whole.head), compute.dtype)
     table = head.weight[...]
-    return norm(run_layers(decoder, stream, compute, table if decoder.spec.tied else None)[0]), table
+    hidden = run_layers(decoder, stream, compute, table if decoder.spec.tied else None)[0]
+    return decoder.last_state(norm(hidden)), table

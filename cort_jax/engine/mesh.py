@@ -16,7 +16,8 @@ from jax import Array, lax
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import NamedSharding, PartitionSpec
 
-from cort_jax.engine.devices import AXIS, Devices, Program
+from cort_jax.engine.devices import Devices, Program
+from cort_jax.models.tensor_group import AXIS
 
 _SHARED, _OWN = PartitionSpec(), PartitionSpec(AXIS)
 _MOST_LAYERS = 256  # a longer first axis is a vocabulary
@@ -25,8 +26,8 @@ _MOST_LAYERS = 256  # a longer first axis is a vocabulary
 class MeshDevices(Devices):
     """Gradients are sharded like the weights. Every host passes the same values, and fetches all results."""
 
-    def __init__(self, devices: Sequence[Any], *, sharded: bool) -> None:
-        super().__init__(devices)
+    def __init__(self, devices: Sequence[Any], *, sharded: bool, tensor: int = 1) -> None:
+        super().__init__(devices, tensor=tensor)
         self.gather, self._sharded = _gather, sharded
 
     def sharding(self, array: Any) -> NamedSharding:
@@ -60,11 +61,11 @@ class MeshDevices(Devices):
 
         return jax.jit(run, donate_argnums=donated)
 
-    def each(self, function: Program, shared: int, donated: int = 0) -> Program:
+    def each(self, function: Program, shared: int, donated: int = 0, kept: int = 0) -> Program:
         def run(*args: Any) -> Any:
             return self._map(function, [_SHARED] * shared, args)
 
-        return jax.jit(run, donate_argnums=range(shared, shared + donated))
+        return jax.jit(run, donate_argnums=range(shared + kept, shared + kept + donated))
 
     def on_weights(self, function: Program, shared: int, donated: int = 0) -> Program:
         def run(*args: Any) -> Any:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from cort_jax.engine import cudnn
-from cort_jax.engine.attention_kernel import model_kernel
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.forward import Compute
+from cort_jax.engine.recurrence import with_chunks
 from cort_jax.engine.stream import (
     Packed,
     Slice,
@@ -24,21 +24,27 @@ from cort_jax.engine.stream import (
 from cort_jax.models.spec import Spec
 
 _PREFILL_BUCKETS = 8
+_CHUNK_TOKENS = {"cpu": 32, "accelerator": 64}
 
 
 @dataclass(frozen=True)
 class MicroBatching:
-    """Streams hold up to `budget` tokens, padded to a multiple of `step`. `rows` adds cuDNN's layout."""
+    """Streams hold up to `budget` tokens, padded to a multiple of `step`.
+
+    `rows` adds cuDNN's layout, and `chunk` that of a recurrence, in chunks of so many tokens.
+    """
 
     budget: int
     step: int
     rows: bool = False
+    chunk: int = 0
 
     @classmethod
     def of(cls, config: EngineConfig, spec: Spec, compute: Compute) -> Self:
         budget = config.on(compute.platform).pass_budget
         step = round_up(-(-budget // config.buckets), compute.block)
-        return cls(budget, step, model_kernel(compute.attention, spec) == "cudnn")
+        chunk = _CHUNK_TOKENS["cpu" if compute.platform == "cpu" else "accelerator"] if spec.recurrence else 0
+        return cls(budget, step, compute.kernel(spec) == "cudnn", chunk)
 
     def for_prefill(self, platform: str) -> Self:
         """With fewer lengths. An accelerator gets one, since it prefills seldom and compiles slowly."""
@@ -65,7 +71,7 @@ class MicroBatching:
             plan, length = self._shortest_plan(usual, tokens, budget, devices)
             layout = self._layout(usual, group_slices(usual), length)
             for first in range(0, len(plan), devices):
-                yield [_packed(groups, slices, length, layout) for slices in plan[first : first + devices]]
+                yield self._round([groups] * devices, plan[first : first + devices], length, layout)
         for first in range(0, len(oversize), devices):
             parts = oversize[first : first + devices]
             length = self.length(stream_length(groups, parts[:1]))
@@ -73,7 +79,7 @@ class MicroBatching:
                 ((power_of_two(max(len(part.members) for part in parts)), length),) if self.rows else None
             )
             plan = [[part] for part in parts] + [[]] * (devices - len(parts))
-            yield [_packed(groups, slices, length, layout) for slices in plan]
+            yield self._round([groups] * devices, plan, length, layout)
 
     def own_rounds(self, by_device: Sequence[Sequence[TokenGroup]]) -> Iterator[list[Packed]]:
         """`rounds`, where each device has groups of its own. cuDNN's layout depends on the length alone."""
@@ -83,10 +89,19 @@ class MicroBatching:
         for streams in itertools.zip_longest(*plans, fillvalue=[]):
             length = self.length(max(map(stream_length, by_device, streams)))
             layout = cudnn.fixed_layout(max(full, length)) if self.rows else None
-            yield [
-                _packed(groups, slices, length, layout)
-                for groups, slices in zip(by_device, streams, strict=True)
-            ]
+            yield self._round(by_device, streams, length, layout)
+
+    def _round(
+        self,
+        groups: Sequence[Sequence[TokenGroup]],
+        plan: Sequence[list[Slice]],
+        length: int,
+        layout: cudnn.Layout | None,
+    ) -> list[Packed]:
+        """`groups` and `plan` are by device."""
+        streams = [pack(own, slices, length) for own, slices in zip(groups, plan, strict=True)]
+        streams = [cudnn.with_rows(packed, layout) if layout else packed for packed in streams]
+        return with_chunks(streams, self.chunk) if self.chunk else streams
 
     def _shortest_plan(
         self, groups: Sequence[TokenGroup], tokens: int, budget: int, devices: int
@@ -113,13 +128,6 @@ class MicroBatching:
         return cudnn.choose_layout(
             row_lengths(groups, slices), stream_length(groups, slices), length, together
         )
-
-
-def _packed(
-    groups: Sequence[TokenGroup], slices: list[Slice], length: int, layout: cudnn.Layout | None
-) -> Packed:
-    packed = pack(groups, slices, length)
-    return cudnn.with_rows(packed, layout) if layout else packed
 
 
 def _uncut(groups: Sequence[TokenGroup]) -> list[Slice]:

@@ -2,12 +2,13 @@
 
 Each device has some of the responses, and a scheduler. The devices decode in bursts, all in the smallest
 shape that holds each one's rows and pages. Between two bursts the host looks for stops and refills.
+Devices that share a copy of the model count as one here, and all get the same inputs.
 """
 
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import jax
@@ -19,13 +20,14 @@ from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, Program, stack
 from cort_jax.engine.forward import Compute
 from cort_jax.engine.micro_batches import MicroBatching
-from cort_jax.engine.scheduler import Sample, Scheduler
-from cort_jax.engine.stream import Tokens
+from cort_jax.engine.scheduler import Prefill, Sample, Scheduler
+from cort_jax.engine.stream import Packed, Tokens, power_of_two
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.spec import Spec
+from cort_jax.models.split import part_of_spec
 from cort_jax.terminal import warn
 
-_MOVED_TOGETHER = 32  # pages
+_PAGES_MOVED_TOGETHER, _STATES_MOVED_TOGETHER = 32, 4
 
 Portion: TypeAlias = list[tuple[int, Sample]]  # a device's samples, each with the index of its prompt
 
@@ -52,8 +54,16 @@ class Sampler:
         self, vocabulary: int, stop_ids: tuple[int, ...], config: EngineConfig, devices: Devices
     ) -> None:
         self._stop_ids, self._config, self._devices = stop_ids, config.on(devices.platform), devices
-        self._compute = compute = Compute.of(config, vocabulary, devices)
-        self._weights = devices.shared(functools.partial(decode.sampling_weights, compute=compute))
+        self._compute = compute = replace(Compute.of(config, vocabulary, devices), group=devices.group)
+        self._tensor, weights = (
+            devices.group.size,
+            functools.partial(decode.sampling_weights, compute=compute),
+        )
+        if self._tensor == 1:
+            self._weights = devices.shared(weights)
+        else:  # each device has weights of its own, and `pmap` needs an argument that counts them
+            own = devices.on_weights(weights, shared=1)
+            self._weights = lambda decoder: own(decoder, np.zeros(devices.count))
         self._prefill = devices.on_weights(
             functools.partial(decode.prefill, compute=compute), shared=1, donated=1
         )
@@ -87,11 +97,12 @@ class Sampler:
             for own in zip(seeds, limits, strict=True)
         ]
         unfinished = Counter({index: len(group) for index, group in enumerate(groups)})
-        portions, weights = _deal(groups, self._devices.count), self._weights(decoder)
+        portions, weights = _deal(groups, self._devices.count // self._tensor), self._weights(decoder)
         shape = self._cache_shape(decoder.spec, weights, prompts, portions, sampling.max_new_tokens)
         schedulers = [Scheduler(prompts, portion, sampling.max_new_tokens, shape) for portion in portions]
-        cache = self._empty_cache(decoder.spec)(
-            np.zeros((len(portions), shape.pages, shape.page_tokens), bool)
+        like = np.zeros((shape.pages, shape.page_tokens), bool), np.zeros(shape.rungs[-1].rows, bool)
+        cache = self._empty_cache(part_of_spec(decoder.spec, self._tensor))(
+            *self._stack([like] * len(portions))
         )
         while not all(scheduler.done for scheduler in schedulers):
             cache = self._make_room(cache, schedulers, shape)
@@ -118,18 +129,24 @@ class Sampler:
             longest_prompt_pages=max(pages),
             page_tokens=size,
         )
-        if config.cache_tokens:
-            tokens = config.cache_tokens
-        elif platform == "cpu":
-            tokens = cache_shapes.cpu_cache_tokens(spec, dtype)
+        part, tokens = part_of_spec(spec, self._tensor), config.cache_tokens
+        if platform == "cpu":
+            free, tokens = (
+                cache_shapes.cpu_cache_bytes(),
+                tokens or cache_shapes.cpu_cache_tokens(part, dtype),
+            )
+        elif tokens:
+            free = tokens * cache_shapes.token_bytes(part, dtype)
         else:
             jax.block_until_ready(weights)  # so that what earlier programs held is free again
+            free = self._devices.free_bytes()
+        demand = demand._replace(rows=cache_shapes.rows_with_states(demand.rows, part, dtype, free))
+        if not tokens:
             stream = max(config.pass_budget, max(map(len, prompts)) + limit)
-            working = cache_shapes.working_bytes(
-                spec, dtype, stream, cache_shapes.most_rows(demand.rows, platform)
-            )
-            tokens = cache_shapes.accelerator_cache_tokens(spec, dtype, self._devices.free_bytes(), working)
-        shape = cache_shapes.cache_shape(spec, demand, tokens, platform)
+            rows = cache_shapes.most_rows(demand.rows, platform)
+            working = cache_shapes.working_bytes(spec, dtype, stream, rows, self._tensor)
+            tokens = cache_shapes.accelerator_cache_tokens(part, dtype, free, working)
+        shape = cache_shapes.cache_shape(part, demand, tokens, platform)
         if config.cache_tokens and shape.usable * size > tokens and not self._warned:
             self._warned = True
             warn(
@@ -138,15 +155,25 @@ class Sampler:
             )
         return shape
 
+    def _stack(self, by_scheduler: Sequence[Any]) -> Any:
+        return stack([each for each in by_scheduler for _ in range(self._tensor)])
+
     def _make_room(self, cache: Any, schedulers: list[Scheduler], shape: CacheShape) -> Any:
-        moves = [scheduler.make_room() for scheduler in schedulers]
-        for first in range(0, max(map(len, moves)), _MOVED_TOGETHER):
-            pairs = np.full((len(moves), _MOVED_TOGETHER, 2), [0, shape.pages], np.int32)
+        pages = [scheduler.make_room() for scheduler in schedulers]
+        states = [scheduler.state_moves() for scheduler in schedulers]
+        return decode.Cache(
+            self._moved(cache.pools, pages, _PAGES_MOVED_TOGETHER, shape.pages),
+            self._moved(cache.states, states, _STATES_MOVED_TOGETHER, shape.rungs[-1].rows),
+        )
+
+    def _moved(self, pools: Any, moves: list[list[tuple[int, int]]], together: int, nowhere: int) -> Any:
+        for first in range(0, max(map(len, moves)), together):
+            pairs = np.full((len(moves), together, 2), [0, nowhere], np.int32)
             for own, row in zip(moves, pairs, strict=True):
-                if part := own[first : first + _MOVED_TOGETHER]:
+                if part := own[first : first + together]:
                     row[: len(part)] = part
-            cache = self._move(cache, pairs[..., 0], pairs[..., 1])
-        return cache
+            pools = self._move(pools, *self._stack([tuple(row.T) for row in pairs]))
+        return pools
 
     def _admit(self, decoder: Decoder, cache: Any, schedulers: list[Scheduler]) -> Any:
         admitted = [(scheduler, scheduler.admit()) for scheduler in schedulers]
@@ -157,11 +184,12 @@ class Sampler:
         )
         groups = [list(map(scheduler.token_group, prefills)) for scheduler, prefills in admitted]
         for streams in batching.own_rounds(groups):
+            work = [(*pair, packed) for pair, packed in zip(admitted, streams, strict=True)]
             inputs = [
-                (packed.stream, scheduler.prefill_slots(prefills, packed))
-                for (scheduler, prefills), packed in zip(admitted, streams, strict=True)
+                (packed.stream, scheduler.prefill_slots(own, packed)) for scheduler, own, packed in work
             ]
-            cache = self._prefill(decoder, cache, *stack(inputs))
+            forks = self._stack(_forks(work)) if decoder.spec.recurrence else None
+            cache = self._prefill(decoder, cache, *self._stack(inputs), forks)
         return cache
 
     def _decode(
@@ -170,11 +198,11 @@ class Sampler:
         needs = np.max([scheduler.needs for scheduler in schedulers], 0)
         place = next(place for place, rung in enumerate(shape.rungs) if all(needs <= rung))
         fewest = shape.rungs[place - 1].rows if place else 0
-        batch = stack([scheduler.batch(shape.rungs[place], fewest) for scheduler in schedulers])
         choice = decode.TokenChoice(sampling.temperature == 0, sampling.top_k, sampling.top_p, self._stop_ids)
         settings = np.float32(sampling.temperature or 1), np.int32(sampling.min_new_tokens)
-        cache, *results = self._burst(choice)(weights, *settings, cache, batch)
-        drawn, counts = self._devices.fetch(results)
+        inputs = self._stack([(each.batch(shape.rungs[place], fewest), *settings) for each in schedulers])
+        cache, *results = self._burst(choice)(weights, cache, *inputs)
+        drawn, counts = jax.tree.map(lambda x: x[:: self._tensor], self._devices.fetch(results))
         for device, scheduler in enumerate(schedulers):
             rows = zip(scheduler.running, *(x[device].tolist() for x in (counts, *drawn)), strict=False)
             for request, count, *values in rows:
@@ -199,7 +227,18 @@ class Sampler:
 
     def _compile_burst(self, choice: decode.TokenChoice) -> Program:
         burst = functools.partial(decode.decode_burst, choice=choice, compute=self._compute)
-        return self._devices.each(burst, shared=3, donated=1)
+        return self._devices.each(burst, shared=int(self._tensor == 1), donated=1, kept=int(self._tensor > 1))
+
+
+def _forks(work: Sequence[tuple[Scheduler, list[Prefill], Packed]]) -> list[decode.Forks]:
+    """For each device. The number of distinct ends is padded, so that few shapes occur."""
+    by_slot = [scheduler.prefill_ends(prefills, packed) for scheduler, prefills, packed in work]
+    distinct = [np.unique(ends[ends >= 0]) for ends in by_slot]
+    size = power_of_two(max(4, *map(len, distinct)))
+    return [
+        decode.Forks(np.pad(own, (0, size - len(own))), np.where(ends < 0, -1, own.searchsorted(ends)))
+        for own, ends in zip(distinct, by_slot, strict=True)
+    ]
 
 
 def _deal(groups: Sequence[Sequence[Sample]], devices: int) -> list[Portion]:

@@ -15,6 +15,7 @@ from cort_jax.engine.cache_shapes import CacheShape, Rung
 from cort_jax.engine.decode import BURST, Batch
 from cort_jax.engine.paged_attention import PageTable
 from cort_jax.engine.pages import Zone
+from cort_jax.engine.recurrence import Slots
 from cort_jax.engine.stream import Packed, TokenGroup, Tokens
 
 _ADMITTED_TOGETHER = 1 / 8  # of the running responses, since each admission costs a prefill
@@ -41,15 +42,19 @@ class Request(NamedTuple):
 
 
 class Prefill(NamedTuple):
-    """Tokens of one group that the cache lacks: those of `resumed`, and the prompt's if it is new."""
+    """Tokens of one group that the cache lacks: those of `resumed`, and the prompt's if it is new.
+
+    The `fresh` responses have no tokens yet. In a recurrent model, they need the state after the prompt.
+    """
 
     group: int
     new_prompt: bool
     resumed: list[Request]
+    fresh: list[Request]
 
 
 class Scheduler:
-    """Call `make_room`, `admit`, `batch` and `retire` in turn.
+    """Call `make_room`, `state_moves`, `admit`, `batch` and `retire` in turn.
 
     A prompt's last token is each response's first input, so it lies in the responses' pages.
     """
@@ -66,6 +71,7 @@ class Scheduler:
         self._readers: Counter[int] = Counter()
         self._response_zone = Zone(shape.pages, shape.page_tokens, from_top=False)
         self._prompt_zone = Zone(shape.pages, shape.page_tokens, from_top=True)
+        self._state_zone = Zone(shape.rungs[-1].rows, 1, from_top=False)
         self._nowhere = shape.pages * shape.page_tokens
 
     @property
@@ -89,15 +95,19 @@ class Scheduler:
             zone.grow(request.number, pages)
         return moves
 
+    def state_moves(self) -> list[tuple[int, int]]:
+        """After `make_room`, the copies that keep the recurrent states in the first slots."""
+        return self._state_zone.close_gaps()
+
     def admit(self) -> list[Prefill]:
         """Starts waiting responses. Returns what must be prefilled for them."""
         prefills: dict[int, Prefill] = {}
         for _ in range(self._admissible()):
             request = self._waiting.popleft()
             group = request.group
-            prefill = prefills.setdefault(group, Prefill(group, group not in self._prompt_zone, []))
-            if request.sample.tokens:
-                prefill.resumed.append(request)
+            prefill = prefills.setdefault(group, Prefill(group, group not in self._prompt_zone, [], []))
+            (prefill.resumed if request.sample.tokens else prefill.fresh).append(request)
+            self._state_zone.grow(request.number, self._shape.recurrent)
             self._prompt_zone.grow(group, self._prompt_pages(group))
             self._response_zone.grow(request.number, self._pages(request))
             self._readers[group] += 1
@@ -105,7 +115,8 @@ class Scheduler:
         return [
             each
             for each in prefills.values()
-            if each.resumed or (each.new_prompt and self._prompt_lengths[each.group])
+            if each.resumed
+            or ((each.new_prompt or self._shape.recurrent) and self._prompt_lengths[each.group])
         ]
 
     def token_group(self, prefill: Prefill) -> TokenGroup:
@@ -124,6 +135,17 @@ class Scheduler:
                 slots[span] = self._response_zone.slots(resumed[member].number, 0, span.stop - span.start)
         return slots
 
+    def prefill_ends(self, prefills: Sequence[Prefill], packed: Packed) -> np.ndarray:
+        """For each slot of states, the token of that stream whose state it takes, or -1."""
+        ends = np.full(self._shape.rungs[-1].rows, -1, np.int32)
+        for index, span in packed.prompts.items():
+            for request in prefills[index].fresh if span.stop > span.start else ():
+                ends[self._state_slot(request)] = span.stop - 1
+        for (index, member), span in packed.responses.items():
+            if resumed := prefills[index].resumed:
+                ends[self._state_slot(resumed[member])] = span.stop - 1
+        return ends
+
     def batch(self, rung: Rung, fewest: int) -> Batch:
         """The running responses in the rows of `rung`. `fewest` is the row count of the next smaller rung."""
         token, position, length, room = np.zeros((4, rung.rows), np.int32)
@@ -136,9 +158,8 @@ class Scheduler:
             own = self._response_zone.slots(number, drawn, min(drawn + BURST, self._limit))
             slots[row, : len(own)] = own
         tables = self._response_table(rung), self._prompt_table(rung)
-        return Batch(
-            token, position, length, room, key, slots, tables, np.int32(fewest * (fewest < len(self.running)))
-        )
+        fewest_rows = np.int32(fewest * (fewest < len(self.running)))
+        return Batch(token, position, length, room, key, slots, tables, fewest_rows, self._state_slots(rung))
 
     def retire(self) -> list[Request]:
         """Frees the rows and pages of the finished responses, and returns those."""
@@ -166,9 +187,29 @@ class Scheduler:
             if pages > self._shape.usable or len(self.running) + count == self._shape.rungs[-1].rows:
                 break
             count += 1
+        if self._shape.recurrent:
+            count = self._whole_groups(count)
         if not self.running:
             return max(1, count)  # the cache always has room for one whole response
         return count if count >= min(len(self._waiting), _ADMITTED_TOGETHER * len(self.running)) else 0
+
+    def _whole_groups(self, count: int) -> int:
+        """Fewer, if that spares a group from having its prompt's state computed twice."""
+        whole = count
+        while 0 < whole < len(self._waiting) and self._waiting[whole].group == self._waiting[whole - 1].group:
+            whole -= 1
+        return whole if whole or self.running else count
+
+    def _state_slot(self, request: Request) -> int:
+        return self._state_zone.slots(request.number, 0, 1)[0]
+
+    def _state_slots(self, rung: Rung) -> Slots | None:
+        if not self._shape.recurrent:
+            return None
+        of_row = np.array(
+            [*map(self._state_slot, self.running), *range(len(self.running), rung.rows)], np.int32
+        )
+        return Slots(of_row, of_row.argsort().astype(np.int32))
 
     def _pages(self, request: Request, spare: int = 0) -> int:
         """What it needs for one more burst, and for `spare` tokens after that."""
@@ -179,6 +220,7 @@ class Scheduler:
 
     def _release(self, request: Request) -> None:
         self._response_zone.release(request.number)
+        self._state_zone.release(request.number)
         self._readers[request.group] -= 1
         if not self._readers[request.group]:
             del self._readers[request.group]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from cort_jax.engine.stream import Stream
-from cort_jax.models.decoder import COSTLY
+from cort_jax.models.linear import COSTLY
 
 SMALLEST_BLOCK = 128
 
@@ -21,7 +21,7 @@ def splash_attention(
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # slow to import
 
     index = jnp.arange(len(stream.tokens))
-    query = jax.tree.map(lambda field: field[:, None], stream)
+    query = jax.tree.map(lambda field: field[:, None], stream._replace(chunks=None))
     mask = query.sees(index[:, None], index) & (query.positions - stream.positions < window)
     names = ("q", "kv", "kv_compute", "q_dkv", "kv_dkv", "kv_dkv_compute", "q_dq", "kv_dq")
     sizes: dict[str, Any] = {f"block_{name}": math.gcd(block, len(index)) for name in names}

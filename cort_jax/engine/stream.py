@@ -46,6 +46,7 @@ class Stream(NamedTuple):
     prompt_start: Any
     prompt_end: Any
     rows: Any = None  # the layout for cuDNN, where that is used
+    chunks: Any = None  # the layout for a recurrence, where the model has one
 
     def sees(self, own: Any, key: Any) -> Any:
         """Whether these tokens, whose stream indices are `own`, see those at `key`. Windows aside."""
@@ -74,6 +75,12 @@ def shared_length(runs: Sequence[Tokens]) -> int:
     """How many tokens all runs begin with."""
     differing = (place for place, tokens in enumerate(zip(*runs, strict=False)) if len(set(tokens)) > 1)
     return next(differing, min(map(len, runs)))
+
+
+def share_prefix(texts: Sequence[Tokens]) -> TokenGroup:
+    """Their common start as a prompt. They were tokenised whole, so sharing changes no token."""
+    length = shared_length(texts)
+    return TokenGroup(texts[0][:length], [text[length:] for text in texts])
 
 
 def plan_streams(

@@ -13,8 +13,8 @@ import jax
 from cort_jax.config import Config, load_config
 from cort_jax.errors import UserError, suggest
 from cort_jax.instruments.report import read_history
+from cort_jax.models.families import read_spec
 from cort_jax.models.hub import open_model
-from cort_jax.models.spec import read_spec
 from cort_jax.reports.history import History
 from cort_jax.runs.folder import RunFolder, changed_settings
 from cort_jax.runs.logs import read_log

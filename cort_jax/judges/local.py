@@ -21,7 +21,7 @@ from cort_jax.engine.passes import Passes
 from cort_jax.engine.sampler import Sampler, Sampling
 from cort_jax.engine.scheduler import Sample
 from cort_jax.engine.startup import cache_compiles, claim_gpu_memory
-from cort_jax.engine.stream import TokenGroup, Tokens, shared_length
+from cort_jax.engine.stream import Tokens, share_prefix
 from cort_jax.errors import UserError
 from cort_jax.judges.calls import Deliver, Reply, Request
 from cort_jax.judges.config import ChatConfig
@@ -171,12 +171,6 @@ def _verdict(logits: np.ndarray, yes_ids: int, prompt_tokens: int) -> Reply:
     if math.isnan(yes):
         return Reply(failure="unreadable", detail="the logits are not finite")
     return Reply(yes=yes, prompt_tokens=prompt_tokens)
-
-
-def share_prefix(prompts: Sequence[Tokens]) -> TokenGroup:
-    """Tokenised whole and then cut, so that sharing changes no token."""
-    length = shared_length(prompts)
-    return TokenGroup(prompts[0][:length], [prompt[length:] for prompt in prompts])
 
 
 def _chunks(items: Sequence[T], sizes: Iterable[int], budget: int) -> Iterator[list[T]]:

@@ -1,7 +1,7 @@
-"""The decoder of the Llama, Mistral, Qwen2 and Qwen3 families.
+"""The one decoder of all families.
 
 It works on a flat axis of N tokens and leaves attention to its caller, who knows which tokens share a
-prompt and what is cached. Attributes carry Hugging Face's names, and weights its `[out, in]` layout.
+prompt and what is cached. Attributes carry Hugging Face's names.
 """
 
 from collections.abc import Callable
@@ -10,92 +10,53 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax import Array, lax
+from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from cort_jax.models.spec import Lora, Spec
+from cort_jax.models.delta_net import DeltaNet
+from cort_jax.models.linear import COSTLY, Linear, Norm, projection
+from cort_jax.models.mlp import FusedMlp, Mixture, Mlp
+from cort_jax.models.rope import Rotation, rotate
+from cort_jax.models.spec import Spec
+from cort_jax.models.tensor_group import ALONE, TensorGroup
 
 # Queries [N, H, E], keys and values [N, K, E] -> the mixed values [N, H, E], and anything to hand back.
 Attend: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Any]]
-Rotation: TypeAlias = tuple[Array, Array]
-
-COSTLY = "costly"  # marks the activations that are worth keeping for the backward pass
-_FEW_TOKENS = 128
 
 
-def project(x: Array, weight: Array, dtype: Any = None) -> Array:
-    """`[N, in]` and `[out, in]` -> `[N, out]`, in `x`'s type unless `dtype` is given."""
-
-    def plainly(x: Array, weight: Array) -> Array:
-        return jnp.einsum("ni,oi->no", x, weight, preferred_element_type=dtype)
-
-    def weights_on_the_left(x: Array, weight: Array) -> Array:
-        # XLA's CPU products repack their right side. The barrier stops the transpose from being folded in.
-        return lax.optimization_barrier(jnp.matmul(weight, x.T, preferred_element_type=dtype)).T
-
-    weight = weight.astype(x.dtype)
-    if len(x) > _FEW_TOKENS:
-        return plainly(x, weight)
-    return lax.platform_dependent(x, weight, cpu=weights_on_the_left, default=plainly)
+def _norm(spec: Spec, width: int) -> Norm:
+    return Norm(width, spec.norm_eps, spec.norm_offset)
 
 
-class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
-        self.weight = nnx.Param(jnp.zeros((outputs, inputs)))
-        self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
-
-    def __call__(self, x: Array, dtype: Any = None) -> Array:
-        """`[N, in] -> [N, out]`, in `x`'s type unless `dtype` is given."""
-        y = project(x, self.weight[...], dtype)
-        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
-
-
-class Adapted(Linear):
-    """With LoRA's matrices, under PEFT's names. Merged into bfloat16 weights, they would be rounded away."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool, lora: Lora) -> None:
-        super().__init__(inputs, outputs, bias)
-        self.lora_A, self.lora_B = Linear(inputs, lora.rank), Linear(lora.rank, outputs)
-        self.scale = lora.alpha / lora.rank
-
-    def __call__(self, x: Array, dtype: Any = None) -> Array:
-        return super().__call__(x, dtype) + self.lora_B(self.lora_A(x) * self.scale, dtype)
-
-
-def _projection(spec: Spec, name: str, inputs: int, outputs: int, bias: bool) -> Linear:
-    if spec.lora and name in spec.lora.targets:
-        return Adapted(inputs, outputs, bias, spec.lora)
-    return Linear(inputs, outputs, bias)
-
-
-class Norm(nnx.Module):
-    """RMS normalisation over the last axis."""
-
-    def __init__(self, width: int, eps: float) -> None:
-        self.weight = nnx.Param(jnp.ones(width))
-        self.eps = eps
-
-    def __call__(self, x: Array) -> Array:
-        wide = x.astype(jnp.float32)
-        unit = wide * lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + self.eps)
-        return unit.astype(x.dtype) * self.weight[...].astype(x.dtype)
+def _scaled(x: Array, scale: float) -> Array:
+    return x if scale == 1 else x * scale
 
 
 class Attention(nnx.Module):
     def __init__(self, spec: Spec) -> None:
-        self.head_width = spec.head_width
-        self.q_proj = _projection(spec, "q_proj", spec.width, spec.heads * spec.head_width, spec.qkv_bias)
-        self.k_proj = _projection(spec, "k_proj", spec.width, spec.kv_heads * spec.head_width, spec.qkv_bias)
-        self.v_proj = _projection(spec, "v_proj", spec.width, spec.kv_heads * spec.head_width, spec.qkv_bias)
-        self.o_proj = _projection(spec, "o_proj", spec.heads * spec.head_width, spec.width, spec.out_bias)
-        self.q_norm = Norm(spec.head_width, spec.norm_eps) if spec.qk_norm else None
-        self.k_norm = Norm(spec.head_width, spec.norm_eps) if spec.qk_norm else None
+        self.head_width, self.query_scale = spec.head_width, spec.query_scale
+        self.qk_norm, self.gated = spec.qk_norm, spec.gated_attention
+        queries, keys = spec.heads * spec.head_width, spec.kv_heads * spec.head_width
+        self.q_proj = projection(spec, "q_proj", spec.width, queries * (1 + self.gated), spec.qkv_bias)
+        self.k_proj = projection(spec, "k_proj", spec.width, keys, spec.qkv_bias)
+        self.v_proj = projection(spec, "v_proj", spec.width, keys, spec.qkv_bias)
+        self.o_proj = projection(spec, "o_proj", queries, spec.width, spec.out_bias)
+        widths = (queries, keys) if spec.qk_norm == "all_heads" else (spec.head_width,) * 2
+        self.q_norm: Any = _norm(spec, widths[0]) if spec.qk_norm else None
+        self.k_norm: Any = _norm(spec, widths[1]) if spec.qk_norm else None
 
-    def __call__(self, x: Array, rotation: Rotation, attend: Attend) -> tuple[Array, Any]:
-        q, k, v = (checkpoint_name(y, COSTLY).reshape(len(x), -1, self.head_width) for y in self.qkv(x))
-        if self.q_norm is not None and self.k_norm is not None:
+    def __call__(self, x: Array, rotation: Rotation, attend: Attend, group: TensorGroup) -> tuple[Array, Any]:
+        q, k, v = checkpoint_name(self.qkv(x), COSTLY)
+        if self.qk_norm == "all_heads":
+            q, k = self.q_norm(q, group), self.k_norm(k, group)
+        q, k, v = (y.reshape(len(x), -1, self.head_width) for y in (q, k, v))
+        if self.gated:  # each head's query is followed by its gate
+            q, gate = q[:, 0::2], q[:, 1::2]
+        if self.qk_norm == "head":
             q, k = self.q_norm(q), self.k_norm(k)
-        mixed, extra = attend(_rotate(q, rotation), _rotate(k, rotation), v)
+        mixed, extra = attend(rotate(_scaled(q, self.query_scale), rotation), rotate(k, rotation), v)
+        if self.gated:
+            mixed *= jax.nn.sigmoid(gate)
         return self.out(mixed.reshape(len(x), -1)), extra
 
     def qkv(self, x: Array) -> list[Array]:
@@ -105,59 +66,75 @@ class Attention(nnx.Module):
         return self.o_proj(x)
 
 
-class Mlp(nnx.Module):
-    def __init__(self, spec: Spec) -> None:
-        self.gate_proj = _projection(spec, "gate_proj", spec.width, spec.mlp_width, spec.mlp_bias)
-        self.up_proj = _projection(spec, "up_proj", spec.width, spec.mlp_width, spec.mlp_bias)
-        self.down_proj = _projection(spec, "down_proj", spec.mlp_width, spec.width, spec.mlp_bias)
-
-    def __call__(self, x: Array) -> Array:
-        gate, up = checkpoint_name(self.gate_and_up(x), COSTLY)
-        return self.down(jax.nn.silu(gate) * up)
-
-    def gate_and_up(self, x: Array) -> list[Array]:
-        return [self.gate_proj(x), self.up_proj(x)]
-
-    def down(self, x: Array) -> Array:
-        return self.down_proj(x)
-
-
 class Layer(nnx.Module):
-    def __init__(self, spec: Spec) -> None:
-        self.input_layernorm = Norm(spec.width, spec.norm_eps)
-        self.self_attn = Attention(spec)
-        self.post_attention_layernorm = Norm(spec.width, spec.norm_eps)
-        self.mlp = Mlp(spec)
+    """Attention or a DeltaNet, and then an MLP."""
 
-    def __call__(self, x: Array, rotation: Rotation, attend: Attend) -> tuple[Array, Any]:
-        """`[N, D] -> [N, D]`, and what `attend` hands back."""
-        mixed, extra = self.self_attn(self.input_layernorm(x), rotation, attend)
-        x = checkpoint_name(x + mixed, COSTLY)
-        return x + self.mlp(self.post_attention_layernorm(x)), extra
+    def __init__(self, spec: Spec, *, recurrent: bool = False) -> None:
+        self.residual_scale = spec.residual_scale
+        self.self_attn = None if recurrent else Attention(spec)
+        self.linear_attn = DeltaNet(spec, spec.recurrence) if recurrent and spec.recurrence else None
+        mlp = Mixture(spec, spec.routing) if spec.routing else FusedMlp(spec) if spec.fused_mlp else Mlp(spec)
+        self.mlp: Any = None if spec.fused_mlp else mlp
+        self.shared_mlp: Any = mlp if spec.fused_mlp else None  # Granite's name for it
+        self.norms = _NORMS[spec.block_norms]
+        for name in filter(None, self.norms):
+            setattr(self, name, _norm(spec, spec.width))
+
+    def __call__(self, x: Array, rotation: Any, mix: Any, group: TensorGroup = ALONE) -> tuple[Array, Any]:
+        """`[N, D] -> [N, D]`, and what `mix` hands back. That is an `Attend`, or a DeltaNet's `Recur`.
+
+        Give `group` if the layer is this device's part of one.
+        """
+        norms = [getattr(self, name) if name else lambda x: x for name in self.norms]
+        if self.linear_attn is not None:
+            mixed, extra = self.linear_attn(norms[0](x), mix)
+        elif self.self_attn is not None:
+            mixed, extra = self.self_attn(norms[0](x), rotation, mix, group)
+        x = checkpoint_name(x + _scaled(norms[1](group.sum(mixed)), self.residual_scale), COSTLY)
+        mlp = self.shared_mlp if self.mlp is None else self.mlp
+        return x + _scaled(norms[3](group.sum(mlp(norms[2](x)))), self.residual_scale), extra
+
+
+# Before and after the first block, and before and after the second.
+_NORMS = {
+    "before": ("input_layernorm", None, "post_attention_layernorm", None),
+    "after": (None, "post_attention_layernorm", None, "post_feedforward_layernorm"),
+    "both": (
+        "input_layernorm",
+        "post_attention_layernorm",
+        "pre_feedforward_layernorm",
+        "post_feedforward_layernorm",
+    ),
+}
 
 
 class Decoder(nnx.Module):
-    """`layers` is one `Layer` whose weights have a leading axis of L, to be scanned over."""
+    """`layers` is one attention `Layer` whose weights have a leading axis of L, to be scanned over.
+
+    `recurrent_layers` has such a stack for each DeltaNet layer in the run that precedes an attention layer.
+    """
 
     def __init__(self, spec: Spec) -> None:
+        def stacked(layer: Layer) -> Any:
+            return jax.tree.map(lambda x: jnp.broadcast_to(x, (spec.attention_layers, *x.shape)), layer)
+
         self.spec = spec
         self.embed_tokens = Linear(spec.width, spec.vocabulary)
-        self.layers = jax.tree.map(lambda x: jnp.broadcast_to(x, (spec.layers, *x.shape)), Layer(spec))
-        self.norm = Norm(spec.width, spec.norm_eps)
-        self.lm_head = None if spec.tied else Linear(spec.width, spec.vocabulary)
+        self.layers = stacked(Layer(spec))
+        self.recurrent_layers = nnx.data(
+            [stacked(Layer(spec, recurrent=True)) for _ in range(spec.period - 1)]
+        )
+        self.norm = _norm(spec, spec.width)
+        self.lm_head = None if spec.tied or spec.classifier else Linear(spec.width, spec.vocabulary)
+        self.score = Linear(spec.width, 1) if spec.classifier else None
 
     @property
     def head(self) -> Linear:
-        return self.embed_tokens if self.lm_head is None else self.lm_head
+        return next(each for each in (self.score, self.lm_head, self.embed_tokens) if each is not None)
 
+    def first_state(self, embeddings: Array) -> Array:
+        return _scaled(embeddings, self.spec.embedding_scale)
 
-def rotation(spec: Spec, positions: Array) -> Rotation:
-    """RoPE's cosines and sines, each `[N, 1, E / 2]`, for `[N]` positions."""
-    angles = positions[:, None, None] * jnp.asarray(spec.frequencies, jnp.float32)
-    return jnp.cos(angles), jnp.sin(angles)
-
-
-def _rotate(x: Array, rotation: Rotation) -> Array:
-    cos, sin = rotation
-    first, second = jnp.split(x, 2, -1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1).astype(x.dtype)
+    def last_state(self, normalized: Array) -> Array:
+        """What the head is multiplied by."""
+        return _scaled(normalized, self.spec.logit_scale)

@@ -22,7 +22,9 @@ from cort_jax.data.chat_template import ChatTemplate
 from cort_jax.data.wording import PromptConfig
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
-from cort_jax.models.spec import Spec, read_json, read_spec
+from cort_jax.models.families import MULTIMODAL, read_json, read_spec, text_config
+from cort_jax.models.spec import Spec
+from cort_jax.models.stored_names import NOT_TEXT, as_stored, own_name, pieces
 from cort_jax.models.weights import build_decoder, tensor_shapes
 from cort_jax.terminal import warn
 
@@ -68,10 +70,10 @@ def open_spec(name: str) -> Spec:
     return read_spec(_fetch(name, _CONFIGS))
 
 
-def open_model(name: str) -> ModelFiles:
+def open_model(name: str, *, classifier: bool = False) -> ModelFiles:
     """Reads the configs and the tokenizer of a Hub model or a folder."""
     folder = _fetch(name, _CONFIGS + _TOKENIZER)
-    spec = read_spec(folder)
+    spec = read_spec(folder, classifier=classifier)
     if not any(folder.glob("tokenizer*")):
         raise UserError(f"{name}: there is no tokenizer. Save the model's tokenizer into this folder.")
     try:
@@ -86,7 +88,8 @@ def open_model(name: str) -> ModelFiles:
 
 def _declared_stops(folder: Path) -> set[int]:
     """The generation config's ids replace config.json's, which may be a family's stale default."""
-    given = [read_json(folder / file).get("eos_token_id") for file in _CONFIGS if (folder / file).exists()]
+    configs = [read_json(folder / file) for file in _CONFIGS if (folder / file).exists()]
+    given = [config.get("eos_token_id") for config in (configs[0].get("text_config") or {}, *configs)]
     return set(map(int, np.ravel([ids for ids in given if ids is not None][-1:])))
 
 
@@ -104,35 +107,46 @@ def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
             raise UserError(
                 f"{model}: cannot read the weights ({error}). Save or download them as safetensors."
             ) from error
-        reader_of = {name: reader for reader in readers for name in reader.keys()}  # noqa: SIM118
+        stored = {own_name(name): (reader, name) for reader in readers for name in reader.keys()}  # noqa: SIM118
         shapes = tensor_shapes(replace(spec, lora=None))
-        for name, shape in shapes.items():
-            found = tuple(reader_of[name].get_slice(name).get_shape()) if name in reader_of else "missing"
-            if found != shape:
+        parts = {name: pieces(name, shape, stored) for name, shape in shapes.items()}
+        wanted = {part: shape for names, shape in parts.values() for part in names}
+
+        def view(name: str) -> Any:
+            return stored[name][0].get_slice(stored[name][1])
+
+        for name, shape in wanted.items():
+            if (found := tuple(view(name).get_shape()) if name in stored else "missing") != shape:
                 raise UserError(
                     f"{model}: config.json needs '{name}' of shape {shape}, but it is {found}. "
-                    "Use the config and the weights of one causal language model."
+                    "Use the config and the weights of one model."
                 )
 
         def read(name: str) -> np.ndarray:
-            return reader_of[name].get_tensor(name)
+            if name in stored:
+                return stored[name][0].get_tensor(stored[name][1])
+            return np.stack(list(map(read, parts[name][0]))).reshape(shapes[name])
 
-        has_second_head = spec.tied and _HEAD in reader_of
+        has_second_head = spec.tied and _HEAD in stored
         if has_second_head and not np.array_equal(read(_HEAD), read("model.embed_tokens.weight")):
             raise UserError(
                 f"{model}: config.json ties the embeddings, but '{_HEAD}' differs from them. "
                 "Set tie_word_embeddings to false there."
             )
         # Older checkpoints store RoPE's frequencies, which follow from the config.
-        unused = sorted(name for name in reader_of.keys() - {*shapes, _HEAD} if not name.endswith("inv_freq"))
-        if unused:
+        unused = sorted(name for name in stored.keys() - {*wanted, _HEAD} if not name.endswith("inv_freq"))
+        if others := sum(bool(NOT_TEXT.match(name)) for name in unused):
+            _warn_once(
+                f"{model}: only the text model is loaded. An export will lack the {others:,} other tensors."
+            )
+        if unused := [name for name in unused if not NOT_TEXT.match(name)]:
             _warn_once(
                 f"{model}: config.json has no place for {len(unused):,} of the stored tensors, so they are "
                 f"not used: {', '.join(map(repr, unused[:5]))}. Check that the two belong to one model."
             )
         if (folder / "adapter_model.safetensors").exists():
             _warn_once(f"{model}: adapter_model.safetensors is not used. To use it, merge it into the model.")
-        first_rows = (reader_of[name].get_slice(name)[:1].astype(np.float32) for name in sorted(shapes))
+        first_rows = (view(name)[:1].astype(np.float32) for name in sorted(wanted))
         yield Weights(read, hashlib.sha256(b"".join(row.tobytes() for row in first_rows)).hexdigest())
 
 
@@ -160,9 +174,12 @@ def write_model(
     files: ModelFiles, tensors: Iterable[tuple[str, np.ndarray]], folder: Path, shard_bytes: int = 5 * 10**9
 ) -> None:
     """Writes a folder that `transformers` loads. The configs name the tensors' type and the stop tokens."""
-    arrays = dict(tensors)
+    arrays = dict(as_stored(files.spec, tensors))
     copy_model_files(files, folder)
     config = read_json(folder / "config.json")
+    if architecture := MULTIMODAL.get(config["model_type"]):  # only its text model was loaded
+        stops = {"eos_token_id": config["eos_token_id"]} if "eos_token_id" in config else {}
+        config = text_config(folder).to_diff_dict() | stops | {"architectures": [architecture]}
     config["dtype"] = config["torch_dtype"] = next(iter(arrays.values())).dtype.name
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     if set(files.stop_ids) != _declared_stops(folder):  # it has learned to end its turns at any of them

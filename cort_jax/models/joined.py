@@ -10,7 +10,9 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from cort_jax.models.decoder import Adapted, Attention, Layer, Linear, Mlp, project
+from cort_jax.models.decoder import Attention, Layer
+from cort_jax.models.linear import Adapted, Linear, project
+from cort_jax.models.mlp import Mlp
 
 
 class Joined(nnx.Module):
@@ -36,7 +38,8 @@ class Joined(nnx.Module):
 
 class JoinedAttention(Attention):
     def __init__(self, apart: Attention) -> None:
-        self.head_width, self.q_norm, self.k_norm = apart.head_width, apart.q_norm, apart.k_norm
+        for name in ("head_width", "query_scale", "qk_norm", "gated", "q_norm", "k_norm"):
+            setattr(self, name, getattr(apart, name))
         self.first, self.last = Joined(apart.q_proj, apart.k_proj, apart.v_proj), Joined(apart.o_proj)
 
     def qkv(self, x: Array) -> list[Array]:
@@ -48,6 +51,7 @@ class JoinedAttention(Attention):
 
 class JoinedMlp(Mlp):
     def __init__(self, apart: Mlp) -> None:
+        self.activation = apart.activation
         self.first, self.last = Joined(apart.gate_proj, apart.up_proj), Joined(apart.down_proj)
 
     def gate_and_up(self, x: Array) -> list[Array]:
@@ -59,5 +63,8 @@ class JoinedMlp(Mlp):
 
 def join(layer: Layer) -> Layer:
     joined = copy.copy(layer)
-    joined.self_attn, joined.mlp = JoinedAttention(layer.self_attn), JoinedMlp(layer.mlp)
+    if layer.self_attn is not None:
+        joined.self_attn = JoinedAttention(layer.self_attn)
+    if isinstance(layer.mlp, Mlp):
+        joined.mlp = JoinedMlp(layer.mlp)
     return joined

@@ -4,6 +4,7 @@ Checkpoints and exports both use those names, so neither depends on how the deco
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -24,10 +25,13 @@ def abstract_decoder(spec: Spec) -> Decoder:
 
 def _names(path: tuple[Any, ...], spec: Spec) -> str | list[str]:
     """A leaf's tensor name, or one for each layer if it is stacked."""
-    top, *rest = jax.tree_util.keystr(path[:-1], simple=True, separator=".").split(".")
-    if top == "layers":
-        return [".".join(["model.layers", str(index), *rest]) for index in range(spec.layers)]
-    return ".".join([top if top == "lm_head" else f"model.{top}", *rest])
+    top, *rest = _dotted(path).split(".")
+    if top in ("layers", "recurrent_layers"):
+        first = spec.period - 1 if top == "layers" else int(rest.pop(0))
+        return [
+            ".".join(["model.layers", str(index), *rest]) for index in range(first, spec.layers, spec.period)
+        ]
+    return ".".join([top if top in ("lm_head", "score") else f"model.{top}", *rest])
 
 
 def is_trained(name: str, spec: Spec) -> bool:
@@ -77,7 +81,11 @@ def with_params(decoder: Decoder, params: Mapping[str, Any]) -> Decoder:
 
 def _param_name(path: tuple[Any, ...], spec: Spec) -> str:
     names = _names(path, spec)
-    return names if isinstance(names, str) else names[0].replace(".0.", ".", 1)
+    return names if isinstance(names, str) else f"model.{_dotted(path)}"
+
+
+def _dotted(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path[:-1], simple=True, separator=".")
 
 
 def on_host(leaf: Any) -> Any:
@@ -108,6 +116,13 @@ def parameter_count(spec: Spec) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(abstract_decoder(spec)))
 
 
+def active_layer_parameters(spec: Spec) -> int:
+    """Those of the layers that one token passes through."""
+    share = spec.routing.active / spec.routing.experts if spec.routing else 1
+    sizes = {name: math.prod(shape) for name, shape in tensor_shapes(spec).items() if ".layers." in name}
+    return round(sum(size * (share if ".experts." in name else 1) for name, size in sizes.items()))
+
+
 def build_decoder(
     spec: Spec,
     read: Callable[[str], np.ndarray],
@@ -131,6 +146,6 @@ def build_decoder(
 def random_tensor(name: str, shape: tuple[int, ...], seed: int = 0) -> np.ndarray:
     """Seeded weights of a sensible scale, for benchmarks and tests that download nothing."""
     noise = np.random.default_rng([seed, *name.encode()]).standard_normal(shape, np.float32)
-    if len(shape) == 2:
-        return noise * np.float32(shape[1] ** -0.5)
+    if len(shape) > 1:
+        return noise * np.float32(shape[-1] ** -0.5)
     return noise * np.float32(0.1) + np.float32(name.endswith("norm.weight"))

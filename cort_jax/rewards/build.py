@@ -10,6 +10,7 @@ from cort_jax.judges.chat import Chat
 from cort_jax.judges.judge import Judge
 from cort_jax.judges.reward_model import open_reward_model
 from cort_jax.rewards.base import NoReward, Reward, TrainerState
+from cort_jax.rewards.classifier import Classifier, ClassifierReward
 from cort_jax.rewards.combined import CombinedReward, weights_by_name
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.function import Functions
@@ -103,6 +104,10 @@ class Rewards:
                 self._opened[config.model] = open_reward_model(config.model, self._engine)
                 self._listen(self._opened[config.model].chats)
             return PreferenceReward(self._opened[config.model], config.comparisons, prompt)
+        if config.kind == "classifier" and config.model is not None:
+            if config.model not in self._opened:
+                self._opened[config.model] = Classifier(config.model, self._engine or EngineConfig())
+            return ClassifierReward(self._opened[config.model], prompt)
         if config.votes:
             from cort_jax.rewards.voting import VotingReward
 

@@ -10,7 +10,9 @@ from cort_jax.judges.config import JudgeConfig
 from cort_jax.section import BY_FORM, LONG, SHORT, Location, Section
 from cort_jax.verifiers.constraints.own import OwnCheckers, load_checkers
 
-BuiltIn = Literal["rubric", "outcome", "process", "hybrid", "majority", "consensus", "preference", "verifier"]
+BuiltIn = Literal[
+    "rubric", "outcome", "process", "hybrid", "majority", "consensus", "preference", "verifier", "classifier"
+]
 COMPOSITION = ("kind", "parts", "functions", "weights", "standardize")
 _VOTING = {"majority", "consensus"}
 
@@ -21,8 +23,8 @@ class RewardConfig(Section):
     kind: Literal[BuiltIn, "function", "sum", "none"] = "rubric"
     """`rubric` checks each row's criteria; `outcome`, `process` and `hybrid` compare with its `answer`;
     `majority` and `consensus` need no answer; `preference` asks a C2 reward model, and `verifier` trains
-    one; `function` sums your own Python functions, and `sum` adds `parts` to them. `none` gives every
-    response 0, for `credit.kind: distill`."""
+    one; `classifier` asks a sequence-classification reward model; `function` sums your own Python functions,
+    and `sum` adds `parts` to them. `none` gives every response 0, for `credit.kind: distill`."""
 
     functions: tuple[str, ...] = ()
     """Functions with TRL's or verl's signature, each as `file.py:name` or `module:name`."""
@@ -93,7 +95,7 @@ class RewardConfig(Section):
     """Consensus: the least std by which advantages are divided, so that tiny differences stay tiny."""
 
     model: Location | None = None
-    """Preference: the folder of a finished `cort c2` run."""
+    """Preference: the folder of a finished `cort c2` run. Classifier: a Hub name or a folder."""
 
     comparisons: PositiveInt = 2
     """Preference: a group of G costs at most G times this many comparisons."""
@@ -112,6 +114,10 @@ class RewardConfig(Section):
     def _kinds_agree(self) -> Self:
         if "preference" in self.kinds and self.model is None:
             raise ValueError("kind=preference needs reward.model: the folder of a finished `cort c2` run.")
+        if "classifier" in self.kinds and (self.model is None or "preference" in self.kinds):
+            raise ValueError(
+                "kind=classifier needs reward.model for itself: a reward model's name or folder."
+            )
         if len(set(self.parts)) < len(self.parts) or set(self.parts) >= _VOTING:
             raise ValueError("`parts` may hold each kind once, and only one of majority and consensus.")
         return self

@@ -16,7 +16,7 @@ _KINDS_THAT_READ = {
     "uncheckable": ("rubric",),
     "process_weight": ("hybrid",),
     "process_mode": ("process", "hybrid"),
-    "model": ("preference",),
+    "model": ("preference", "classifier"),
     "comparisons": ("preference",),
     "verifier_weights": ("verifier",),
 }

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from cort_jax.data.writers import FilePath
 from cort_jax.errors import UserError
+from cort_jax.models.families import read_json
 from cort_jax.models.hub import open_model, write_model
 from cort_jax.models.lora import merged, write_adapter
 from cort_jax.models.saving import check_new_folder, replacing_folder
@@ -40,7 +41,8 @@ def export(
     tensors = {name: tensors.pop(name).astype(jnp.dtype(dtype), copy=False) for name in list(tensors)}
     with replacing_folder(target) as scratch:
         if lora and adapter:
-            write_adapter(tensors, lora, config.model.name, scratch)
+            beside_vision = read_json(source.base / "config.json")["model_type"] == "gemma3"
+            write_adapter(tensors, lora, config.model.name, scratch, beside_vision=beside_vision)
         else:
             write_model(files, tensors.items(), scratch)
     return target

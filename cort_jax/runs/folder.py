@@ -18,8 +18,9 @@ from cort_jax.algorithms.policy import Example
 from cort_jax.config import Config, load_config
 from cort_jax.data.writers import replacing, write_jsonl
 from cort_jax.errors import UserError
+from cort_jax.models.families import read_json, read_spec
 from cort_jax.models.hub import ModelFiles, Weights, copy_model_files, open_weights
-from cort_jax.models.spec import Spec, read_json, read_spec
+from cort_jax.models.spec import Spec
 from cort_jax.runs import hosts
 from cort_jax.runs.checkpoints import Checkpoints
 from cort_jax.runs.logs import read_log

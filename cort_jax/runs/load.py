@@ -31,7 +31,7 @@ from cort_jax.terminal import warn
 # A run's values of these were chosen for its own machine, held-out rows and votes.
 _RESET = (
     *("parallel.devices=null", "parallel.processes=1", "parallel.process=0", "engine.attention=auto"),
-    *("eval.limit=null", "data.eval=null", "rollout.votes=null"),
+    *("parallel.tensor=1", "eval.limit=null", "data.eval=null", "rollout.votes=null"),
 )
 _READ_BY_MODEL = re.compile(
     r"(lora|prompt|engine|parallel)\b|rollout(?!\.(prompts|group_size|votes))|loss\.(aggregate|clip_|kl_coef)"

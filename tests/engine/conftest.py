@@ -1,6 +1,6 @@
 import pytest
 
-from cort_jax.models.spec import read_spec
+from cort_jax.models.families import read_spec
 from tests.tiny_models import random_tensors, write_config
 
 

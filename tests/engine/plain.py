@@ -77,14 +77,16 @@ def engine(spec, devices=1, tokens=256, kind="pmap", **settings):
     return Passes(spec, TOKENS, config, placed), lambda w: build_decoder(spec, w.get, placed.place)
 
 
-def on(devices, kind="pmap"):
+def on(devices, kind="pmap", tensor=1):
     chosen = jax.devices()[:devices]
-    return Devices(chosen) if kind == "pmap" else MeshDevices(chosen, sharded=kind == "fsdp")
+    if kind == "pmap":
+        return Devices(chosen, tensor=tensor)
+    return MeshDevices(chosen, sharded=kind == "fsdp", tensor=tensor)
 
 
 def summed(grads):
     """The devices' gradients added up, by name."""
-    per_device = jax.tree.leaves(grads.layers.mlp.up_proj)[0].ndim == 4
+    per_device = jax.tree.leaves(grads.layers.self_attn.v_proj)[-1].ndim == 4
     return dict(named_tensors(jax.tree.map(lambda x: np.asarray(x).sum(0), grads) if per_device else grads))
 
 

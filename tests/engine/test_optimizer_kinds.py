@@ -12,7 +12,8 @@ from cort_jax.algorithms.config import OptimConfig
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.engine.mesh import MeshDevices
 from cort_jax.engine.update import State, apply_gradients, initial_state
-from cort_jax.models.spec import Lora, read_spec
+from cort_jax.models.families import read_spec
+from cort_jax.models.spec import Lora
 from cort_jax.models.weights import build_decoder, named_tensors, tensor_shapes, trained
 from tests.engine.plain import relative_error
 from tests.tiny_models import write_config

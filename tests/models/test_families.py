@@ -16,7 +16,12 @@ from tests.models.comparison import (
 from tests.tiny_models import VARIANTS, write_tiny_model
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+_SLOW = ("qwen3_yarn", "smollm3", "granite3", "qwen3_moe", "qwen3_5")  # the others cover their code
+
+
+@pytest.mark.parametrize(
+    "variant", [pytest.param(name, marks=[pytest.mark.slow] * (name in _SLOW)) for name in VARIANTS]
+)
 def test_scoring_and_cached_decoding_match_recorded_transformers(variant, tmp_path):
     expected = json.loads(RECORDED.read_text())[variant]
     assert largest_difference(engine_results(write_tiny_model(tmp_path, variant)), expected) < 1e-3

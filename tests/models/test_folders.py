@@ -9,11 +9,12 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from cort_jax import UserError
+from cort_jax.models.families import read_spec
 from cort_jax.models.hub import load_decoder, open_model, write_model
 from cort_jax.models.lora import write_adapter
-from cort_jax.models.spec import Lora, read_spec
+from cort_jax.models.spec import Lora
 from cort_jax.models.weights import named_tensors
-from tests.tiny_models import EOS, TOKENS, write_config, write_tiny_model
+from tests.tiny_models import EOS, TOKENS, VARIANTS, write_config, write_tiny_model
 from tests.tiny_tokenizer import CHATML, make_tokenizer
 
 
@@ -25,12 +26,18 @@ def load(folder):
     ("changes", "named"),
     [
         ({"model_type": "gemma2"}, "architecture 'gemma2'"),
-        ({"model_type": "qwen3_moe"}, "architecture 'qwen3_moe'"),
+        ({"model_type": "gpt_oss"}, "architecture 'gpt_oss'"),
+        ({"model_type": "gemma4"}, "architecture 'gemma4'"),
+        ({"model_type": "qwen3_vl"}, "architecture 'qwen3_vl'"),
+        (VARIANTS["granite4"] | {"layer_types": ["mamba", "attention"]}, "Mamba"),
+        (VARIANTS["granite4"] | {"num_local_experts": 4}, "Granite's experts"),
+        (VARIANTS["gemma3"] | {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        (VARIANTS["qwen3_moe"] | {"mlp_only_layers": [0]}, "mlp_only_layers"),
+        (VARIANTS["qwen3_5"] | {"layer_types": ["linear_attention"] * 3}, "layer_types"),
         ({"model_type": "qwen3", "architectures": ["Qwen3ForSequenceClassification"]}, "Qwen3ForSequenceCl"),
         ({"model_type": "qwen2", "architectures": ["Qwen2ForProcessRewardModel"]}, "Qwen2ForProcessReward"),
         ({"hidden_act": "gelu"}, "'gelu'"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantised"),
-        ({"rope_scaling": {"type": "yarn", "factor": 4.0}}, "'yarn'"),
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 1e4}}, "'dynamic'"),
         ({"rope_parameters": {"rope_type": "spiral", "rope_theta": 1e4}}, "spiral"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
@@ -46,7 +53,7 @@ def test_a_setting_that_would_not_be_honoured_is_refused_by_name(changes, named,
     "spelling", [{"rope_theta": 16.0}, {"rope_parameters": {"rope_type": "default", "rope_theta": 16.0}}]
 )
 def test_rope_theta_is_read_in_both_spellings(spelling, tmp_path):
-    assert read_spec(write_config(tmp_path, **spelling)).frequencies == (1, 0.5, 0.25, 0.125)
+    assert read_spec(write_config(tmp_path, **spelling)).ropes[0].frequencies == (1, 0.5, 0.25, 0.125)
 
 
 @pytest.mark.parametrize(

@@ -44,12 +44,22 @@ def test_the_command_needs_no_weights_and_says_what_to_change(cort, qwen3_14b):
     small = *plan, "56", "--count", 16
     assert "It fits" in cort(*small)  # the cache shrinks to what is free
     [verdict] = [
-        line for line in cort(*small, "engine.cache_tokens=200000").splitlines() if line.startswith("It ")
+        line for line in cort(*small, "engine.cache_tokens=9000000").splitlines() if line.startswith("It ")
     ]
     assert "sampling" in verdict and "engine.cache_tokens" in verdict and "micro_batch" not in verdict
-    assert "does not fit in sampling" in cort(*plan, "48", "--count", 16)  # the compiler needs 47.4 of 43.2
+    assert "Set parallel.tensor=2" in cort(
+        *plan, "48", "--count", 16
+    )  # alone, the compiler needs 47.4 of 43.2
+    assert "Choose from [1, 2, 4, 8]" in cort(*plan, "h100", "--count", 16, "parallel.tensor=16", status=2)
     assert "Did you mean 'h100'" in cort(*plan, "h1000", status=2)
     assert "over 24 devices" in cort(*plan, "h100", "--count", 24, status=2)
+
+
+def test_devices_that_are_too_small_for_the_model_are_told_to_share_it(cort, qwen3_14b):
+    plan = "plan", CONFIG, f"model.name={qwen3_14b}", "engine.micro_batch_tokens=6144", "--accelerator", "v5e"
+    *_, advice, verdict = cort(*plan, "--count", 64).splitlines()
+    assert advice.startswith("Set parallel.tensor=8") and verdict == "Then it fits."
+    assert "does not fit in sampling" in cort(*plan, "--count", 64, "parallel.tensor=2")
 
 
 def test_the_plan_counts_on_the_share_that_the_user_gave_jax(cort, qwen3_14b, monkeypatch):

@@ -95,6 +95,11 @@ def _record(
         prompt = instruction or pick(phrasings).format(topic=topic)
         constraints = [(check, levels.full_arguments(check, rng, pick, prompt)) for check in checks]
 
-    rubric = [{"text": f'Mention "{word}".', "check": "keywords:existence", "args": {"keywords": [word]}}]
+    rubric: list[dict[str, Any]] = [
+        {"text": f'Mention "{word}".', "check": "keywords:existence", "args": {"keywords": [word]}}
+    ]
     rubric += [{"text": describe(check, args), "check": check, "args": args} for check, args in constraints]
+    for criterion in rubric:
+        if level == "short" and criterion["check"] == levels.WORD_RANGE:
+            criterion["weight"] = levels.WORD_RANGE_WEIGHT
     return {"prompt": prompt, "rubric": rubric}

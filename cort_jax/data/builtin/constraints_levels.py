@@ -52,6 +52,9 @@ _CLASHES = [set(line.split()) for line in _EXCLUSIVE]
 _CLASHES += [{name, other} for name, others in _RULES_OUT.items() for other in others.split()]
 
 YES_NO = "detectable_format:constrained_response"
+WORD_RANGE = "count:word_count_range"
+# On the short level. At a weight of 1, it pays to give up the range and run on until the other criteria hold.
+WORD_RANGE_WEIGHT = 3
 
 
 def easy_constraints(rng: random.Random, pick: Pick) -> list[Constraint]:
@@ -101,7 +104,7 @@ def hard_constraints(rng: random.Random, pick: Pick, topic: str) -> list[Constra
     """A length, a format and two to five others, of different families. Fifty words can meet them all."""
     least, keyword, ending = pick("least_words"), pick("keywords"), pick("endings")
     lengths: list[Constraint] = [
-        ("count:word_count_range", {"min_words": least + 10, "max_words": least + 35}),
+        (WORD_RANGE, {"min_words": least + 10, "max_words": least + 35}),
         ("count:unique_word_count", {"N": least + 10}),
         ("length_constraints:number_sentences", {"num_sentences": rng.randint(2, 4), "relation": "at least"}),
     ]
@@ -159,7 +162,7 @@ def short_constraints(rng: random.Random, pick: Pick) -> list[Constraint]:
     constraints = [
         _EASY["first_word"](pick),
         _EASY["keyword"](pick),
-        ("count:word_count_range", {"min_words": least, "max_words": least + 12}),
+        (WORD_RANGE, {"min_words": least, "max_words": least + 12}),
         rng.choice(tallies),
         rng.choice(formats),
     ]

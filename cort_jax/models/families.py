@@ -1,0 +1,222 @@
+"""Reads a Hugging Face config into a `Spec`. A family is a row of the ways in which it differs from Llama."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig
+
+from cort_jax.errors import UserError
+from cort_jax.models.rope import read_rope
+from cort_jax.models.spec import NO_WINDOW, Recurrence, Rope, Routing, Spec
+
+Settings = dict[str, Any]
+
+
+def _granite(config: Any) -> Settings:
+    return {
+        "embedding_scale": float(config.embedding_multiplier),
+        "query_scale": config.attention_multiplier * _head_width(config) ** 0.5,
+        "residual_scale": float(config.residual_multiplier),
+        "logit_scale": 1 / config.logits_scaling,
+    }
+
+
+def _granite4(config: Any) -> Settings:
+    if set(config.layer_types) - {"attention", "full_attention"}:
+        raise UserError("Mamba layers are not supported. Use a Granite 4.0 model without -h- in its name.")
+    if config.num_local_experts:
+        raise UserError("Granite's experts are not supported. Use a model whose num_local_experts is 0.")
+    return _granite(config) | {"fused_mlp": True, "mlp_width": config.shared_intermediate_size}
+
+
+def _gemma3(config: Any) -> Settings:
+    _refuse(config, "attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention")
+    return {
+        "qk_norm": "head",
+        "block_norms": "both",
+        "norm_offset": 1.0,
+        "embedding_scale": config.hidden_size**0.5,
+        "query_scale": (_head_width(config) / config.query_pre_attn_scalar) ** 0.5,
+    }
+
+
+def _experts(config: Any, *, renormalize: bool, shared_width: int = 0) -> Settings:
+    if getattr(config, "mlp_only_layers", None) or getattr(config, "decoder_sparse_step", 1) != 1:
+        raise UserError(
+            "mlp_only_layers and decoder_sparse_step are not supported. Every layer needs experts."
+        )
+    routing = Routing(config.num_experts, config.num_experts_per_tok, renormalize, shared_width)
+    return {"routing": routing, "mlp_width": config.moe_intermediate_size}
+
+
+def _qwen3_5(config: Any) -> Settings:
+    kinds = list(config.layer_types)
+    run = [*kinds, "full_attention"].index("full_attention")
+    if not run or kinds != (["linear_attention"] * run + ["full_attention"]) * (len(kinds) // (run + 1)):
+        raise UserError("layer_types must repeat a run of linear_attention layers and one of full_attention.")
+    heads = config.linear_num_key_heads, config.linear_num_value_heads
+    widths = config.linear_key_head_dim, config.linear_value_head_dim
+    recurrence = Recurrence(run, *heads, *widths, config.linear_conv_kernel_dim)
+    return {"qk_norm": "head", "gated_attention": True, "norm_offset": 1.0, "recurrence": recurrence}
+
+
+FAMILIES: dict[str, Callable[[Any], Settings]] = {
+    "llama": lambda config: {"mlp_bias": config.mlp_bias},
+    "mistral": lambda _: {"qkv_bias": False, "out_bias": False},
+    "qwen2": lambda _: {"qkv_bias": True, "out_bias": False},
+    "qwen3": lambda _: {"qk_norm": "head"},
+    "qwen3_moe": lambda config: {"qk_norm": "head"} | _experts(config, renormalize=config.norm_topk_prob),
+    "qwen3_5_text": _qwen3_5,
+    "qwen3_5_moe_text": lambda config: (
+        _qwen3_5(config)
+        | _experts(config, renormalize=True, shared_width=config.shared_expert_intermediate_size)
+    ),
+    "smollm3": lambda config: {"mlp_bias": config.mlp_bias},
+    "olmo2": lambda _: {"qk_norm": "all_heads", "block_norms": "after"},
+    "granite": lambda config: _granite(config) | {"mlp_bias": config.mlp_bias},
+    "granitemoehybrid": _granite4,
+    "gemma3_text": _gemma3,
+}
+# Of these, the text model is loaded. Each has the class under which that is exported.
+MULTIMODAL = {
+    "gemma3": "Gemma3ForCausalLM",
+    "qwen3_5": "Qwen3_5ForCausalLM",
+    "qwen3_5_moe": "Qwen3_5MoeForCausalLM",
+}
+_ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu"}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"{path}: cannot read it ({error}). Give a Hugging Face model folder, "
+            "such as `cort export` makes of a run."
+        ) from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold a JSON object. Save or download the model again.")
+    return content
+
+
+def read_spec(folder: Path, *, classifier: bool = False) -> Spec:
+    """Reads `config.json`, and refuses every setting that the decoder would not honour."""
+    raw = read_json(path := folder / "config.json")
+    try:
+        _check_kind(raw, classifier)
+        return _spec(text_config(folder), classifier)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error.__cause__
+
+
+def text_config(folder: Path) -> Any:
+    """`transformers` fills in each family's defaults, and reads both spellings of the RoPE settings."""
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # its checks raise many types
+        raise UserError(f"transformers refuses it ({error}). Correct that setting.") from error
+    text, raw = config.get_text_config(), read_json(folder / "config.json")
+    text.tie_word_embeddings = raw.get("tie_word_embeddings", text.tie_word_embeddings)
+    text.num_labels = config.num_labels
+    return text
+
+
+def _check_kind(raw: Settings, classifier: bool) -> None:
+    if (family := raw.get("model_type")) not in (*FAMILIES, *MULTIMODAL):
+        known = ", ".join(dict.fromkeys(name.removesuffix("_text") for name in FAMILIES))
+        raise UserError(f"the architecture '{family}' is not supported. Use {known}.")
+    if raw.get("quantization_config"):
+        raise UserError("quantised weights cannot be trained. Use the unquantised model.")
+    named = str(raw.get("architectures"))
+    if classifier and "ForSequenceClassification" not in named:
+        raise UserError("this is no reward model, since its architecture is not ForSequenceClassification.")
+    if not classifier and (other := re.search(r"\w+For(?!CausalLM|ConditionalGeneration)[A-Z]\w*", named)):
+        cure = " A reward model goes in reward.model, with reward.kind=classifier." * ("Sequence" in other[0])
+        raise UserError(
+            f"{other[0]} does not write text, so it can be neither a policy nor a judge. "
+            f"Use a causal language model, whose architecture ends in ForCausalLM.{cure}"
+        )
+
+
+def _spec(config: Any, classifier: bool) -> Spec:
+    if config.model_type not in FAMILIES:
+        raise UserError(f"the text model '{config.model_type}' is not supported.")
+    activation = config.hidden_activation if config.model_type == "gemma3_text" else config.hidden_act
+    if activation not in _ACTIVATIONS:
+        raise UserError(f"the activation '{activation}' is not supported. Use {', '.join(_ACTIVATIONS)}.")
+    if classifier and config.num_labels != 1:
+        raise UserError(
+            f"a reward model gives one score, but this classifier has {config.num_labels} labels."
+        )
+    biased, own = bool(getattr(config, "attention_bias", False)), FAMILIES[config.model_type](config)
+    kinds = [kind for kind in _layer_kinds(config) if kind != "linear_attention"]
+    ropes = [_rope(config, kind, layer) for layer, kind in enumerate(kinds)]
+    distinct = tuple(dict.fromkeys(ropes))
+    usual: Settings = {
+        "vocabulary": config.vocab_size,
+        "width": config.hidden_size,
+        "mlp_width": getattr(config, "intermediate_size", None),
+        "heads": config.num_attention_heads,
+        "kv_heads": config.num_key_value_heads,
+        "head_width": _head_width(config),
+        "windows": tuple(
+            config.sliding_window if kind == "sliding_attention" else NO_WINDOW for kind in kinds
+        ),
+        "ropes": distinct,
+        "rope_of_layer": tuple(map(distinct.index, ropes)) if len(distinct) > 1 else (),
+        "norm_eps": config.rms_norm_eps,
+        "max_positions": _max_positions(config),
+        "tied": config.tie_word_embeddings and not classifier,
+        "qkv_bias": biased,
+        "out_bias": biased,
+        "activation": _ACTIVATIONS[activation],
+        "classifier": classifier,
+    }
+    spec = Spec(**usual | own)
+    return replace(spec, logit_scale=1.0) if classifier else spec
+
+
+def _head_width(config: Any) -> int:
+    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+
+def _layer_kinds(config: Any) -> list[str]:
+    if config.model_type.startswith("qwen3_5"):
+        return config.layer_types
+    windowed = getattr(config, "sliding_window", None)
+    if windowed and config.model_type in ("qwen2", "qwen3", "smollm3", "gemma3_text"):
+        return config.layer_types
+    all_slide = windowed and config.model_type in ("mistral", "qwen3_moe")
+    return ["sliding_attention" if all_slide else "full_attention"] * config.num_hidden_layers
+
+
+def _rope(config: Any, kind: str, layer: int) -> Rope:
+    settings = config.rope_parameters.get(kind, config.rope_parameters)  # Gemma's kinds have their own
+    share = settings.get("partial_rotary_factor") or 1
+    if share != 1 and not config.model_type.startswith("qwen3_5"):
+        raise UserError("partial_rotary_factor is not supported. Use a model that rotates whole heads.")
+    rope = read_rope(settings, int(_head_width(config) * share), config.max_position_embeddings)
+    if config.model_type == "smollm3" and not config.no_rope_layers[layer]:  # despite the name, 1 has RoPE
+        return Rope((0.0,) * len(rope.frequencies))
+    if config.model_type == "granitemoehybrid" and config.position_embedding_type != "rope":
+        return Rope((0.0,) * len(rope.frequencies))
+    return rope
+
+
+def _max_positions(config: Any) -> int:
+    """Qwen's users turn YaRN on without raising max_position_embeddings."""
+    rope = config.rope_parameters
+    stretched = (
+        rope.get("rope_type") == "yarn" and (rope["factor"] or 0) * rope["original_max_position_embeddings"]
+    )
+    return max(config.max_position_embeddings, int(stretched))
+
+
+def _refuse(config: Any, *settings: str) -> None:
+    for name in settings:
+        if getattr(config, name):
+            raise UserError(f"{name} is not supported. Use a model without it.")

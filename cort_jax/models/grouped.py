@@ -1,0 +1,114 @@
+"""Runs each token through its chosen experts, at a cost that follows their number and not that of all.
+
+The N x A choices are sorted by expert and cut into blocks of B rows, each for one expert. A loop multiplies
+a block by that expert's weights. `lax.ragged_dot` would say the same in one call, but on CPUs and GPUs it
+multiplies every row by every expert.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from cort_jax.models.linear import project
+
+Weights: TypeAlias = tuple[Array, Array]  # `[X, 2 F, D]` for gate and up, and `[X, D, F]` for down
+Activation: TypeAlias = Callable[[Array], Array]
+
+_LEAST_ROWS, _MOST_ROWS = 8, 512  # of a block
+_FEW_TOKENS = 256  # up to here, an accelerator takes as long to read all experts as to multiply by them
+
+
+class _Blocks(NamedTuple):
+    """`experts [M]` and `choices [M, B]`, with N x A in the padding. The first `used` blocks hold any."""
+
+    experts: Array
+    choices: Array
+    places: Array  # `[N x A]`, the inverse of `choices`
+    used: Array
+
+
+def block_rows(choices: int, experts: int) -> int:
+    """About half of an expert's mean load, so that padding adds at most a half to the work."""
+    return min(_MOST_ROWS, max(_LEAST_ROWS, 1 << max(0, (choices // experts).bit_length() - 2)))
+
+
+def expert_outputs(x: Array, chosen: Array, shares: Array, weights: Weights, activation: Activation) -> Array:
+    """`[N, D]`: the sum over each token's `chosen [N, A]` experts, weighted by `shares [N, A]`."""
+    weights = weights[0].astype(x.dtype), weights[1].astype(x.dtype)
+
+    def by_blocks(skip_empty: bool, x: Array, shares: Array, weights: Weights) -> Array:
+        outputs = _each_choice(activation, skip_empty, x, weights, _find_blocks(chosen, len(weights[0])))
+        return jnp.einsum("nad,na->nd", outputs, shares.astype(x.dtype))
+
+    def densely(x: Array, shares: Array, weights: Weights) -> Array:
+        gate, up = jnp.split(jnp.einsum("nd,xfd->xnf", x, weights[0]), 2, -1)
+        share = jnp.einsum("nax,na->xn", jax.nn.one_hot(chosen, len(gate)), shares).astype(x.dtype)
+        return jnp.einsum("xnf,xdf->xnd", activation(gate) * up * share[..., None], weights[1]).sum(0)
+
+    # A loop whose length depends on the data would make an accelerator wait for the host.
+    accelerated = densely if len(x) <= _FEW_TOKENS else functools.partial(by_blocks, False)
+    return lax.platform_dependent(
+        x, shares, weights, cpu=functools.partial(by_blocks, True), default=accelerated
+    )
+
+
+def _find_blocks(chosen: Array, experts: int) -> _Blocks:
+    flat, rows = chosen.ravel(), block_rows(chosen.size, experts)
+    count = chosen.size // rows + min(experts, chosen.size)
+    order, loads = jnp.argsort(flat), jnp.bincount(flat, length=experts)
+    blocks = -(-loads // rows)
+    shifts = (blocks.cumsum() - blocks) * rows - (loads.cumsum() - loads)
+    sorted_places = jnp.arange(len(flat)) + shifts[flat[order]]
+    choices = jnp.full(count * rows, len(flat)).at[sorted_places].set(order, unique_indices=True)
+    owners = jnp.minimum((blocks.cumsum() <= jnp.arange(count)[:, None]).sum(1), experts - 1)
+    places = sorted_places[jnp.argsort(order)].reshape(chosen.shape)
+    return _Blocks(owners, choices.reshape(count, rows), places, blocks.sum())
+
+
+def _expert(activation: Activation, rows: Array, weights: Weights) -> Array:
+    gate, up = jnp.split(project(rows, weights[0]), 2, -1)
+    return project(activation(gate) * up, weights[1])
+
+
+def _block(index: Array, x: Array, weights: Weights, blocks: _Blocks) -> tuple[Array, Weights]:
+    """A block's `[B, D]` inputs, which are 0 in the padding, and its expert's weights."""
+    tokens, expert = blocks.choices[index] // blocks.places.shape[1], blocks.experts[index]
+    return x.at[tokens].get(mode="fill", fill_value=0), (weights[0][expert], weights[1][expert])
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _each_choice(
+    activation: Activation, skip_empty: bool, x: Array, weights: Weights, blocks: _Blocks
+) -> Array:
+    """`[N, A, D]`"""
+
+    def visit(index: Array, outputs: Array) -> Array:
+        return outputs.at[index].set(_expert(activation, *_block(index, x, weights, blocks)))
+
+    blank = jnp.zeros((*blocks.choices.shape, x.shape[1]), x.dtype)
+    outputs = lax.fori_loop(0, blocks.used if skip_empty else len(blank), visit, blank)
+    return outputs.reshape(-1, x.shape[1])[blocks.places]
+
+
+def _backward(activation: Activation, skip_empty: bool, inputs: Any, d_outputs: Array) -> tuple[Any, ...]:
+    """JAX's own rule would make a gradient of all experts for every block."""
+    x, weights, blocks = inputs
+    d_choices = d_outputs.reshape(-1, x.shape[1])
+
+    def visit(index: Array, grads: tuple[Array, Weights]) -> tuple[Array, Weights]:
+        pull_back = jax.vjp(functools.partial(_expert, activation), *_block(index, x, weights, blocks))[1]
+        d_rows, d_expert = pull_back(d_choices.at[blocks.choices[index]].get(mode="fill", fill_value=0))
+        sums = jax.tree.map(lambda total, new: total.at[blocks.experts[index]].add(new), grads[1], d_expert)
+        return grads[0].at[index].set(d_rows), sums
+
+    blank = jnp.zeros((*blocks.choices.shape, x.shape[1]), x.dtype)
+    zeros = jax.tree.map(jnp.zeros_like, weights)
+    d_rows, d_weights = lax.fori_loop(0, blocks.used if skip_empty else len(blank), visit, (blank, zeros))
+    return d_rows.reshape(-1, x.shape[1])[blocks.places].sum(1), d_weights, None
+
+
+_each_choice.defvjp(lambda *args: (_each_choice(*args), args[2:]), _backward)

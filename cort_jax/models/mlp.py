@@ -1,0 +1,78 @@
+"""A layer's second block: a gated MLP, or a mixture of such experts."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
+
+from cort_jax.models.grouped import expert_outputs
+from cort_jax.models.linear import COSTLY, Linear, projection
+from cort_jax.models.spec import Routing, Spec
+
+_ACTIVATIONS = {"silu": jax.nn.silu, "gelu": jax.nn.gelu}  # JAX's GELU is the approximation with tanh
+
+
+class Mlp(nnx.Module):
+    def __init__(self, spec: Spec) -> None:
+        self.activation = spec.activation
+        self.gate_proj = projection(spec, "gate_proj", spec.width, spec.mlp_width, spec.mlp_bias)
+        self.up_proj = projection(spec, "up_proj", spec.width, spec.mlp_width, spec.mlp_bias)
+        self.down_proj = projection(spec, "down_proj", spec.mlp_width, spec.width, spec.mlp_bias)
+
+    def __call__(self, x: Array) -> Array:
+        """`[N, D] -> [N, D]`"""
+        gate, up = checkpoint_name(self.gate_and_up(x), COSTLY)
+        return self.down(_ACTIVATIONS[self.activation](gate) * up)
+
+    def gate_and_up(self, x: Array) -> list[Array]:
+        return [self.gate_proj(x), self.up_proj(x)]
+
+    def down(self, x: Array) -> Array:
+        return self.down_proj(x)
+
+
+class FusedMlp(Mlp):
+    """Granite 4.0's, which stores its first two matrices as one."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.activation = spec.activation
+        self.input_linear = projection(spec, "input_linear", spec.width, 2 * spec.mlp_width)
+        self.output_linear = projection(spec, "output_linear", spec.mlp_width, spec.width)
+
+    def gate_and_up(self, x: Array) -> list[Array]:
+        return jnp.split(self.input_linear(x), 2, -1)
+
+    def down(self, x: Array) -> Array:
+        return self.output_linear(x)
+
+
+class ExpertWeights(nnx.Module):
+    def __init__(self, experts: int, width: int, mlp_width: int) -> None:
+        self.gate_up_proj = nnx.Param(jnp.zeros((experts, 2 * mlp_width, width)))
+        self.down_proj = nnx.Param(jnp.zeros((experts, width, mlp_width)))
+
+
+class Mixture(nnx.Module):
+    """No token is dropped, however unevenly the router, `gate`, spreads them. LoRA leaves it frozen."""
+
+    def __init__(self, spec: Spec, routing: Routing) -> None:
+        self.routing, self.activation = routing, spec.activation
+        self.gate = Linear(spec.width, routing.experts)
+        self.experts = ExpertWeights(routing.experts, spec.width, spec.mlp_width)
+        shared = replace(spec, mlp_width=routing.shared_width, lora=None)
+        self.shared_expert = Mlp(shared) if routing.shared_width else None
+        self.shared_expert_gate = Linear(spec.width, 1) if routing.shared_width else None
+
+    def __call__(self, x: Array) -> Array:
+        """`[N, D] -> [N, D]`"""
+        shares, chosen = lax.top_k(jax.nn.softmax(self.gate(x, jnp.float32)), self.routing.active)
+        if self.routing.renormalize:
+            shares /= shares.sum(-1, keepdims=True)
+        weights = self.experts.gate_up_proj[...], self.experts.down_proj[...]
+        y = expert_outputs(x, chosen, shares, weights, _ACTIVATIONS[self.activation])
+        if self.shared_expert is not None and self.shared_expert_gate is not None:
+            y += jax.nn.sigmoid(self.shared_expert_gate(x)) * self.shared_expert(x)
+        return y

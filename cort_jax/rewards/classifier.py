@@ -1,0 +1,96 @@
+"""Scores responses with a sequence-classification reward model, in this process."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from cort_jax.data.prompts import PromptRenderer
+from cort_jax.data.rows import Row
+from cort_jax.data.wording import PromptConfig, as_messages, frame, prompt_forms
+from cort_jax.engine.config import EngineConfig
+from cort_jax.engine.devices import Devices
+from cort_jax.engine.passes import Passes
+from cort_jax.engine.startup import cache_compiles, claim_gpu_memory
+from cort_jax.engine.stream import Tokens, share_prefix
+from cort_jax.errors import UserError
+from cort_jax.models.decoder import Decoder
+from cort_jax.models.families import text_config
+from cort_jax.models.hub import load_decoder, open_model
+from cort_jax.rewards.base import Group, Scores
+from cort_jax.terminal import warn
+from cort_jax.verifiers.thinking import visible_text
+
+
+class Classifier:
+    """Reads the tokenizer at once, and the weights when it first scores."""
+
+    def __init__(self, name: str, engine: EngineConfig) -> None:
+        claim_gpu_memory()
+        cache_compiles()
+        self.files, self._engine, self._devices = open_model(name, classifier=True), engine, Devices()
+        self.renderer = PromptRenderer(self.files.tokenizer, PromptConfig())
+        self._passes = Passes(self.files.spec, self.files.vocabulary, engine, self._devices)
+        self._padding, self._warned = text_config(self.files.folder).pad_token_id, False
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
+        dtype = self._engine.compute_type
+        return load_decoder(self.files, lambda x: self._devices.place(np.asarray(x, dtype)))
+
+    def __call__(self, texts: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        """Each group's scores, NaN for a text that is too long. A group's common start is computed once."""
+        encoded = [list(map(self._scored_part, self.renderer.template.controls.encode(own))) for own in texts]
+        fitting = [{place: ids for place, ids in enumerate(own) if ids} for own in encoded]
+        # Texts whose first tokens differ have no start in common.
+        families: dict[tuple[int, int], list[int]] = {}
+        for index, own in enumerate(fitting):
+            for place, ids in own.items():
+                families.setdefault((index, ids[0]), []).append(place)
+        groups = [
+            share_prefix([fitting[index][each] for each in own]) for (index, _), own in families.items()
+        ]
+        logits = self._passes.next_logits(self._decoder, groups, [0]) if groups else {}
+        scores = [np.full(len(own), np.nan) for own in texts]
+        for number, ((index, _), places) in enumerate(families.items()):
+            scores[index][places] = [logits[number, member][0] for member in range(len(places))]
+        return scores
+
+    def _scored_part(self, ids: list[int]) -> Tokens:
+        """As in `transformers`, the score is read at the last token that is not padding."""
+        while len(ids) > 1 and ids[-1] == self._padding:
+            ids.pop()
+        if len(ids) <= (positions := self.files.spec.max_positions):
+            return ids
+        if not self._warned:
+            self._warned = True
+            warn(f"{self.files.name} reads at most {positions:,} tokens. Longer exchanges get no reward.")
+        return ()
+
+
+class ClassifierReward:
+    """The model reads the prompt and the response, less any thinking, in its own chat template.
+
+    Without a template on either side, the two are joined as they are.
+    """
+
+    def __init__(self, classifier: Classifier, prompt: PromptConfig) -> None:
+        self._classifier, self._prompt, self._template = classifier, prompt, classifier.renderer.template
+
+    def check_row(self, row: Row) -> None:
+        self._text(row, "A reply.")
+
+    def __call__(self, groups: Sequence[Group]) -> list[Scores]:
+        texts = [[self._text(g.row, visible_text(each.text)) for each in g.responses] for g in groups]
+        return list(map(Scores, self._classifier(texts)))
+
+    def _text(self, row: Row, response: str) -> str:
+        turns = frame(as_messages(prompt_forms(row, self._prompt)[0]), self._prompt)
+        if self._prompt.chat_template == "none" or not self._template.exists:
+            return self._template.controls.as_text("\n\n".join(turn["content"] for turn in turns) + response)
+        begun = turns.pop()["content"] if turns[-1]["role"] == "assistant" else ""
+        exchange = [*turns, {"role": "assistant", "content": begun + response}]
+        try:
+            return self._template.render(self._template.prepare(exchange), {})
+        except UserError as error:
+            raise UserError(f"{row.place}: for reward.model, {error}") from error.__cause__
