@@ -45,8 +45,8 @@ PLANS = [
     ("cort/grpo.yaml", "qwen3-4b", 1, ()),
     ("cort/grpo.yaml", "qwen3-4b", 1, ("engine.remat=false",)),  # does not fit
     ("cort/qwen3_14b.yaml", "qwen3-14b", 16, ()),
-    ("cort/qwen3_14b.yaml", "qwen3-32b", 16, ("parallel.tensor=4",)),
-    ("cort/qwen3_14b.yaml", "qwen3-30b-a3b", 16, ("parallel.tensor=4",)),
+    ("cort/qwen3_14b.yaml", "qwen3-32b", 16, ("parallel.tensor=2",)),
+    ("cort/qwen3_14b.yaml", "qwen3-30b-a3b", 16, ("parallel.tensor=2",)),
     ("consensus/aime.yaml", "qwen2.5-1.5b", 8, ()),
     ("consensus/aime.yaml", "qwen2.5-1.5b", 1, ()),
     ("process/outcome.yaml", "qwen2.5-0.5b", 8, ()),

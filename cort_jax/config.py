@@ -95,12 +95,15 @@ class Config(AlgorithmConfig):
         for_rl = {
             "credit.kind": self.credit.kind != "uniform",
             **{f"loss.{key}": True for key in self.loss.model_dump(exclude={"beta"}, exclude_defaults=True)},
+            "rollout.lag": self.rollout.lag > 0,
             "optim.mini_batches": self.optim.mini_batches > 1,
             "optim.epochs": self.optim.epochs > 1,
         }
         if self.objective != "rl" and (key := next((key for key, used in for_rl.items() if used), None)):
             cure = "For passes over the data, set run.epochs." if key == "optim.epochs" else "Leave it out."
             raise ValueError(f"{key} is for objective=rl, and would do nothing in {self.objective}. {cure}")
+        if self.data.turns == "all" and self.objective != "sft":
+            raise ValueError("data.turns is for objective=sft. Leave it out.")
         for name in self.data.eval_sets:
             self.for_eval_set(name)
         return self
@@ -131,6 +134,13 @@ class Config(AlgorithmConfig):
         """Distillation needs no reward, so it has none if the config names none and no row has criteria."""
         unrewarded = not self.reward.model_dump(exclude_defaults=True) and not any(row.rubric for row in rows)
         return self.changed("reward", kind="none") if self.credit.kind == "distill" and unrewarded else self
+
+    def with_environment_reward(self) -> Self:
+        """An environment's `get_reward` is added to a reward that was chosen, and else is the reward."""
+        if "kind" not in self.reward.model_fields_set or self.reward.kind == "none":
+            return self.changed("reward", kind="function")
+        is_sum = self.reward.kind in ("function", "sum")
+        return self if is_sum else self.changed("reward", kind="sum", parts=(self.reward.kind,))
 
     def changed(self, section: str, **settings: Any) -> Self:
         """With these keys of one section replaced, unchecked."""

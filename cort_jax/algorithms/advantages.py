@@ -23,7 +23,7 @@ def add_advantages(
     under the std. Dividing by the std of the shrunk rewards would undo that, so the unshrunk ones set it.
     """
     loss, size = config.loss, config.rollout.group_size
-    lengths = np.array([list(map(len, rollout.tokens[:size])) for rollout in rollouts])
+    lengths = np.array([rollout.lengths[:size] for rollout in rollouts])
     truncated = np.array([rollout.truncated[:size] for rollout in rollouts])
     penalty = overlong_penalty(lengths, config)
     normalize, eps = loss.preset.normalize, loss.advantage_eps

@@ -58,7 +58,7 @@ class LoraConfig(Section):
 
 
 class LossConfig(Section):
-    kind: Literal["grpo", "dr_grpo", "dapo", "gspo"] = "grpo"
+    kind: Literal["grpo", "dr_grpo", "dapo", "gspo", "cispo"] = "grpo"
     """Sets the ratio, and the default of each key below that is null."""
     function: str | None = None
     """`file.py:name` of your own `function(logp, old_logp, advantages)`, in place of the clipped loss."""
@@ -100,7 +100,7 @@ class RolloutConfig(Section):
     min_new_tokens: NonNegativeInt = 0
     """No stop token is drawn before this many tokens."""
     max_new_tokens: PositiveInt = 256
-    """The longest response, its stop token included."""
+    """The longest response, with its stop token and any tools' results."""
     temperature: PositiveFloat = 1.0
     """Used for sampling and for every log-probability."""
     top_p: float = Field(default=1.0, gt=0, le=1)
@@ -111,6 +111,18 @@ class RolloutConfig(Section):
     """Strings that end a response, in training and evaluation. Rewards see the text before them."""
     include_stop: bool = False
     """Rewards also see the string of `stop` that ended the response, such as a closing tag."""
+    lag: int = Field(default=0, ge=0, le=1)
+    """1 samples the next batch while this one is being rewarded. It is then trained on one step late."""
+    tools: Texts = ()
+    """Functions that the model may call, each as `file.py:name` or `module:name`."""
+    environment: str | None = None
+    """The same for an environment's class or factory, or for a dict of them by the rows' `environment`."""
+    max_turns: PositiveInt = 8
+    """With tools: the most turns of the model in one response. Calls in the last are not run."""
+    tool_seconds: float = Field(default=60.0, gt=0, le=86_400)
+    """With tools: the time limit of one call."""
+    tool_characters: PositiveInt = 4000
+    """With tools: a longer result is cut."""
 
 
 class OptimConfig(Section):

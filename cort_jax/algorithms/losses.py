@@ -54,14 +54,15 @@ class PolicyLoss:
         """`advantages[rollout][response]` is `[T]`. `old` gives the ratio's denominator, if it is not 1.
 
         Those log-probabilities are computed anew, since in bfloat16 the sampler's can be off by more than
-        GSPO's clip range.
+        GSPO's clip range. A stale rollout keeps the sampler's, because the weights that drew it are gone.
         """
         # With no KL term and no user's loss, a response whose advantages are all 0 has no gradient.
         counted = [each.loss_mask for each in rollouts] if self._kl_coef or self._function else advantages
         computed = [each.token_group(map(np.any, own)) for each, own in zip(rollouts, counted, strict=True)]
         current = [[CURRENT] * len(each.tokens) for each in rollouts]
         score = partial(self._policy.logprobs, groups=computed, temperature=temperature_of(rollouts))
-        old_logp = current if old is None else score(old)
+        old_logp: Any = current if old is None or all(each.stale for each in rollouts) else score(old)
+        old_logp = [each.logp if each.stale else own for each, own in zip(rollouts, old_logp, strict=True)]
         ref_logp = score(self._reference()) if self._kl_coef else current
         return list(map(LossGroup, rollouts, computed, advantages, old_logp, ref_logp))
 
@@ -78,7 +79,9 @@ class PolicyLoss:
                     weights = mask / divisors.get(preset.aggregate, responses * mask.sum())
                     inputs[index, member] = LossInputs(advantages[member], weights, old[member], ref[member])
         clipping = preset.clip_low, preset.clip_high, preset.sequence_ratio
-        settings = LossSettings(temperature_of(rollouts), *clipping, self._kl_coef, self._function)
+        settings = LossSettings(
+            temperature_of(rollouts), *clipping, self._kl_coef, self._function, clip_weight=preset.clip_weight
+        )
         try:
             return self._policy.passes.gradients(decoder, computed, inputs, settings)
         except LossNotFinite as error:

@@ -70,6 +70,7 @@ class Model:
         max_new_tokens: int | None = None,
         temperature: float | None = None,
         seed: int | tuple[int, int] = 0,
+        on_finished: Callable[[int, Rollout], Any] | None = None,
     ) -> list[Rollout]:
         """Samples responses, and returns one `Rollout` for each prompt.
 
@@ -81,6 +82,7 @@ class Model:
             temperature: 0 is greedy. Defaults to `rollout.temperature`.
             seed: The same seed gives the same responses, so give each step its own. Training uses the
                 number of steps taken, and `(step, round)` when it resamples.
+            on_finished: Is called with a prompt's index and its rollout as soon as that is whole.
         """
         rollout = self.config.rollout
         limit = rollout.max_new_tokens if max_new_tokens is None else max_new_tokens
@@ -89,8 +91,12 @@ class Model:
         examples = as_examples(prompts, self.policy, self.config, limit)
         sampling = self.policy.sampling(temperature, limit)
         key = (_SAMPLING_SEED_TAG, *as_seed(seed), self.seed)
-        rollouts = self.policy.respond(self.decoder, examples, n, sampling, key) if examples else []
-        return [replace(each, weights_id=self.weights_id) for each in rollouts]
+        rollouts = {}
+        for index, each in self.policy.respond(self.decoder, examples, n, sampling, key) if examples else ():
+            rollouts[index] = replace(each, weights_id=self.weights_id)
+            if on_finished:
+                on_finished(index, rollouts[index])
+        return [rollouts[index] for index in range(len(examples))]
 
     def logprobs(
         self, rollouts: Sequence[Rollout], *, prompts: Sequence[Any] | None = None
@@ -144,7 +150,7 @@ class Model:
                 In bfloat16 the sampler's values can be off by more than GSPO's clip range, so replace them
                 with those of `logprobs` before the first update.
             advantages: `advantages[rollout][response]` is a number, or `[T]` with one for each token.
-            loss: `grpo`, `dr_grpo`, `dapo` or `gspo`; or a function, as for `loss.function`.
+            loss: `grpo`, `dr_grpo`, `dapo`, `gspo` or `cispo`; or a function, as for `loss.function`.
         """
         if not callable(loss) and loss not in LOSS_PRESETS:
             raise UserError(f"{loss!r} is not a loss. {suggest(str(loss), LOSS_PRESETS)}")

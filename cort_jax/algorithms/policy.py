@@ -5,10 +5,10 @@ Rows can therefore be checked before any weights load.
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from cort_jax.algorithms.config import AlgorithmConfig, ParallelConfig
 from cort_jax.algorithms.divergence import check_logits
 from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.algorithms.tool_use import ToolUse, open_toolbox, with_exchanges
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt, render_rows
 from cort_jax.data.row_problems import checking_row
 from cort_jax.data.rows import Row
@@ -27,7 +28,7 @@ from cort_jax.engine.divergences import Divergences
 from cort_jax.engine.forward import Compute
 from cort_jax.engine.mesh import MeshDevices
 from cort_jax.engine.passes import Passes
-from cort_jax.engine.sampler import Sampler, Sampling
+from cort_jax.engine.sampler import Sampler, Sampling, seeds_for
 from cort_jax.engine.startup import cache_compiles, claim_gpu_memory
 from cort_jax.engine.stream import TokenGroup, Tokens
 from cort_jax.errors import UserError
@@ -37,6 +38,7 @@ from cort_jax.models.lora import remarks_on_targets
 from cort_jax.models.spec import Spec
 from cort_jax.models.split import check_split
 from cort_jax.terminal import say, warn
+from cort_jax.tools.toolbox import Toolbox
 
 
 class Example(NamedTuple):
@@ -49,6 +51,15 @@ class Example(NamedTuple):
     @property
     def token_group(self) -> TokenGroup:
         return TokenGroup(self.prompt.sampled, self.targets, whole=True)
+
+    @property
+    def rollout_fields(self) -> dict[str, Any]:
+        prompt = self.prompt
+        forms = {
+            "prompt_with_criteria": prompt.with_criteria,
+            "prompt_without_criteria": prompt.without_criteria,
+        }
+        return {"row": self.row, "prompt_text": prompt.text, "prompt_tokens": prompt.sampled, **forms}
 
 
 def temperature_of(rollouts: Sequence[Rollout]) -> float:
@@ -83,7 +94,14 @@ def _open_devices(parallel: ParallelConfig, spec: Spec) -> Devices:
 
 
 class Policy:
-    def __init__(self, files: ModelFiles, config: AlgorithmConfig, now: datetime | None = None) -> None:
+    def __init__(
+        self,
+        files: ModelFiles,
+        config: AlgorithmConfig,
+        now: datetime | None = None,
+        toolbox: Toolbox | None = None,
+    ) -> None:
+        """`toolbox` takes the place of the tools that the config names."""
         claim_gpu_memory()
         cache_compiles()
         self._now, self.renderer = now, PromptRenderer(files.tokenizer, config.prompt, now)
@@ -93,6 +111,8 @@ class Policy:
         stop_ids = self.renderer.template.stop_ids(files.stop_ids)
         self.files = files = replace(files, spec=spec, stop_ids=stop_ids)
         self._rollout, self._engine = config.rollout, config.engine
+        self.toolbox = toolbox or open_toolbox(config.rollout)
+        self.tool_use = self._tool_use()
         self.devices = _open_devices(config.parallel, files.spec)
         self.sampler = Sampler(files.vocabulary, files.stop_ids, config.engine, self.devices)
         self.passes = Passes(files.spec, files.vocabulary, config.engine, self.devices)
@@ -104,7 +124,11 @@ class Policy:
         if (stop_ids := other.renderer.template.stop_ids(self.files.stop_ids)) != self.files.stop_ids:
             other.files = replace(self.files, stop_ids=stop_ids)
             other.sampler = Sampler(self.files.vocabulary, stop_ids, self._engine, self.devices)
+        other.tool_use = other._tool_use()
         return other
+
+    def _tool_use(self) -> ToolUse | None:
+        return ToolUse(self.toolbox, self.renderer, self.files, self._rollout) if self.toolbox else None
 
     def render(self, rows: Sequence[Row], what: str, criteria_free: str = "unused") -> list[Example]:
         """The rows that fit `prompt.max_tokens`. If some are skipped, a message calls them `what`, if given.
@@ -112,6 +136,7 @@ class Policy:
         `criteria_free` says whether the prompt without its criteria is `unused`, `optional` or `required`.
         """
         contrast, missing_ok = criteria_free != "unused", criteria_free == "optional"
+        rows = self.tool_use.offered_in(rows) if self.tool_use else rows
         rendered, skipped = render_rows(rows, self.renderer, contrast=contrast, missing_ok=missing_ok)
         if skipped and what and jax.process_index() == 0:
             say(f"Skipped {skipped:,} {what} over prompt.max_tokens={self.renderer.config.max_tokens}.")
@@ -150,27 +175,29 @@ class Policy:
 
     def respond(
         self, decoder: Decoder, examples: Sequence[Example], n: int, sampling: Sampling, seed: Sequence[int]
-    ) -> list[Rollout]:
-        groups = self.sampler.sample(decoder, [each.prompt.sampled for each in examples], n, sampling, seed)
-        check_logits([sum(sample.logp) for samples in groups for sample in samples])
-        return [
-            Rollout(
-                texts=[self.response_text(prompt, sample.tokens) for sample in samples],
+    ) -> Iterator[tuple[int, Rollout]]:
+        """Each example's index and its rollout, as soon as all of its responses have ended."""
+        turns: Sequence[Any] = ()
+        if self.tool_use:
+            begun = [
+                self.tool_use.begin(row, prompt, n, sampling.max_new_tokens) for row, prompt, _ in examples
+            ]
+            examples, turns = [Example(row, prompt) for row, prompt, _ in begun], [own for *_, own in begun]
+        prompts, seeds = [each.prompt.sampled for each in examples], seeds_for(len(examples), n, seed)
+        for index, samples in self.sampler.as_finished(decoder, prompts, seeds, sampling, turns):
+            check_logits([sum(sample.logp) for sample in samples])
+            rollout = Rollout(
+                texts=[self.response_text(examples[index].prompt, sample.tokens) for sample in samples],
                 tokens=[sample.tokens for sample in samples],
                 logp=[np.array(sample.logp, np.float32) for sample in samples],
                 entropy=[np.array(sample.entropy, np.float32) for sample in samples],
                 truncated=[not sample.stopped for sample in samples],
                 loss_mask=[np.ones(len(sample.tokens), bool) for sample in samples],
                 temperature=float(sampling.temperature or 1),
-                row=row,
-                prompt_text=prompt.text,
-                prompt_tokens=prompt.sampled,
-                prompt_with_criteria=prompt.with_criteria,
-                prompt_without_criteria=prompt.without_criteria,
                 max_new_tokens=sampling.max_new_tokens,
+                **examples[index].rollout_fields,
             )
-            for (row, prompt, _), samples in zip(examples, groups, strict=True)
-        ]
+            yield index, with_exchanges(rollout, samples) if turns else rollout
 
     def logprobs(
         self, decoder: Decoder, groups: Sequence[TokenGroup], temperature: float

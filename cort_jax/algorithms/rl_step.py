@@ -1,15 +1,15 @@
 """One step of reinforcement learning: sample, reward, credit, update."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from cort_jax.algorithms.advantages import add_advantages
+from cort_jax.algorithms.batches import Batches
 from cort_jax.algorithms.credit.base import CreditRule
 from cort_jax.algorithms.losses import PolicyLoss
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
-from cort_jax.algorithms.policy import Example
 from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.rewards.base import Group, Scores
@@ -19,7 +19,7 @@ _SHUFFLE_SEED_TAG = 2  # keeps these random numbers apart from those of evaluati
 
 def rl_step(
     model: Model,
-    batches_of_prompts: Iterator[Sequence[Example]],
+    batches: Batches,
     reward: Callable[[Sequence[Group]], list[Scores]],
     credit: CreditRule,
     loss: PolicyLoss,
@@ -36,12 +36,12 @@ def rl_step(
     for round_ in range(rounds):
         # 1. Sample a group of responses to each prompt. Voting rewards may draw more than `group_size`.
         with record.timed("sample"):
-            prompts, count = next(batches_of_prompts), config.rollout.votes or group_size
-            rollouts = model.sample(prompts, n=count, seed=(model.step, round_))
+            rollouts = batches.sample(model, round_)
 
         # 2. Reward each response. Its advantage is (reward − the group's mean) / the group's std.
         # A response that could not be scored is masked out of the loss.
-        with record.timed("reward"):
+        # Under `rollout.lag`, the devices sample the next step's batch meanwhile.
+        with batches.sampling_ahead(model), record.timed("reward"):
             scores = reward([rollout.group for rollout in rollouts])
             rollouts = add_advantages(rollouts, scores, config)
         record.sampled += rollouts

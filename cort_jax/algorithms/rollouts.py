@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from cort_jax.data.rows import Row
+from cort_jax.data.rows import Message, Row
 from cort_jax.engine.stream import TokenGroup, Tokens
 from cort_jax.errors import UserError
 from cort_jax.rewards.base import Group, Response, Scores
+from cort_jax.tools.episode import Exchange
 
 _BY_RESPONSE = ("texts", "tokens", "logp", "entropy", "truncated", "loss_mask")
-_BY_SCORED_RESPONSE = ("rewards", "advantages", "verdicts")
+_OPTIONAL = ("rewards", "advantages", "verdicts", "drawn", "exchanges")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,13 +21,13 @@ class Rollout:
     """One prompt and its G responses. Each list has one item for each response, whose length is T tokens.
 
     Attributes:
-        texts: The responses as rewards see them, without the stop token.
+        texts: The responses as rewards see them, without the stop token. With tools, the last turn of each.
         tokens: Their token ids, with the stop token.
         logp: `[T]` each: the log-probabilities of those tokens when they were drawn.
         entropy: `[T]` each: the entropy of the distribution that each token was drawn from, in nats.
         truncated: Whether each response was cut off by the length limit.
         loss_mask: `[T]` each: true for the tokens that count in the loss. In training, it is false for a
-            response that has no reward.
+            response that has no reward. It is always false for a tool's tokens.
         temperature: The one in every log-probability of these responses; 1 after greedy decoding.
         row: The prompt's row. `row["name"]` is one of its columns, and `row.rubric` holds its criteria.
         prompt_text: The prompt as the model read it, inside its chat template.
@@ -38,6 +39,8 @@ class Rollout:
         advantages: `[G]`, in training: the rewards, standardised within the group.
         verdicts: `[G, C]`, in training under a rubric of C criteria: 1 where a criterion holds, else 0, and
             NaN where that is unknown.
+        messages: With tools, each response's turns and its tools' results, as TRL gives them to rewards.
+        stale: Whether earlier weights than the model's drew the responses, as under `rollout.lag`.
     """
 
     texts: list[str]
@@ -55,7 +58,10 @@ class Rollout:
     rewards: Any = None
     advantages: Any = None
     verdicts: Any = None
+    stale: bool = False
     # The rest is for the trainer.
+    drawn: list[np.ndarray] | None = None  # with tools, `[T]` each: true for the model's own tokens
+    exchanges: list[Exchange] | None = None
     scores: Scores = field(default_factory=lambda: Scores(np.zeros(0)))  # all that the reward reported
     constant: bool = False  # the rewards, before any overlong penalty, give no response an advantage
     max_new_tokens: int = 1  # the length limit that they were drawn under
@@ -65,16 +71,25 @@ class Rollout:
         return f"Rollout({self.row.place!r}, texts={self.texts!r})"
 
     @property
+    def messages(self) -> list[list[Message]] | None:
+        return [each.messages for each in self.exchanges] if self.exchanges else None
+
+    def own(self, values: Sequence[Any]) -> list[Any]:
+        """Of each response's `[T]` values, those of the tokens that the model drew."""
+        if self.drawn is None:
+            return list(values)
+        return [np.asarray(each)[mask] for each, mask in zip(values, self.drawn, strict=True)]
+
+    @property
+    def lengths(self) -> list[int]:
+        return list(map(len, self.own(self.tokens)))
+
+    @property
     def group(self) -> Group:
         """The form that rewards take."""
-        responses = zip(self.texts, self.tokens, self.truncated, self.logp, strict=True)
-        return Group(
-            self.row,
-            [
-                Response(text, ids, cut, sum(logp.tolist()) / max(len(ids), 1))
-                for text, ids, cut, logp in responses
-            ],
-        )
+        means = [sum(logp.tolist()) / max(len(logp), 1) for logp in self.own(self.logp)]
+        exchanges: Sequence[Exchange | None] = self.exchanges or (None,) * len(means)
+        return Group(self.row, list(map(Response, self.texts, self.tokens, self.truncated, means, exchanges)))
 
     def token_group(self, keep: Iterable[Any]) -> TokenGroup:
         """The form that the engine takes. A response that is not kept is left empty, and costs nothing."""
@@ -83,7 +98,7 @@ class Rollout:
 
     def first(self, count: int) -> Self:
         """With only the first `count` responses."""
-        values = {name: getattr(self, name) for name in (*_BY_RESPONSE, *_BY_SCORED_RESPONSE)}
+        values = {name: getattr(self, name) for name in (*_BY_RESPONSE, *_OPTIONAL)}
         return replace(self, **{name: value[:count] for name, value in values.items() if value is not None})
 
 

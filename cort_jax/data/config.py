@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -100,6 +100,8 @@ class DataConfig(Section):
     """`file.py:name` of a function that takes each record and returns changed columns, or None to drop it."""
     shuffle: bool = True
     """Train on the rows in a new random order in each epoch. If false, they come in their own order."""
+    turns: Literal["last", "all"] = "last"
+    """SFT: which of the assistant's turns in a conversation are trained on. Each counts as a row."""
 
     @model_validator(mode="after")
     def _all_weights_or_none(self) -> Self:

@@ -27,6 +27,9 @@ class ControlTokens:
         self.tags |= self._respelled.keys()
         self._framing = {index: text for index, text in special.items() if text not in self.tags}
         self._any_start, self._framing_start = _starts(special.values()), _starts(self._framing.values())
+        self._tag_start = _starts(
+            [*special.values(), *(t.content for t in added.values() if t.content in self.tags)]
+        )
         self._lead = [text for text in special.values() if len(text) > 1][:1]
 
     def as_text(self, value: Any, *, in_reply: bool = False) -> Any:
@@ -38,6 +41,10 @@ class ControlTokens:
         if isinstance(value, list | tuple):
             return [self.as_text(item, in_reply=in_reply) for item in value]
         return value
+
+    def as_inert_text(self, text: str) -> str:
+        """Like `as_text`, and tags such as `</tool_response>` stay text too."""
+        return self._tag_start.sub(rf"\g<0>{CUT}", text)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Texts that start a sequence. No token spans a `CUT`."""

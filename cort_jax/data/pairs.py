@@ -131,6 +131,23 @@ def demonstration(row: Row) -> Row:
     return dataclasses.replace(_with_prompt(row, prompt), responses=(text,), replies=([reply],))
 
 
+def earlier_replies(row: Row) -> list[Row]:
+    """Of a demonstration, one for each of the assistant's turns in its prompt that answers another turn."""
+    turns = as_messages(row.prompt or "")
+    places = [n for n in range(1, len(turns) - 1) if turns[n]["role"] == "assistant" != turns[n - 1]["role"]]
+    return [
+        dataclasses.replace(
+            row,
+            place=f"{row.place}, message {n + 1}",
+            prompt=turns[:n],
+            responses=(reply_text([turns[n]]),),
+            replies=([turns[n]],),
+        )
+        for n in places
+        if any(turn["role"] == "user" for turn in turns[:n])
+    ]
+
+
 def with_context(row: Row) -> Row:
     """The row with the prompt that these objectives would train on."""
     return _with_prompt(row, _prompt(row, []))

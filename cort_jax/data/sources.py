@@ -19,7 +19,7 @@ from cort_jax.terminal import warn
 from cort_jax.user_code import describe_error, exits_as_errors, load_function
 from cort_jax.verifiers.constraints import OwnCheckers
 
-BUILTINS = ("arithmetic", "constraints", "preferences")
+BUILTINS = ("arithmetic", "constraints", "preferences", "stock")
 
 Data: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 Transform: TypeAlias = str | Callable[[dict[str, Any]], Mapping[str, Any] | None]

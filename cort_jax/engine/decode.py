@@ -64,6 +64,7 @@ class Batch(NamedTuple):
         tables: The pages of the responses, and those of the prompts.
         fewest: On a CPU, the burst ends once no more rows than this are unfinished.
         states: Where the rows' recurrent states lie, if the model has any.
+        given: `[R, BURST]` tokens that take the place of drawn ones, and stop nothing; else -1.
     """
 
     token: Any
@@ -75,6 +76,7 @@ class Batch(NamedTuple):
     tables: tuple[PageTable, PageTable]
     fewest: Any
     states: recurrence.Slots | None = None
+    given: Any = None
 
 
 class Drawn(NamedTuple):
@@ -175,8 +177,15 @@ def decode_burst(
         logits = group.join(decoder.head(decoder.last_state(decoder.norm(x)), jnp.float32))
         logits = logits[:, : compute.vocabulary] / temperature
         new = jax.vmap(draw)(batch.length + index, batch.key, logits)
+        stops = jnp.isin(new.tokens, stop_ids)
+        if batch.given is not None:
+            free = batch.given[:, index] < 0
+            new = Drawn(
+                jnp.where(free, new.tokens, batch.given[:, index]), new.logp * free, new.entropy * free
+            )
+            stops &= free
         drawn = jax.tree.map(lambda past, x: past.at[:, index].set(x), drawn, new)
-        goes_on = live & ~jnp.isin(new.tokens, stop_ids) & (index + 1 < batch.room)
+        goes_on = live & ~stops & (index + 1 < batch.room)
         return index + 1, new.tokens, goes_on, counts + live, written, drawn
 
     def draw(length: Array, key: Array, logits: Array) -> Drawn:

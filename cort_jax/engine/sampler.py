@@ -6,21 +6,24 @@ Devices that share a copy of the model count as one here, and all get the same i
 """
 
 import functools
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
+from cort_jax.background import stop_if_abandoned
 from cort_jax.engine import cache_shapes, decode
 from cort_jax.engine.cache_shapes import CacheShape, Demand
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, Program, stack
 from cort_jax.engine.forward import Compute
 from cort_jax.engine.micro_batches import MicroBatching
-from cort_jax.engine.scheduler import Prefill, Sample, Scheduler
+from cort_jax.engine.scheduler import Prefill, Sample, Scheduler, Turns
 from cort_jax.engine.stream import Packed, Tokens, power_of_two
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.spec import Spec
@@ -50,6 +53,8 @@ class Sampling:
 
 
 class Sampler:
+    """`seconds_waited` adds up the time for which no row could decode, because all were paused."""
+
     def __init__(
         self, vocabulary: int, stop_ids: tuple[int, ...], config: EngineConfig, devices: Devices
     ) -> None:
@@ -70,14 +75,13 @@ class Sampler:
         self._move = devices.each(decode.move_pages, shared=0, donated=1)
         self._empty_cache = functools.cache(self._compile_empty_cache)
         self._burst = functools.cache(self._compile_burst)
-        self._warned = False
+        self._warned, self.seconds_waited = False, 0.0
 
     def sample(
         self, decoder: Decoder, prompts: Sequence[Tokens], count: int, sampling: Sampling, seed: Sequence[int]
     ) -> list[list[Sample]]:
         """`count` samples of each prompt. A sample's randomness depends on `seed` and its indices alone."""
-        seeds = [[(*seed, index, member) for member in range(count)] for index in range(len(prompts))]
-        groups = dict(self.as_finished(decoder, prompts, seeds, sampling))
+        groups = dict(self.as_finished(decoder, prompts, seeds_for(len(prompts), count, seed), sampling))
         return [groups[index] for index in range(len(prompts))]
 
     def as_finished(
@@ -86,8 +90,12 @@ class Sampler:
         prompts: Sequence[Tokens],
         seeds: Sequence[Sequence[Sequence[int]]],
         sampling: Sampling,
+        turns: Sequence[Sequence[tuple[Turns, Tokens]]] = (),
     ) -> Iterator[tuple[int, list[Sample]]]:
-        """Each prompt's index and its samples, one for each of its seeds, as soon as all have ended."""
+        """Each prompt's index and its samples, one for each of its seeds, as soon as all have ended.
+
+        `turns` has each sample's `Turns`, and the tokens that it begins with, which its limit leaves out.
+        """
         limits = sampling.lengths or [[sampling.max_new_tokens] * len(own) for own in seeds]
         groups = [
             [
@@ -96,18 +104,27 @@ class Sampler:
             ]
             for own in zip(seeds, limits, strict=True)
         ]
+        limit = sampling.max_new_tokens + max((len(lead) for own in turns for _, lead in own), default=0)
+        for sample, (own, lead) in zip(chain(*groups), chain(*turns), strict=False):
+            sample.turns, sample.pending, sample.limit = own, list(lead), sample.limit + len(lead)
         unfinished = Counter({index: len(group) for index, group in enumerate(groups)})
         portions, weights = _deal(groups, self._devices.count // self._tensor), self._weights(decoder)
-        shape = self._cache_shape(decoder.spec, weights, prompts, portions, sampling.max_new_tokens)
-        schedulers = [Scheduler(prompts, portion, sampling.max_new_tokens, shape) for portion in portions]
+        shape = self._cache_shape(decoder.spec, weights, prompts, portions, limit)
+        schedulers = [Scheduler(prompts, portion, limit, shape) for portion in portions]
         like = np.zeros((shape.pages, shape.page_tokens), bool), np.zeros(shape.rungs[-1].rows, bool)
         cache = self._empty_cache(part_of_spec(decoder.spec, self._tensor))(
             *self._stack([like] * len(portions))
         )
         while not all(scheduler.done for scheduler in schedulers):
+            stop_if_abandoned()
             cache = self._make_room(cache, schedulers, shape)
             cache = self._admit(decoder, cache, schedulers)
-            cache = self._decode(weights, cache, schedulers, shape, sampling)
+            running = [request.sample for scheduler in schedulers for request in scheduler.running]
+            # Results are taken only when no row can decode, so that no batch depends on the tools' timing.
+            if all(sample.paused for sample in running):
+                self._give_results(running)
+            else:
+                cache = self._decode(weights, cache, schedulers, shape, sampling, with_given=bool(turns))
             for scheduler in schedulers:
                 for request in scheduler.retire():
                     unfinished[request.group] -= 1
@@ -193,32 +210,62 @@ class Sampler:
         return cache
 
     def _decode(
-        self, weights: Any, cache: Any, schedulers: list[Scheduler], shape: CacheShape, sampling: Sampling
+        self,
+        weights: Any,
+        cache: Any,
+        schedulers: list[Scheduler],
+        shape: CacheShape,
+        sampling: Sampling,
+        *,
+        with_given: bool,
     ) -> Any:
         needs = np.max([scheduler.needs for scheduler in schedulers], 0)
         place = next(place for place, rung in enumerate(shape.rungs) if all(needs <= rung))
         fewest = shape.rungs[place - 1].rows if place else 0
         choice = decode.TokenChoice(sampling.temperature == 0, sampling.top_k, sampling.top_p, self._stop_ids)
         settings = np.float32(sampling.temperature or 1), np.int32(sampling.min_new_tokens)
-        inputs = self._stack([(each.batch(shape.rungs[place], fewest), *settings) for each in schedulers])
+        inputs = self._stack(
+            [
+                (each.batch(shape.rungs[place], fewest, with_given=with_given), *settings)
+                for each in schedulers
+            ]
+        )
         cache, *results = self._burst(choice)(weights, cache, *inputs)
         drawn, counts = jax.tree.map(lambda x: x[:: self._tensor], self._devices.fetch(results))
         for device, scheduler in enumerate(schedulers):
             rows = zip(scheduler.running, *(x[device].tolist() for x in (counts, *drawn)), strict=False)
             for request, count, *values in rows:
-                self._record(request.sample, decode.Drawn(*(x[:count] for x in values)), sampling.stops_at)
+                if count:
+                    self._record(
+                        request.sample, decode.Drawn(*(x[:count] for x in values)), sampling.stops_at
+                    )
         return cache
 
     def _record(self, sample: Sample, drawn: decode.Drawn, stops_at: Callable[[Tokens], bool] | None) -> None:
         """Appends a burst's tokens up to the first stop."""
         count = len(drawn.tokens)
-        sample.stopped = bool(count) and drawn.tokens[-1] in self._stop_ids
+        given, sample.pending = min(count, len(sample.pending)), sample.pending[count:]
+        sample.given += range(len(sample.tokens), len(sample.tokens) + given)
+        sample.stopped = count > given and drawn.tokens[-1] in self._stop_ids
         if stops_at and stops_at(sample.tokens + drawn.tokens):
             count = next((n for n in range(1, count) if stops_at(sample.tokens + drawn.tokens[:n])), count)
             sample.stopped = True
         sample.tokens += drawn.tokens[:count]
         sample.logp += drawn.logp[:count]
         sample.entropy += drawn.entropy[:count]
+        if sample.stopped and sample.turns and sample.turns.start_calls(sample):
+            sample.stopped, sample.paused = False, True
+
+    def _give_results(self, paused: Sequence[Sample]) -> None:
+        started = time.perf_counter()
+        for sample in paused:
+            assert sample.turns is not None
+            sample.pending, sample.paused = (
+                list(sample.turns.results(sample.limit - len(sample.tokens))),
+                False,
+            )
+            sample.limit = sample.limit if sample.pending else len(sample.tokens)
+        self.seconds_waited += time.perf_counter() - started
 
     def _compile_empty_cache(self, spec: Spec) -> Program:
         return self._devices.each(
@@ -228,6 +275,10 @@ class Sampler:
     def _compile_burst(self, choice: decode.TokenChoice) -> Program:
         burst = functools.partial(decode.decode_burst, choice=choice, compute=self._compute)
         return self._devices.each(burst, shared=int(self._tensor == 1), donated=1, kept=int(self._tensor > 1))
+
+
+def seeds_for(prompts: int, count: int, seed: Sequence[int]) -> list[list[tuple[int, ...]]]:
+    return [[(*seed, index, member) for member in range(count)] for index in range(prompts)]
 
 
 def _forks(work: Sequence[tuple[Scheduler, list[Prefill], Packed]]) -> list[decode.Forks]:

@@ -7,7 +7,7 @@ youngest are preempted: they give up their pages, wait, and have their tokens pr
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,16 +21,36 @@ from cort_jax.engine.stream import Packed, TokenGroup, Tokens
 _ADMITTED_TOGETHER = 1 / 8  # of the running responses, since each admission costs a prefill
 
 
+class Turns(Protocol):
+    """Lets a response go on after a stop token, with tokens that it is given, such as a tool's result."""
+
+    def start_calls(self, sample: "Sample") -> bool:
+        """Whether the response goes on. It must not wait."""
+
+    def results(self, room: int) -> Tokens:
+        """Waits for the tokens, of which there are fewer than `room`. With none, the response is cut off."""
+
+
 @dataclass
 class Sample:
-    """A response with its stop token, and each token's log-probability and entropy as it was drawn."""
+    """A response with its stop token, and each token's log-probability and entropy as it was drawn.
+
+    Attributes:
+        pending: Tokens that it takes next, in place of drawn ones.
+        given: The places of those that it has taken. Their log-probability and entropy are 0.
+        paused: It waits for `turns`, and keeps its row and its pages meanwhile.
+    """
 
     key: np.ndarray
     limit: int
+    turns: Turns | None = None
+    pending: list[int] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
     logp: list[float] = field(default_factory=list)
     entropy: list[float] = field(default_factory=list)
+    given: list[int] = field(default_factory=list)
     stopped: bool = False
+    paused: bool = False
 
 
 class Request(NamedTuple):
@@ -146,27 +166,33 @@ class Scheduler:
                 ends[self._state_slot(resumed[member])] = span.stop - 1
         return ends
 
-    def batch(self, rung: Rung, fewest: int) -> Batch:
+    def batch(self, rung: Rung, fewest: int, *, with_given: bool = False) -> Batch:
         """The running responses in the rows of `rung`. `fewest` is the row count of the next smaller rung."""
         token, position, length, room = np.zeros((4, rung.rows), np.int32)
         key = np.zeros((rung.rows, 2), np.uint32)
         slots = np.full((rung.rows, BURST), self._nowhere, np.int32)
+        given = np.full((rung.rows, BURST), -1, np.int32)
         for row, (number, group, sample) in enumerate(self.running):
             drawn, prompt = len(sample.tokens), self._prompts[group]
             token[row], key[row] = (sample.tokens or prompt)[-1], sample.key
             position[row], length[row], room[row] = len(prompt) - 1 + drawn, drawn, sample.limit - drawn
+            room[row] *= not sample.paused
+            given[row, : len(sample.pending)] = sample.pending[:BURST]
             own = self._response_zone.slots(number, drawn, min(drawn + BURST, self._limit))
             slots[row, : len(own)] = own
         tables = self._response_table(rung), self._prompt_table(rung)
-        fewest_rows = np.int32(fewest * (fewest < len(self.running)))
-        return Batch(token, position, length, room, key, slots, tables, fewest_rows, self._state_slots(rung))
+        # Paused rows keep their places, so a smaller rung is no reason to end the burst.
+        fewest_rows = np.int32(fewest * (fewest < len(self.running) == np.count_nonzero(room)))
+        rows = token, position, length, room, key, slots
+        return Batch(*rows, tables, fewest_rows, self._state_slots(rung), given if with_given else None)
 
     def retire(self) -> list[Request]:
         """Frees the rows and pages of the finished responses, and returns those."""
         finished: list[Request] = []
         running: list[Request] = []
         for request in self.running:
-            ended = request.sample.stopped or len(request.sample.tokens) >= request.sample.limit
+            sample = request.sample
+            ended = not sample.paused and (sample.stopped or len(sample.tokens) >= sample.limit)
             (finished if ended else running).append(request)
         for request in finished:
             self._release(request)

@@ -49,6 +49,7 @@ class LossSettings:
     function: Callable[[Array, Array, Array], Array] | None = field(default=None, metadata={"static": True})
     kind: str = field(default="rl", metadata={"static": True})  # or "dpo" or "sft"
     beta: Any = 0.1
+    clip_weight: bool = field(default=False, metadata={"static": True})
 
 
 def stream_loss(
@@ -101,6 +102,7 @@ def _policy_loss(
             clip_low=settings.clip_low,
             clip_high=settings.clip_high,
             sequence_log_ratio=_response_means(log_ratios, mask, stream) if settings.sequence_ratio else None,
+            clip_weight=settings.clip_weight,
         )
         logged = {"clipped": clipped.sum()}
     kl = kl_estimate(logp, ref_logp, mask)

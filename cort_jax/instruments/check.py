@@ -54,7 +54,9 @@ def check(config: Config) -> None:
 
 def _describe(title: str, rows: Sequence[Row], examples: Sequence[Example], tokenizer: Any) -> Iterator[str]:
     kept = {each.row.place for each in examples}
-    yield f"\n{title}: {len(examples):,} of {len(rows):,} rows"
+    count = sum(row.place in kept for row in rows)
+    turns = f", with {len(examples):,} turns to learn" * (len(examples) > count)
+    yield f"\n{title}: {count:,} of {len(rows):,} rows{turns}"
     yield from _listed("Would be skipped", [row.place for row in rows if row.place not in kept])
     for what, lengths in (
         ("Prompt", [len(each.prompt.sampled) for each in examples]),

@@ -87,7 +87,7 @@ def _sample_and_score(
     functions: Sequence[Callable[..., Any]] | None,
     progress: Progress,
 ) -> Evaluation:
-    rewards = Rewards(config.engine, progress.working)
+    rewards = Rewards(config.engine, progress.working, saved.policy.toolbox)
     rewards.state.global_step, rewards.state.max_steps = step, config.run.steps
     reward = rewards.build(config.reward, functions, config.prompt)
     evaluator = Evaluator(config, saved.policy, rows, reward, rewards, "rows")
@@ -118,6 +118,8 @@ def _choose_reward(saved: WeightSource, typed: set[str], rows: Sequence[Row], ha
         unasked = set() if asked == {"functions"} and reward.kind == "sum" else set(COMPOSITION) - asked
         reward = RewardConfig.model_validate(reward.model_dump(exclude=unasked))
         return config.model_copy(update={"reward": reward})
+    if saved.policy.toolbox and saved.policy.toolbox.reward_functions and not from_python:
+        return config.with_environment_reward()
     if has_callables:  # they stand in for those that it was given from Python, or else for all
         config = config if from_python else config.changed("reward", functions=())
     elif from_python or (reward.kind == "function" and not reward.functions and "kind" not in asked):

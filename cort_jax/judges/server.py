@@ -13,6 +13,7 @@ from typing import Any
 
 import openai
 
+from cort_jax.background import next_unless_abandoned
 from cort_jax.errors import UserError
 from cort_jax.judges.calls import Deliver, Reply, Request
 from cort_jax.judges.completions import read_completion
@@ -78,7 +79,7 @@ class ServerBackend:
                 (worker := threading.Thread(target=work, daemon=True)).start()
                 workers.append(worker)
             for _ in workers:
-                if error := endings.get():
+                if error := next_unless_abandoned(endings):
                     raise error
         finally:
             stop.set()

@@ -1,6 +1,6 @@
-"""The clipped policy loss in four forms.
+"""The clipped policy loss in five forms.
 
-GRPO is arXiv 2402.03300, Dr. GRPO 2503.20783, DAPO 2503.14476 and GSPO 2507.18071.
+GRPO is arXiv 2402.03300, Dr. GRPO 2503.20783, DAPO 2503.14476, GSPO 2507.18071 and CISPO 2506.13585.
 """
 
 from typing import Literal, NamedTuple
@@ -17,12 +17,13 @@ LOG_RATIO_LIMIT = 20.0
 
 
 class LossPreset(NamedTuple):
-    """All that a loss's name stands for. `policy_loss` reads the first four, and training reads them all.
+    """All that a loss's name stands for. `policy_loss` reads the first five, and training reads them all.
 
     Attributes:
         aggregate: `response` is the mean over a response's tokens and then over responses, `token` the mean
             over all tokens, and `constant` the sum divided by responses × the length limit.
         sequence_ratio: Every token takes the geometric mean of its response's ratios.
+        clip_weight: The clipped ratio only weights a token's log-probability, so no token loses its gradient.
         normalize: Advantages are divided by their group's std.
         sampling_rounds: How often a step may sample, to replace groups whose rewards are all equal.
         overlong_fraction: The last part of the length limit, over which rewards fall by up to 1.
@@ -32,6 +33,7 @@ class LossPreset(NamedTuple):
     clip_high: float = 0.2
     aggregate: Literal["response", "token", "constant"] = "response"
     sequence_ratio: bool = False
+    clip_weight: bool = False
     normalize: bool = True
     sampling_rounds: int = 1
     overlong_fraction: float = 0.0
@@ -42,6 +44,7 @@ LOSS_PRESETS = {
     "dr_grpo": LossPreset(aggregate="constant", normalize=False),
     "dapo": LossPreset(clip_high=0.28, aggregate="token", sampling_rounds=10, overlong_fraction=0.2),
     "gspo": LossPreset(clip_low=3e-4, clip_high=4e-4, sequence_ratio=True),
+    "cispo": LossPreset(clip_low=1.0, clip_high=4.0, aggregate="token", clip_weight=True),
 }
 
 
@@ -66,6 +69,7 @@ def token_losses(
     clip_low: ArrayLike,
     clip_high: ArrayLike,
     sequence_log_ratio: ArrayLike | None = None,
+    clip_weight: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
     """Each token's clipped loss, and 1 where it was clipped. It is elementwise, so any packing will do.
 
@@ -80,6 +84,9 @@ def token_losses(
         shared = jax.lax.stop_gradient(log_ratio(sequence_log_ratio, 0.0, mask))
         ratio = jnp.exp(shared + log_ratio(logp, logp, mask))
 
+    if clip_weight:
+        weight = jax.lax.stop_gradient(jnp.clip(ratio, 1.0 - clip_low, 1.0 + clip_high))
+        return -weight * advantages * jnp.where(mask, logp, 0.0), (weight != ratio).astype(jnp.float32)
     bound = jnp.where(advantages > 0, 1.0 + clip_high, 1.0 - clip_low)
     clipped = ((advantages > 0) & (ratio > bound)) | ((advantages < 0) & (ratio < bound))
     return -advantages * jnp.where(clipped, bound, ratio), clipped.astype(jnp.float32)
@@ -111,14 +118,15 @@ def policy_loss(
         old_logp: `[..., T]`, under the policy that sampled.
         advantages: `[..., T]`; or `[...]` or `[..., 1]`, for one value per response.
         mask: `[..., T]`, true on real tokens.
-        kind: `grpo`, `dr_grpo`, `dapo` or `gspo`. Sets the ratio, the aggregate and the default clip range.
+        kind: `grpo`, `dr_grpo`, `dapo`, `gspo` or `cispo`. Sets the ratio, the aggregate and the default
+            clip range. `cispo`'s loss is `−clip(ρ) Â logp`, with no gradient through ρ.
         clip_low: Replaces the kind's lower clip.
         clip_high: Replaces the kind's upper clip.
         ref_logp: `[..., T]`, under the frozen reference.
         kl_coef: The weight of the KL term. Needs `ref_logp`.
         max_tokens: The length limit by which `dr_grpo` divides; T if omitted.
         denominator: Replaces this batch's divisor with the whole update's, so that the losses of
-            micro-batches add up: responses for `grpo` and `gspo`, tokens for `dapo`, and
+            micro-batches add up: responses for `grpo` and `gspo`, tokens for `dapo` and `cispo`, and
             responses × `max_tokens` for `dr_grpo`.
 
     Returns:
@@ -157,6 +165,7 @@ def policy_loss(
         clip_low=preset.clip_low if clip_low is None else clip_low,
         clip_high=preset.clip_high if clip_high is None else clip_high,
         sequence_log_ratio=shared,
+        clip_weight=preset.clip_weight,
     )
     if ref_logp is not None:
         losses += kl_coef * kl_estimate(logp, ref_logp, mask)

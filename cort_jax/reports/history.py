@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from cort_jax.data.criteria import with_penalties_marked
+from cort_jax.data.turns import reply_text
 from cort_jax.data.wording import as_plain_text
 from cort_jax.reports.charts import Point
 
@@ -52,6 +53,7 @@ def _readable(group: Line) -> Line:
     return {
         "answer": None,
         **group,
+        "responses": [reply_text(each) for each in group.get("exchanges", ())] or group["responses"],
         "criteria": with_penalties_marked(group),
         "prompt": as_plain_text(group["prompt"]),
     }

@@ -16,12 +16,13 @@ _TRAINING = {
     "truncated": "Share of truncated responses",
     "grad_norm": "Gradient norm",
     "kl": "KL to the starting model",
+    "seconds/devices_waited": "Seconds that the devices waited",
     "margin": "DPO margin",
     "label_differs": "Share of votes overturned",
     "minority_rescued": "Overturned to the right answer",
     "majority_overturned": "Overturned to a wrong answer",
 }
-_BREAKDOWNS = {"pass/": "Pass rate", "reward/": "Reward part"}
+_BREAKDOWNS = {"pass/": "Pass rate", "reward/": "Reward part", "tools/": "Tools, for each response"}
 _MOST_OVERTURNED = 50
 
 

@@ -19,6 +19,7 @@ class Response:
     token_ids: Sequence[int] | None = None
     truncated: bool = False
     mean_logprob: float | None = None
+    exchange: Any = None  # with tools, its `Exchange`; `text` is then the last turn
 
 
 @dataclass(frozen=True)

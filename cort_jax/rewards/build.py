@@ -15,19 +15,23 @@ from cort_jax.rewards.combined import CombinedReward, weights_by_name
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.function import Functions
 from cort_jax.rewards.preference import PreferenceReward, VerifierReward
+from cort_jax.tools.toolbox import Toolbox
 from cort_jax.user_code import load_function
 
 
 class Rewards:
     """Makes the rewards of one run. They share its `state`, and each model that they ask is opened once.
 
-    `report` hears how far those models are.
+    `report` hears how far those models are. The `get_reward` of `toolbox`'s environments joins every sum.
     """
 
     def __init__(
-        self, engine: EngineConfig | None = None, report: Callable[[str], None] = lambda _: None
+        self,
+        engine: EngineConfig | None = None,
+        report: Callable[[str], None] = lambda _: None,
+        toolbox: Toolbox | None = None,
     ) -> None:
-        self._engine, self._report = engine, report
+        self._engine, self._report, self._toolbox = engine, report, toolbox
         self._opened: dict[str, Any] = {}
         self.state = TrainerState()
         self.chats: list[Chat] = []
@@ -78,7 +82,8 @@ class Rewards:
                 )
             return self._built_in(config, prompt)
         named = [load_function(spec, "Reward function") for spec in config.functions]
-        if not (named or given or config.parts):
+        toolbox, from_environments = self._toolbox, self._toolbox.reward_functions if self._toolbox else []
+        if not (named or given or config.parts or from_environments):
             raise UserError(
                 f"The {kind} reward has no functions. "
                 'Set reward.functions=["file.py:name"], or pass --function file.py:name to cort score.'
@@ -86,8 +91,14 @@ class Rewards:
         parts = {
             name: self._built_in(config.model_copy(update={"kind": name}), prompt) for name in config.parts
         }
-        own = Functions([*named, *given], prompt, self.state, taken=config.parts)
-        return CombinedReward(dict(parts.items()), own, weights_by_name(config.weights, [*parts, *own.names]))
+        has_environments = toolbox is not None and toolbox.has_environments
+        own = Functions(
+            [*named, *given, *from_environments], prompt, self.state, config.parts, has_environments
+        )
+        weights = config.weights
+        if weights and isinstance(weights, tuple):  # as in TRL, a list leaves the environments out
+            weights += (1.0,) * len(from_environments)
+        return CombinedReward(dict(parts.items()), own, weights_by_name(weights, [*parts, *own.names]))
 
     def _built_in(self, config: RewardConfig, prompt: PromptConfig) -> Reward:
         if config.kind in ("outcome", "process", "hybrid"):

@@ -1,5 +1,6 @@
 """Users' own reward functions, called as TRL calls them."""
 
+import copy
 import functools
 import inspect
 import itertools
@@ -15,7 +16,7 @@ from cort_jax.data.rows import Prompt, Row
 from cort_jax.data.wording import PromptConfig, frame, prompt_forms
 from cort_jax.errors import UserError, suggest
 from cort_jax.rewards.awaiting import await_together
-from cort_jax.rewards.base import Group, Scores, TrainerState
+from cort_jax.rewards.base import Group, Response, Scores, TrainerState
 from cort_jax.rewards.verl import call_verl, is_verl
 from cort_jax.user_code import describe_error, exits_as_errors
 
@@ -51,6 +52,7 @@ class Functions:
         prompt: PromptConfig,
         state: TrainerState,
         taken: Sequence[str],
+        has_environments: bool = False,
     ) -> None:
         self._functions: dict[str, RewardFunction] = {}
         for number, function in enumerate(functions, 1):
@@ -61,7 +63,7 @@ class Functions:
             name = f"{name}_{number}" if name in self._functions or name in taken else name
             self._functions[name] = function
         self.names = list(self._functions)
-        self._prompt, self._state = prompt, state
+        self._prompt, self._state, self._has_environments = prompt, state, has_environments
         self._columns: set[str] = set()
 
     def check_row(self, row: Row) -> None:
@@ -165,12 +167,12 @@ class Functions:
         pairs = [(group.row, response) for group in groups for response in group.responses]
         columns = [_columns(row) for row, _ in pairs]
         names = sorted(self._columns.union(*columns))
-        return {name: [each.get(name) for each in columns] for name in names} | {
-            "prompts": [self._seen_prompt(row) for row, _ in pairs],
-            "completions": [
-                [{"role": "assistant", "content": r.text}] if isinstance(row.prompt, list) else r.text
-                for row, r in pairs
-            ],
+        arguments = {name: [each.get(name) for each in columns] for name in names}
+        if self._has_environments:
+            arguments["environments"] = [r.exchange and r.exchange.environment for _, r in pairs]
+        return arguments | {
+            "prompts": [self._seen_prompt(r.exchange.row if r.exchange else row) for row, r in pairs],
+            "completions": [_completion(row, response) for row, response in pairs],
             "completion_ids": [
                 None if r.token_ids is None else list(map(int, r.token_ids)) for _, r in pairs
             ],
@@ -178,6 +180,14 @@ class Functions:
             "log_metric": notes.log_metric,
             "log_extra": notes.log_extra,
         }
+
+
+def _completion(row: Row, response: Response) -> Prompt:
+    if response.exchange:
+        return copy.deepcopy(response.exchange.messages)  # the logs keep the original
+    return (
+        [{"role": "assistant", "content": response.text}] if isinstance(row.prompt, list) else response.text
+    )
 
 
 def _parameters(function: RewardFunction) -> Mapping[str, inspect.Parameter]:

@@ -7,9 +7,11 @@ import numpy as np
 
 from cort_jax.data.criteria import parse_rubric
 from cort_jax.data.rows import Criterion, Row
+from cort_jax.data.turns import reply_text
 from cort_jax.data.wording import PromptConfig, frame, prompt_forms
 from cort_jax.errors import UserError
 from cort_jax.judges.chat import ModelFailure
+from cort_jax.judges.early import EarlyGrading
 from cort_jax.judges.judge import Case, Judge, Ruling
 from cort_jax.kernels.rubric import rubric_reward
 from cort_jax.rewards.base import Group, Scores, padded_size
@@ -36,6 +38,7 @@ class RubricReward:
         self, config: RewardConfig, judge: Judge | None = None, prompt: PromptConfig | None = None
     ) -> None:
         self.config, self.judge, self.prompt = config, judge, prompt or PromptConfig()
+        self.early = EarlyGrading(judge.grade) if judge and judge.config.url else None
         self._own = config.own_checkers()
         try:
             self._global = parse_rubric(config.global_rubric, in_prompt=False, own=self._own)
@@ -65,8 +68,17 @@ class RubricReward:
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
         texts = [[visible_text(response.text) for response in group.responses] for group in groups]
-        rulings = self._ask_judge([group.row for group in groups], texts)
+        rulings = self._ask_judge(groups)
         return [self._score(group.row, *rest) for group, *rest in zip(groups, texts, rulings, strict=True)]  # type: ignore[arg-type]
+
+    def start(self, group: Group) -> None:
+        """Has a judge on a server begin with a group that will be scored later."""
+        if self.early and self.applies_to(group.row):
+            self.early.start(self._cases(group))
+
+    def abandon(self) -> None:
+        if self.early:
+            self.early.abandon()
 
     def require_verdicts(self, groups: Sequence[Group], results: Sequence[Scores]) -> None:
         """Raises if the judge graded no response, or if its server was down for most of the groups."""
@@ -120,15 +132,22 @@ class RubricReward:
         """`[N, C] -> [N]`."""
         return self._reward_and_totals(row, counted.astype(np.float32))[0]
 
-    def _ask_judge(self, rows: Sequence[Row], texts: Sequence[list[str]]) -> list[list[list[Ruling]]]:
-        """For each row and response, the rulings on the criteria that have no check."""
-        cases = []
-        for row, responses in zip(rows, texts, strict=True):
-            judged = [criterion.text for criterion in self.criteria(row) if criterion.check is None]
+    def _ask_judge(self, groups: Sequence[Group]) -> list[list[list[Ruling]]]:
+        """For each group and response, the rulings on the criteria that have no check."""
+        cases = [case for group in groups for case in self._cases(group)]
+        grade = self.early.collect if self.early else self.judge.grade if self.judge else None
+        rulings = iter(grade(cases) if grade else [[] for _ in cases])
+        return [[next(rulings) for _ in group.responses] for group in groups]
+
+    def _cases(self, group: Group) -> list[Case]:
+        """With tools, the judge reads all turns and results, and no thinking."""
+        judged, cases = [each.text for each in self.criteria(group.row) if each.check is None], []
+        for response in group.responses:
+            row, text = response.exchange.row if response.exchange else group.row, visible_text(response.text)
             turns = frame(prompt_forms(row, self.prompt)[0], self.prompt) if judged and row.prompt else []
-            cases += [Case(turns, text, judged if text.strip() else []) for text in responses]
-        rulings = iter(self.judge.grade(cases) if self.judge else [[] for _ in cases])
-        return [[next(rulings) for _ in responses] for responses in texts]
+            whole = reply_text(response.exchange.messages, thinking=False) if response.exchange else text
+            cases.append(Case(turns, whole, judged if text.strip() else []))
+        return cases
 
     def _score(self, row: Row, texts: list[str], rulings: list[list[Ruling]]) -> Scores:
         criteria = self.criteria(row)

@@ -96,6 +96,9 @@ class Checkpoints:
             raise DamagedCheckpoint(f"{path} cannot be read (the checksum of `{part}` is wrong).")
         return found[part]
 
+    def optional(self, step: int, part: str) -> dict[str, np.ndarray]:
+        return self.tensors(step, part) if (self._folder / str(step) / part).exists() else {}
+
     def set_aside(self, step: int, cause: str) -> epath.Path:
         """Moves a checkpoint out of the way, and deletes nothing."""
         target = self._folder.parent / "damaged" / f"{step}-{uuid.uuid4().hex[:8]}"

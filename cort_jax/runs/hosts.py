@@ -60,18 +60,31 @@ def gather(work: Callable[[], Any]) -> list[Any]:
     return [each["result"] for each in outcomes]
 
 
-def score_across_hosts(
-    reward: Callable[[Sequence[Group]], list[Scores]], groups: Sequence[Group]
-) -> list[Scores]:
-    """Each process scores its part of the groups, and gets all the scores."""
+def own_share(groups: int) -> range:
+    """The indices of those that this process scores."""
     count, index = jax.process_count(), jax.process_index()
-    if count == 1:
+    return range(index * groups // count, (index + 1) * groups // count)
+
+
+def score_across_hosts(
+    reward: Callable[[Sequence[Group]], list[Scores]],
+    groups: Sequence[Group],
+    before_sharing: Callable[[], Any] = lambda: None,
+) -> list[Scores]:
+    """Each process scores its part of the groups, and gets all the scores.
+
+    Sharing them uses the devices, so `before_sharing` must wait for any other thread that does.
+    """
+    if jax.process_count() == 1:
         return reward(groups)
-    own = groups[index * len(groups) // count : (index + 1) * len(groups) // count]
+    own = [groups[index] for index in own_share(len(groups))]
 
     def score_own() -> list[dict[str, Any]]:
-        with scoring():
-            scores = reward(own) if own else []
+        try:
+            with scoring():
+                scores = reward(own) if own else []
+        finally:
+            before_sharing()
         return [{**asdict(each), "rewards": each.rewards.tolist()} for each in scores]
 
     parts = gather(score_own)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cort_jax.algorithms.config import RolloutConfig
 from cort_jax.algorithms.divergence import Diverged, check_weights
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
@@ -31,10 +32,10 @@ from cort_jax.terminal import warn
 # A run's values of these were chosen for its own machine, held-out rows and votes.
 _RESET = (
     *("parallel.devices=null", "parallel.processes=1", "parallel.process=0", "engine.attention=auto"),
-    *("parallel.tensor=1", "eval.limit=null", "data.eval=null", "rollout.votes=null"),
+    *("parallel.tensor=1", "eval.limit=null", "data.eval=null", "rollout.votes=null", "rollout.lag=0"),
 )
 _READ_BY_MODEL = re.compile(
-    r"(lora|prompt|engine|parallel)\b|rollout(?!\.(prompts|group_size|votes))|loss\.(aggregate|clip_|kl_coef)"
+    r"(lora|prompt|engine|parallel)\b|rollout(?!\.(prompts|group_size|votes|lag))|loss\.(aggregate|clip_|kl_coef)"
     r"|run\.seed|reward\.checkers|model\.name"
 )
 
@@ -91,6 +92,14 @@ def open_source(source: FilePath, overrides: Sequence[str], step: int | None) ->
         config = load_config({"model": {"name": name}}, overrides)
         return WeightSource(config, Policy(open_model(name), config, folder.started), None), 0
     step, stored = folder.saved_step(step), folder.config()
+    from_python = folder.manifest().get("from_python", {})
+    if (from_python.get("tools") or from_python.get("environment_factory")) and not re.search(
+        r"rollout\.(tools|environment)", str(overrides)
+    ):
+        warn(
+            f"{source} had tools from Python, which a run does not store. "
+            "Name them in rollout.tools or rollout.environment."
+        )
     own_template = ["prompt.chat_template=model"] if stored.prompt.has_template_file else []
     config = folder.config([*_RESET, *own_template, *overrides])
     if stored.lora.rank and config.lora.adapter != stored.lora.adapter:
@@ -106,7 +115,12 @@ def open_frozen(name: str, config: Config) -> tuple[Policy, Callable[[], Model]]
     folder = RunFolder(name)
     own = folder.config() if folder.is_run() else load_config({"model": {"name": name}})
     own = own.model_copy(
-        update={"engine": config.engine, "parallel": config.parallel, "prompt": PromptConfig()}
+        update={
+            "engine": config.engine,
+            "parallel": config.parallel,
+            "prompt": PromptConfig(),
+            "rollout": RolloutConfig(),
+        }
     )
     step = folder.saved_step() if folder.is_run() else 0
     files = open_model(os.fspath(folder.base) if step else name)

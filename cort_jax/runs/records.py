@@ -57,6 +57,7 @@ def group_record(rollout: Rollout, scores: Scores) -> dict[str, Any]:
         **logged_criteria(row.rubric),
         **({"answer": row.answer} if row.answer is not None else {}),
         "responses": rollout.texts,
+        **({"exchanges": rollout.messages} if rollout.messages else {}),
         "mean_logprobs": [response.mean_logprob for response in rollout.group.responses],
         "truncated": rollout.truncated,
         "rewards": scores.rewards,

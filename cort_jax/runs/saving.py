@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import jax
 
+from cort_jax.algorithms.batches import Batches
 from cort_jax.algorithms.divergence import Diverged, check_weights
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
@@ -26,6 +27,7 @@ class Saver:
     folder: RunFolder
     logs: Logs
     progress: Progress
+    batches: Batches | None
 
     def __post_init__(self) -> None:
         self._saved_step, self._saved_updates = self.model.step, self.optimizer.updates
@@ -52,6 +54,8 @@ class Saver:
         self._saved_step, self._saved_updates = step, optimizer.updates
         best = hosts.gather(self.best_step)[0] if self.config.run.keep_best else None
         parts = {"weights": trained(self.model.decoder), **optimizer_parts(optimizer, self.model.decoder)}
+        if sampled := self.batches and self.batches.to_save(step):
+            parts["sampled"] = sampled
         self.folder.checkpoints.save(step, parts, optimizer.updates, keep, [best] if best else [])
         self._saving = False
 

@@ -68,7 +68,8 @@ class Evaluator:
         for first in range(0, len(self.examples), chunk):
             report(f"evaluating, {first:,} of {len(self.examples):,} rows")
             examples, seed = self.examples[first : first + chunk], (0, first, 0, self._seed)
-            rollouts = self._policy.respond(decoder, examples, self._samples, self._sampling, seed)
+            finished = dict(self._policy.respond(decoder, examples, self._samples, self._sampling, seed))
+            rollouts = [finished[index] for index in range(len(examples))]
             results = score_across_hosts(self._score, [rollout.group for rollout in rollouts])
             for rollout, scores in zip(rollouts, results, strict=True):
                 metrics = self._row_metrics(rollout, scores)

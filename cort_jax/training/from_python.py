@@ -22,9 +22,12 @@ class FromPython:
     credit: Callable[..., Any] | None = None
     optimizer: optax.GradientTransformation | None = None
     callbacks: Sequence[Callable[..., Any]] = ()
+    tools: Sequence[Callable[..., Any]] = ()
+    environment_factory: Any = None
 
     def __post_init__(self) -> None:
         self.reward_functions, self.callbacks = _listed(self.reward_functions), _listed(self.callbacks)
+        self.tools = _listed(self.tools)
         if self.optimizer is not None:
             self.optimizer = as_transformation(self.optimizer)
         for argument, given in (
@@ -58,6 +61,8 @@ class FromPython:
             "reward_functions": self.reward_functions,
             "credit": _listed(self.credit),
             "callbacks": self.callbacks,
+            "tools": self.tools,
+            "environment_factory": [self.environment_factory] if self.environment_factory else [],
         }
         names = {argument: list(map(function_name, given)) for argument, given in functions.items()}
         return names | {"eval_rows": [] if self.eval_rows is None else ["held-out rows"]}

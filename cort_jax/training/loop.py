@@ -40,7 +40,9 @@ class Loop:
     ) -> None:
         self._setup, self._config, self._model, self._optimizer = setup, setup.config, model, optimizer
         self._folder, self._logs, self._progress = folder, logs, setup.progress
-        self.saver = Saver(setup.config, model, optimizer, folder, logs, setup.progress)
+        self.saver = Saver(
+            setup.config, model, optimizer, folder, logs, setup.progress, setup.objective.batches
+        )
         self._stopping = Stopping(self.saver.save_early, before_exit=setup.progress.close)
         self._symptoms = SymptomWatch(logs.history(), logs.evaluations(), setup.config.run.steps)
         self._tell_rewards(logs.history())

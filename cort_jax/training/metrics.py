@@ -10,6 +10,7 @@ from cort_jax.algorithms.step_record import Update
 from cort_jax.data.rows import Row
 from cort_jax.intervals import known_mean
 from cort_jax.rewards.base import Scores
+from cort_jax.tools.episode import COUNTS
 
 _BY_SOURCE = ("reward", "accuracy", "csr", "aon", "length", "unscorable")
 
@@ -20,10 +21,12 @@ def observations(rollout: Rollout, scores: Scores) -> dict[str, Sequence[float]]
         "reward": scores.rewards.tolist(),
         **scores.metrics,
         "unscorable": np.isnan(scores.rewards).tolist(),
-        "length": list(map(len, rollout.tokens)),
+        "length": rollout.lengths,
         "truncated": rollout.truncated,
-        "repetition": list(map(_repetition, rollout.tokens)),
+        "repetition": list(map(_repetition, rollout.own(rollout.tokens))),
     }
+    if exchanges := rollout.exchanges:
+        observed |= {f"tools/{name}": [each.counts[name] for each in exchanges] for name in COUNTS}
     if (source := rollout.row.source) is None:
         return observed
     return observed | {f"source/{source}/{name}": observed[name] for name in _BY_SOURCE if name in observed}
@@ -46,7 +49,7 @@ def sampling_metrics(sampled: Sequence[Rollout]) -> dict[str, float]:
     for rollout in sampled:
         for name, values in observations(rollout, rollout.scores).items():
             pooled[name] += values
-        pooled["entropy"] += np.concatenate(rollout.entropy).tolist()
+        pooled["entropy"] += np.concatenate(rollout.own(rollout.entropy)).tolist()
         pooled["constant_groups"].append(rollout.constant)
     means = {name: known_mean(values) for name, values in pooled.items()}
     return means | {

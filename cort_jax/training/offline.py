@@ -13,7 +13,7 @@ from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.policy import Example, Policy
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.config import Config
-from cort_jax.data.pairs import demonstration, ranked_pairs, shared_start
+from cort_jax.data.pairs import demonstration, earlier_replies, ranked_pairs, shared_start
 from cort_jax.data.row_problems import checking_row, warn_about_rows
 from cort_jax.data.rows import Row
 from cort_jax.data.targets import Targets
@@ -29,9 +29,7 @@ from cort_jax.training.data_order import DataOrder
 from cort_jax.training.metrics import source_shares
 
 _CHUNK_ROWS = 256
-_EARLIER_REPLIES = (
-    "only a conversation's last reply is trained on. To train on an earlier one, add a row that ends with it."
-)
+_EARLIER_REPLIES = "only a conversation's last reply is trained on. To train on all, set data.turns=all."
 _TRANSCRIPTS = (
     "there is no `prompt`, so the shared start of `chosen` and `rejected` is the prompt. It becomes one "
     "user turn, unless prompt.chat_template is none."
@@ -50,6 +48,8 @@ class LossEvaluator(NamedTuple):
 
 class Offline:
     """Takes the steps of a DPO or supervised run. A pair is a group of two, the chosen response first."""
+
+    batches = None  # nothing is sampled
 
     def __init__(
         self, config: Config, open_policy: Callable[[], Policy], rows: Sequence[Row], progress: Progress
@@ -94,6 +94,9 @@ class Offline:
         record.metrics["tokens"] = sum(len(target) for example in batch for target in example.targets)
         return record
 
+    def close(self) -> None:
+        """Nothing runs in the background."""
+
     def records(self, examples: Sequence[Example], decoder: Decoder) -> Iterator[dict[str, Any]]:
         for example, logp in zip(examples, self._sums(decoder, examples, "evaluating"), strict=True):
             if self._pairs:
@@ -121,6 +124,8 @@ class Offline:
             for row in rows:
                 with checking_row():
                     kept.append(demonstration(row))
+            if self._config.data.turns == "all":
+                return [each for row in kept for each in (*earlier_replies(row), row)]
             warn_about_rows((row.place, _EARLIER_REPLIES) for row in kept if _has_earlier_reply(row))
             return kept
         kept, skipped = ranked_pairs(rows)

@@ -1,18 +1,19 @@
 """The `rl` objective: its rows, reward and credit rule, and the metrics of its step."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from cort_jax.algorithms.batches import Batches
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
 from cort_jax.algorithms.losses import PolicyLoss, named_loss
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.policy import Policy
 from cort_jax.algorithms.rl_step import rl_step
+from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.config import Config
 from cort_jax.data.rows import Row
@@ -22,6 +23,7 @@ from cort_jax.rewards.base import Group, Scores
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import check_rows, parts_of
 from cort_jax.rewards.outages import require_verdicts
+from cort_jax.rewards.rubric import RubricReward
 from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.runs import hosts
 from cort_jax.runs.load import WeightSource, open_frozen
@@ -56,7 +58,11 @@ class Reinforcement:
         if config.reward.kind == "none":
             _check_unrewarded(config, rule)
         self._loss_config = config.changed("loss", aggregate=config.loss.aggregate or rule.aggregate).loss
-        self._loss_function = named_loss(config.loss)
+        self._loss_function, self._prompts = named_loss(config.loss), config.rollout.prompts
+        self._shares_devices = _check_lag(config)
+        self._judged = [
+            part for part in parts_of(self._reward) if isinstance(part, RubricReward) and part.early
+        ]
 
         self.policy = open_policy()
         limit = config.rollout.max_new_tokens
@@ -70,6 +76,9 @@ class Reinforcement:
             )
         data, kept = config.data, [each.row for each in self.examples]
         self._order = DataOrder(kept, data.weights, config.rollout.prompts, config.run.seed, data.shuffle)
+        self.batches = Batches(
+            lambda *when: [self.examples[i] for i in self._order.rows(*when)], self._start_judging
+        )
         self._unscored_batches, open_model = 0, functools.partial(open_frozen, config=config)
         rule.start(RunParts(config, self.policy, kept, self._reward, given.credit, open_model))
 
@@ -82,12 +91,16 @@ class Reinforcement:
 
     def step(self, model: Model, optimizer: Optimizer) -> StepRecord:
         config, before = model.config, [chat.usage.counts() for chat in self._chats]
-        batches = ([self.examples[i] for i in self._order.rows(model.step, n)] for n in itertools.count())
+        self.batches.idle_seconds, tools_before = 0.0, self.policy.sampler.seconds_waited
         limit = config.rollout.max_new_tokens
         loss = PolicyLoss(self._loss_config, limit, self.policy, model.reference, self._loss_function)
 
-        record = rl_step(model, batches, self._score, self._credit, loss, optimizer)
+        record = rl_step(model, self.batches, self._score, self._credit, loss, optimizer)
 
+        for_rewards = 0 if self._shares_devices else self.batches.idle_seconds
+        record.metrics["seconds/devices_waited"] = (
+            for_rewards + self.policy.sampler.seconds_waited - tools_before
+        )
         record.metrics |= sampling_metrics(record.sampled) | self._credit.take_metrics()
         record.metrics |= loss.token_metrics(*(each.sums for each in record.updates if not each.skipped))
         if config.reward.kind == "none":
@@ -97,9 +110,18 @@ class Reinforcement:
                 record.metrics[f"judge/{name}"] += count - old[name]
         return record
 
+    def close(self) -> None:
+        """Stops judging a batch that no step will take."""
+        for part in self._judged:
+            part.abandon()
+
+    def _start_judging(self, index: int, rollout: Rollout) -> None:
+        for part in self._judged if index in hosts.own_share(self._prompts) else ():
+            part.start(rollout.group)
+
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
         """Scores the groups. If a judge has stopped giving scores, it raises before the update."""
-        scores = hosts.score_across_hosts(self._reward, groups)
+        scores = hosts.score_across_hosts(self._reward, groups, before_sharing=self.batches.wait)
         require_verdicts(self._reward, groups, scores)
         unscorable = [np.isnan(each.rewards) for each in scores]
         varied = any(len(set(each.rewards[~lost])) > 1 for each, lost in zip(scores, unscorable, strict=True))
@@ -111,6 +133,19 @@ class Reinforcement:
                 f"Check {self._chats[-1].config.model} and its settings: {self._chats[-1].usage}."
             )
         return scores
+
+
+def _check_lag(config: Config) -> bool:
+    """Returns whether the reward runs a model on the run's own devices."""
+    reward = config.reward
+    local_judge = "rubric" in reward.kinds and reward.judge is not None and reward.judge.url is None
+    shares = local_judge or bool(reward.kinds & {"preference", "classifier"})
+    if shares and config.rollout.lag:
+        raise UserError(
+            "rollout.lag hides a wait for rewards, but this reward's model needs the same devices as "
+            "sampling. Set rollout.lag=0, or put the judge on a server."
+        )
+    return shares
 
 
 def _check_unrewarded(config: Config, rule: CreditRule) -> None:

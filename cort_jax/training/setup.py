@@ -11,6 +11,7 @@ from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.own_optimizer import check_and_describe
 from cort_jax.algorithms.policy import Policy
+from cort_jax.algorithms.tool_use import open_toolbox
 from cort_jax.config import Config
 from cort_jax.data.config import Source
 from cort_jax.data.rows import Row
@@ -46,6 +47,11 @@ class Setup:
         check_trackers(config)
         config = given.applied_to(config)
         self.config, self.given, self.progress = config, given, progress
+        self.toolbox = toolbox = open_toolbox(config.rollout, given.tools, given.environment_factory)
+        if toolbox and (config.objective != "rl" or config.parallel.processes > 1):
+            raise UserError("Tools need objective=rl, on one host. To imitate calls, put them in the rows.")
+        if toolbox and toolbox.reward_functions:
+            config = self.config = config.with_environment_reward()
         progress.doing("reading the data")
         self.dropped: list[str] = []
         self.rows = self._training_rows()
@@ -62,15 +68,19 @@ class Setup:
 
         def open_policy() -> Policy:
             progress.doing("downloading or reading the tokenizer")
-            return Policy(open_model(config.model.name), config, started())
+            return Policy(open_model(config.model.name), config, started(), toolbox)
 
-        self.rewards = Rewards(config.engine, progress.working)
+        self.rewards = Rewards(config.engine, progress.working, toolbox)
         self.objective = (
             Reinforcement(config, open_policy, self.rows, self.rewards, given, progress)
             if config.objective == "rl"
             else Offline(config, open_policy, self.rows, progress)
         )
-        progress.warn(unused_settings(config, self.held_out, own_optimizer=given.optimizer is not None))
+        progress.warn(
+            unused_settings(
+                config, self.held_out, own_optimizer=given.optimizer is not None, tools=bool(toolbox)
+            )
+        )
         self.evaluators = {name: self._evaluator(name, rows) for name, rows in self.held_out.items()}
         self.config = config.with_steps_for(len(self.objective.examples))
 
@@ -100,6 +110,8 @@ class Setup:
         self.objective.prepare_frozen_models(source, folder.reference)
         if step:
             model = resume_newest(source, folder, optimizer, progress.say)
+            if self.objective.batches:
+                self.objective.batches.restore(model, folder.checkpoints.optional(model.step, "sampled"))
         else:
             model = source.model(source.weights(0), 0)
             optimizer.state = policy.passes.new_state(model.decoder, optimizer.rule()).optimizer
@@ -112,6 +124,8 @@ class Setup:
         config = self.config
         if self.given.rows is not None:
             return self._read(self.given.rows, None, config, "training rows")
+        if config.data.train is None and self.toolbox and self.toolbox.has_environments:
+            return [Row("the environment's prompt")]
         if config.data.train is None:
             raise UserError(
                 "There is nothing to train on. Set data.train to a file, hf:NAME or builtin:NAME."

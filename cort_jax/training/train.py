@@ -35,6 +35,8 @@ def train(
     credit: Callable[..., Any] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     callbacks: Sequence[Callable[..., Any]] = (),
+    tools: Sequence[Callable[..., Any]] | None = None,
+    environment_factory: Callable[[], Any] | Mapping[str, Callable[[], Any]] | None = None,
 ) -> Path:
     """Trains, or resumes the run in `run.dir`, and returns that folder.
 
@@ -54,9 +56,14 @@ def train(
         callbacks: Each is called as `callback(metrics, model)` after every step. `metrics` has `step`, that
             step's logged values and, after an evaluation, its means under `eval/`. Returning `True` saves
             and ends the run.
+        tools: Functions that the model may call, plain or `async`, with type hints and a docstring.
+        environment_factory: Makes an environment, of which each roll-out gets its own. Its public methods are
+            tools, `reset(**row)` may add to the prompt, and any `get_reward()` is added to the reward. A dict
+            of factories is chosen from by the rows' `environment`.
     """
     config = config if isinstance(config, Config) else load_config(config, overrides)
-    given = FromPython(rows, eval_rows, reward_functions or (), credit, optimizer, callbacks)
+    functions = reward_functions or (), credit, optimizer, callbacks, tools or (), environment_factory
+    given = FromPython(rows, eval_rows, *functions)
     claim_gpu_memory()
     hosts.connect(config.parallel)
     with Progress() as progress, _explaining_file_errors(config), ExitStack() as stack:
@@ -64,6 +71,7 @@ def train(
         stack.callback(folder.storage.release)
         stack.enter_context(explaining_memory_errors(config))
         setup = Setup(config, given, lambda: folder.started, progress)
+        stack.callback(setup.objective.close)
         model, optimizer = setup.load(folder)
         if hosts.gather(lambda: _is_finished(setup, folder, model.step))[0]:
             progress.say(_describe_finished(setup.config, folder, model.step))

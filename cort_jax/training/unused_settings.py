@@ -19,7 +19,9 @@ _FOR_TRAINING = re.compile(
 )
 
 
-def unused_settings(config: Config, held_out: Collection[str], *, own_optimizer: bool = False) -> list[str]:
+def unused_settings(
+    config: Config, held_out: Collection[str], *, own_optimizer: bool = False, tools: bool = False
+) -> list[str]:
     """Warnings that name the keys and say why. `held_out` names the run's held-out sets."""
     loss, credit, sets = config.loss, config.credit, config.data.eval_sets
     reasons: dict[str, str] = {}
@@ -64,7 +66,7 @@ def unused_settings(config: Config, held_out: Collection[str], *, own_optimizer:
             reasons[f"data.eval.{name}".rstrip(".")] = (
                 "with no reward, every held-out response scores 0. Give the set a `reward` of its own"
             )
-    if loss.function or config.optim.mini_batches * config.optim.epochs == 1:
+    if loss.function or config.optim.mini_batches * config.optim.epochs + config.rollout.lag == 1:
         unclipped = "loss.function replaces the clipped loss" if loss.function else _ONE_UPDATE
         flag("loss", ("clip_low", "clip_high"), unclipped)
         if loss.kind == "gspo":
@@ -79,6 +81,8 @@ def unused_settings(config: Config, held_out: Collection[str], *, own_optimizer:
         flag("optim", _ADAM, "that is for Adam, and optim.kind is adafactor")
     elif config.optim.kind == "muon" and config.lora.rank:
         flag("optim", _ADAM, "that is for Adam, and Muon takes all of an adapter's matrices")
+    if not tools:
+        flag("rollout", ("max_turns", "tool_seconds", "tool_characters"), "there are no tools")
     if not held_out:
         flag("eval", None, "there are no held-out rows. Set data.eval")
     if config.parallel.processes == 1:

@@ -44,13 +44,13 @@ def distributions(tensors, tokens, places, temperature):
     for prefix in ("model.layers.0.", "model.layers.1."):
         own = {k.removeprefix(prefix).removesuffix(".weight"): v for k, v in tensors.items() if prefix in k}
         x = _layer(own, x)
-    logits = _norm(x, tensors["model.norm.weight"]) @ table[:TOKENS].T
+    logits = _norm(x, tensors["model.norm.weight"]) @ tensors.get("lm_head.weight", table[:TOKENS]).T
     return jax.nn.log_softmax(jnp.take_along_axis(logits, places[..., None], 1) / temperature)
 
 
-def padded(pairs, length):
+def padded(pairs, length, prompts=32):
     """`(prompt, response)` pairs as the tokens, places, targets and mask of responses of `length`."""
-    tokens = np.zeros((len(pairs), 32 + length), np.int32)
+    tokens = np.zeros((len(pairs), prompts + length), np.int32)
     for row, (prompt, response) in zip(tokens, pairs, strict=True):
         row[: len(prompt) + len(response)] = [*prompt, *response]
     places = np.array([len(prompt) - 1 + np.arange(length) for prompt, _ in pairs])

@@ -10,6 +10,7 @@ from cort_jax import policy_loss
 from cort_jax.kernels.loss import token_losses
 
 CLIPS = {"grpo": (0.2, 0.2), "dr_grpo": (0.2, 0.2), "dapo": (0.2, 0.28), "gspo": (3e-4, 4e-4)}
+CLIPS["cispo"] = (1.0, 4.0)
 
 
 def batch(lengths=(7, 3, 0, 1, 5, 6)):
@@ -17,6 +18,7 @@ def batch(lengths=(7, 3, 0, 1, 5, 6)):
     shape = (len(lengths), 7)
     logp = -rng.exponential(size=shape)
     old, ref = logp + rng.normal(0, 0.3, (2, *shape))
+    old[0, 0] -= 3  # past CISPO's bound
     return logp, old, rng.normal(size=shape), np.arange(7) < np.array(lengths)[:, None], ref
 
 
@@ -35,10 +37,14 @@ def float64_loss(logp, frozen, old, advantages, mask, ref, kind):
         )
         ratio = np.exp(np.mean(fixed - before) + new - fixed) if kind == "gspo" else np.exp(new - before)
         objective = np.minimum(ratio * advantage, np.clip(ratio, 1 - low, 1 + high) * advantage)
+        if kind == "cispo":
+            objective = np.minimum(np.exp(fixed - before), 1 + high) * advantage * new
         responses.append(0.1 * (np.exp(reference - new) - (reference - new) - 1) - objective)
     if kind in ("grpo", "gspo"):
         return np.mean([terms.mean() for terms in responses])
-    return np.concatenate(responses).sum() / (mask.sum() if kind == "dapo" else len(responses) * 16)
+    return np.concatenate(responses).sum() / (
+        mask.sum() if kind in ("dapo", "cispo") else len(responses) * 16
+    )
 
 
 @pytest.mark.parametrize("kind", CLIPS)
@@ -105,7 +111,7 @@ def test_loss_and_gradient_equal_trl(kind):
         loss_type="grpo" if kind == "gspo" else kind,
         importance_sampling_level="sequence" if kind == "gspo" else "token",
         epsilon_low=CLIPS[kind][0],
-        epsilon_high=CLIPS[kind][1],
+        epsilon_high=CLIPS[kind][1] + (kind == "cispo"),  # there it is the bound itself
         beta=0.1,
         max_completion_length=16,
         top_entropy_quantile=1.0,

@@ -15,7 +15,6 @@ from tests.models.comparison import (
 )
 from tests.tiny_models import VARIANTS, write_tiny_model
 
-
 _SLOW = ("qwen3_yarn", "smollm3", "granite3", "qwen3_moe", "qwen3_5")  # the others cover their code
 
 

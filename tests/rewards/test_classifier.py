@@ -11,10 +11,10 @@ PROMPT = [{"role": "system", "content": "Be kind."}, {"role": "user", "content":
 RESPONSES = ["Hello!", "Help is here.", "", "No."]
 
 
-def scores(model, responses=RESPONSES, prompt=PROMPT, **settings):
+def scores(model, responses=RESPONSES, prompt=PROMPT):
     rows, reward = [{"prompt": prompt, "responses": responses}], {"kind": "classifier", "model": str(model)}
-    [record] = cort_jax.score(rows, reward=reward, **settings)
-    return record["rewards"]
+    [record] = cort_jax.score(rows, reward=reward)
+    return record["reward"]
 
 
 @pytest.mark.peers

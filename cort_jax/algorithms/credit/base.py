@@ -13,6 +13,7 @@ from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.policy import Policy
 from cort_jax.algorithms.rollouts import Rollout, advantages_by_token
 from cort_jax.data.rows import Row
+from cort_jax.errors import UserError
 from cort_jax.rewards.base import Reward
 from cort_jax.section import Section
 
@@ -74,3 +75,14 @@ class CreditRule(Section):
         """What it has put in `_metrics` since the last step was logged."""
         metrics, self._metrics = self._metrics, {}
         return metrics
+
+
+def require_one_prompt(rollouts: Sequence[Rollout], kind: str) -> None:
+    """For a rule that replays a group after another form of its prompt."""
+    for rollout in rollouts:
+        if rollout.drawn and not all(mask[0] for mask in rollout.drawn):
+            raise UserError(
+                f"{rollout.row.place}: credit.kind={kind} replays a group after one prompt, but `reset` gave "
+                "its roll-outs different observations. Make them depend on the row alone, or use another "
+                "credit.kind."
+            )

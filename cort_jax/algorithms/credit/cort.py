@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from cort_jax.algorithms.credit.base import CreditRule
+from cort_jax.algorithms.credit.base import CreditRule, require_one_prompt
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.kernels.credit import margin_weights, smoothstep
@@ -33,12 +33,15 @@ class Credit(CreditRule):
         return "required" if self.missing == "error" else "optional"
 
     def __call__(self, rollouts: Sequence[Rollout], model: Model) -> list[Any]:
+        require_one_prompt(rollouts, "cort")
         ramp = float(smoothstep(model.step, self.ramp_steps))
         advantages: list[Any] = [list(rollout.advantages) for rollout in rollouts]
         contrasts = _contrasts(rollouts, model) if self.eta * ramp else {}
         weights = {key: self.weights(contrast, ramp) for key, contrast in contrasts.items()}
         for (index, member), own in weights.items():
-            advantages[index][member] *= own
+            mask = rollouts[index].loss_mask[member]
+            advantages[index][member] *= np.ones(len(mask), np.float32)
+            advantages[index][member][mask] *= own
         self._metrics["cort/ramp"] = ramp
         self._metrics["cort/contrast"] = float(np.hstack([*contrasts.values()] or [np.zeros(1)]).mean())
         self._metrics["cort/weight_std"] = float(np.hstack([*weights.values()] or [np.ones(1)]).std())
@@ -60,19 +63,23 @@ def _contrasts(rollouts: Sequence[Rollout], model: Model) -> dict[tuple[int, int
     """How much the criteria raise each token's log-probability, for each response whose advantage is not 0.
 
     Sampling has already given the log-probabilities after one of the two prompts, so only the other is
-    replayed. Both are replayed only where some criteria were shown and others hidden.
+    replayed. Both are replayed only where some criteria were shown and others hidden, or where earlier
+    weights did the sampling. Tools' tokens are left out.
     """
     to_replay, logp = {}, {}
     for index, rollout in enumerate(rollouts):
         needed = rollout.token_group(keep=rollout.advantages).responses
-        logp[index, rollout.prompt_tokens] = rollout.logp
+        if not rollout.stale:
+            logp[index, rollout.prompt_tokens] = rollout.logp
         for prompt in (rollout.prompt_with_criteria, rollout.prompt_without_criteria):
-            if prompt and prompt != rollout.prompt_tokens:
+            if prompt and (index, prompt) not in logp:
                 to_replay[index, prompt] = replace(rollout, tokens=list(map(list, needed)))
     replayed = model.logprobs(list(to_replay.values()), prompts=[prompt for _, prompt in to_replay])
     logp |= dict(zip(to_replay, replayed, strict=True))
     return {
-        (index, member): logp[index, with_criteria][member] - logp[index, without][member]
+        (index, member): (logp[index, with_criteria][member] - logp[index, without][member])[
+            rollout.loss_mask[member]
+        ]
         for index, rollout in enumerate(rollouts)
         if (with_criteria := rollout.prompt_with_criteria) and (without := rollout.prompt_without_criteria)
         for member in np.flatnonzero(rollout.advantages).tolist()

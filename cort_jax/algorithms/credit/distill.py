@@ -39,11 +39,12 @@ class Credit(CreditRule):
         self._teacher = self._load_teacher()
 
     def __call__(self, rollouts: Sequence[Rollout], model: Model) -> list[list[np.ndarray]]:
-        gaps = [
-            [teachers - own for teachers, own in zip(scored, rollout.logp, strict=True)]
-            for rollout, scored in zip(rollouts, self._teacher.logprobs(rollouts), strict=True)
-        ]
-        self._metrics = {"distill/kl": -float(np.concatenate([gap for own in gaps for gap in own]).mean())}
+        stale = any(rollout.stale for rollout in rollouts)
+        students = model.logprobs(rollouts) if stale else [rollout.logp for rollout in rollouts]
+        pairs = zip(self._teacher.logprobs(rollouts), students, strict=True)
+        gaps = [list(map(np.subtract, *pair)) for pair in pairs]
+        drawn = [gap for rollout, own in zip(rollouts, gaps, strict=True) for gap in rollout.own(own)]
+        self._metrics = {"distill/kl": -float(np.concatenate(drawn).mean())}
         return [
             [
                 advantage + self.teacher_weight * gap

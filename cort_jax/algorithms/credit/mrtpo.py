@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from cort_jax.algorithms.advantages import overlong_penalty
-from cort_jax.algorithms.credit.base import CreditRule, RunParts
+from cort_jax.algorithms.credit.base import CreditRule, RunParts, require_one_prompt
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.wording import with_and_without
@@ -51,6 +51,7 @@ class Credit(CreditRule):
             )
 
     def __call__(self, rollouts: Sequence[Rollout], model: Model) -> list[list[np.ndarray]]:
+        require_one_prompt(rollouts, "mrtpo")
         blend = self.blend * float(smoothstep(model.step, self.blend_steps))
         by_criterion = list(map(self._criterion_advantages, rollouts))  # each [G, C]
         totals = [each.sum(1) for each in by_criterion]
@@ -60,16 +61,16 @@ class Credit(CreditRule):
         replayed = self._dependence(rollouts, by_criterion, model) if blend else {}
         for (index, criterion), responses in replayed.items():
             for member, dependence in enumerate(responses):
-                if dependence.any():
-                    weights = 1 - blend + blend * dependence / dependence.mean()
-                    moved[index][member] += by_criterion[index][member, criterion] * (weights - 1)
+                own = rollouts[index].loss_mask[member][: len(dependence)]
+                if dependence[own].any():
+                    weights = 1 - blend + blend * dependence[own] / dependence[own].mean()
+                    moved[index][member][own] += by_criterion[index][member, criterion] * (weights - 1)
 
         # Over the batch, it is scaled down to no more than the size of the whole-response advantages.
-        pairs = [pair for group in zip(totals, moved, strict=True) for pair in zip(*group, strict=True)]
-        whole_size, moved_size = (
-            sum(len(own) * total**2 for total, own in pairs),
-            sum(own @ own for _, own in pairs),
+        whole_size = sum(
+            np.dot(rollout.lengths, own**2) for rollout, own in zip(rollouts, totals, strict=True)
         )
+        moved_size = sum(own @ own for group in moved for own in group)
         scale = min(1, math.sqrt(whole_size / moved_size)) if moved_size else 1
         scored = np.concatenate(
             [own[~np.isnan(each.rewards)] for own, each in zip(totals, rollouts, strict=True)]

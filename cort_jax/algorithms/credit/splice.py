@@ -35,6 +35,11 @@ class Credit(CreditRule):
                 "credit.kind=splice scores each text on its own, but under a vote or reward.standardize a "
                 "response's value depends on its group. Choose another credit.kind, or another reward."
             )
+        if run.policy.toolbox:
+            raise UserError(
+                "credit.kind=splice cannot join two exchanges with tools, since a result belongs to the call "
+                "before it. Choose another credit.kind."
+            )
         self._splicer = Splicer(run.reward, self.splice_functions)
         whole = [row.place for row in run.rows if not self._splicer.applies_to(row)]
         if len(whole) == len(run.rows):
