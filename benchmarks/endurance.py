@@ -1,6 +1,7 @@
 """Tries a tiny run: `kills` kills it at seeded random moments, and `memory` watches it over many steps."""
 
 import contextlib
+import importlib
 import io
 import multiprocessing
 import os
@@ -25,13 +26,16 @@ from cort_jax.runs.logs import read_log
 _TINY = replace(SHAPES["small"], vocabulary=288, width=32, mlp_width=48, head_width=8)
 _ROWS = [{"prompt": f"Task {number}."} for number in range(7)]
 _PARTS = ("weights", "adam_mu", "adam_nu", "counters")
+_TOOLS = ["rollout.tools=tests.tool_model:add", "rollout.max_new_tokens=96", "rollout.tool_characters=8"]
 
 
 def letters(completions: list[str], **_: Any) -> list[float]:
-    return [sum(map(str.isalpha, text)) for text in completions]
+    return [sum(map(str.isalpha, str(text))) for text in completions]
 
 
-def train(folder: Path, name: str, steps: int, every: int, reward: Any = letters) -> None:
+def train(
+    folder: Path, name: str, steps: int, every: int, settings: list[str], reward: Any = letters
+) -> None:
     config = {
         "model": {"name": str(folder / "model")},
         "data": {"eval": str(folder / "held_out.jsonl")},
@@ -43,7 +47,7 @@ def train(folder: Path, name: str, steps: int, every: int, reward: Any = letters
         "run": {"dir": str(folder / name), "steps": steps, "save_every": every},
     }
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        cort_jax.train(config, rows=_ROWS, reward_functions=[reward])
+        cort_jax.train(config, overrides=settings, rows=_ROWS, reward_functions=[reward])
 
 
 def logs(run: Path) -> list[Any]:
@@ -51,13 +55,13 @@ def logs(run: Path) -> list[Any]:
     return [{k: v for k, v in line.items() if "second" not in k and k != "compiles"} for line in lines]
 
 
-def kills(folder: Path, count: int, seed: int) -> dict[str, Any]:
+def kills(folder: Path, count: int, seed: int, settings: list[str]) -> dict[str, Any]:
     context, rng, steps = multiprocessing.get_context("forkserver"), random.Random(seed), 6 * count
     context.set_forkserver_preload(["cort_jax.training.train"])
     whole, run = folder / "whole", folder / "killed"
 
     def start(name: str) -> Any:
-        process = context.Process(target=train, args=(folder, name, steps, 2))
+        process = context.Process(target=train, args=(folder, name, steps, 2, settings))
         process.start()
         return process
 
@@ -98,7 +102,7 @@ def memory(folder: Path, steps: int) -> list[dict[str, Any]]:
         seen.append((pages * os.sysconf("SC_PAGE_SIZE") / 2**20, len(jax.live_arrays())))
         return letters(completions)
 
-    train(folder, "run", steps, 25, watching)
+    train(folder, "run", steps, 25, [], watching)
     fifths = (np.median(part, 0).tolist() for part in np.array_split(seen, 5))
     return [{"fifth": n, "resident_mib": size, "arrays": count} for n, (size, count) in enumerate(fifths, 1)]
 
@@ -109,15 +113,22 @@ def main() -> None:
     options.add_argument("--kills", type=int, default=30)
     options.add_argument("--steps", type=int, default=500, help="for `memory`")
     options.add_argument("--seed", type=int, default=0)
+    options.add_argument("--lag", action="store_true", help="for `kills`: with rollout.lag=1")
+    options.add_argument("--tools", action="store_true", help="for `kills`: on a model that calls a tool")
     arguments = options.parse_args()
+    settings = ["rollout.lag=1"] * arguments.lag + _TOOLS * arguments.tools
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        write_random_model(_TINY, folder / "model")
+        if arguments.tools:
+            sys.path.append(str(Path(__file__).parents[1]))
+            importlib.import_module("tests.tool_model").write_tool_model(folder / "model")
+        else:
+            write_random_model(_TINY, folder / "model")
         (folder / "held_out.jsonl").write_text('{"prompt": "Task 8."}\n{"prompt": "Task 9."}\n')
         if arguments.trial == "memory":
             report({"memory": memory(folder, arguments.steps)}, as_json=arguments.json)
         else:
-            result = kills(folder, arguments.kills, arguments.seed)
+            result = kills(folder, arguments.kills, arguments.seed, settings)
             report({"kills": [result]}, as_json=arguments.json)
             sys.exit(not (result["same_state"] and result["same_logs"]))
 

@@ -38,9 +38,9 @@ def write_tool_model(folder, pieces=(*SOUND, BROKEN), template=TEMPLATE):
     tensors = load_file(folder / "model.safetensors")
     tensors["model.embed_tokens.weight"][:, 0] = 10  # a constant feature, which the head reads as a bias
     head = tensors["lm_head.weight"]
-    head *= 0.4
+    head *= 0.2
     head[:, 0] = 0
-    head[TOKENS:, 0], head[tokenizer.encode("7"), 0], head[EOS, 0] = 3, 3.15, 3.25
+    head[TOKENS:, 0], head[tokenizer.encode("7"), 0], head[EOS, 0] = 3, 3.05, 3.15
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     return folder
 

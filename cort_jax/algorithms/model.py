@@ -38,7 +38,7 @@ class Model:
 
     Attributes:
         params: The trained weights, as a dict of float32 arrays that Optax takes. Assign it to change them.
-            Under LoRA it holds the adapter alone. A name with `layers` in it is a stack of all layers'
+            Under LoRA it holds the adapter alone. A name with `layers` in it is a stack of layers'
             weights, along its first axis.
         step: How many training steps the weights have had; 0 for a model that is no run.
         tokenizer: Its `transformers` tokenizer.

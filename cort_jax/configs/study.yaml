@@ -8,6 +8,6 @@ prompt: {system: You reply in one short sentence.}
 reward: {kind: rubric, aggregate: csr}
 credit: {kind: uniform, ramp_steps: 2, blend_steps: 2}  # CoRT and MRTPO reach full strength early in a short run
 loss: {kl_coef: 0.04}
-rollout: {prompts: 4, group_size: 8, max_new_tokens: 48, temperature: 0.8}
+rollout: {prompts: 4, group_size: 8, max_new_tokens: 64, temperature: 0.8}
 eval: {every: 3}
 run: {dir: runs/study, steps: 12}

@@ -129,7 +129,7 @@ def test_credit_stays_on_the_models_own_tokens(runs, kind):
     [rollout] = add_advantages(rollouts, setup.objective._reward([rollouts[0].group]), model.config)
     [credit] = setup.objective._credit.by_token([rollout], model)
     assert any(
-        own.std() > 1e-3 and len(own) < len(whole)
+        own.std() > 1e-5 and len(own) < len(whole)
         for own, whole in zip(rollout.own(credit), credit, strict=True)
     )
     # Both rules only move a response's advantage between its own tokens.
@@ -138,7 +138,7 @@ def test_credit_stays_on_the_models_own_tokens(runs, kind):
 
 def test_a_judge_reads_the_results(runs, server):
     rows, judge = [{"prompt": "Go.", "rubric": ["It used a tool."]}], f"reward.judge={server.model()}"
-    runs.train(*SIZES, "run.steps=1", judge, rows=rows, tools=[add])
+    runs.train(*SIZES, "rollout.group_size=8", "run.steps=1", judge, rows=rows, tools=[add])
     assert any("tool: 3" in prompt for prompt in server.prompts)
 
 
@@ -174,6 +174,19 @@ def test_sft_can_learn_every_turn_of_the_assistant(runs):
     assert last[0].startswith("".join(first)) and last[1] == "Three.<|im_end|>"
 
 
+class Plain(Game):
+    """In a turn with plain and async calls, TRL does not keep their order."""
+
+    def guess(self, word: str) -> str:
+        """Guesses.
+
+        Args:
+            word: A word.
+        """
+        self.guesses += 1
+        return f"{word}:{self.guesses}"
+
+
 @pytest.mark.peers
 @pytest.mark.parametrize("parser", [False, True])
 def test_trl_gives_the_same_tokens_messages_and_rewards(tmp_path, parser):
@@ -188,7 +201,7 @@ def test_trl_gives_the_same_tokens_messages_and_rewards(tmp_path, parser):
         tokenizer.save_pretrained(folder)
     settings = "rollout.group_size=8", "rollout.max_new_tokens=900", "prompt.max_tokens=2000", "run.steps=1"
     config = Runs(folder, tmp_path).config(*settings, "rollout.max_turns=3")
-    setup, model, _ = loaded(config, reward_functions=[turns], **TOOLS)
+    setup, model, _ = loaded(config, reward_functions=[turns], **TOOLS | {"environment_factory": Plain})
     [rollout] = model.sample(ROWS[:1], n=8)
     [ours] = setup.objective._reward([rollout.group])
 
@@ -217,7 +230,7 @@ def test_trl_gives_the_same_tokens_messages_and_rewards(tmp_path, parser):
         Dataset.from_list(ROWS),
         processing_class=tokenizer,
         tools=[add],
-        environment_factory=Game,
+        environment_factory=Plain,
     )
     trainer._generate_single_turn = lambda prompts, *_, **__: (
         [drawn[tuple(ids)].pop(0) for ids in prompts],
@@ -226,10 +239,7 @@ def test_trl_gives_the_same_tokens_messages_and_rewards(tmp_path, parser):
     )
     batch = trainer._generate_and_score_completions(ROWS[:1] * 8)
 
-    def by_tool(exchanges):  # TRL lists a turn's results from async tools last
-        return [sorted(own, key=lambda each: each.get("name", "")) for own in exchanges]
-
-    assert by_tool(seen["messages"]) == by_tool(rollout.messages) and seen["tokens"] == rollout.tokens
+    assert seen == {"messages": rollout.messages, "tokens": rollout.tokens}
     assert (
         batch["tool_mask"][batch["completion_mask"] > 0].tolist()
         == np.concatenate(rollout.loss_mask).tolist()

@@ -1,6 +1,7 @@
 """Credit by splicing: finishes each prefix of a response with its siblings' endings, and asks the reward."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -27,6 +28,8 @@ class Credit(CreditRule):
     splice_functions: Texts = ()
     """Splice: the names of your reward functions that are cheap enough to call on thousands of splices."""
 
+    # A mean by response would give the stop token of a short response many times the weight of a long one's.
+    aggregate: ClassVar[str] = "token"
     _splicer: Splicer
 
     def start(self, run: RunParts) -> None:

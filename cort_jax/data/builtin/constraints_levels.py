@@ -147,7 +147,6 @@ def hard_constraints(rng: random.Random, pick: Pick, topic: str) -> list[Constra
 
 def short_constraints(rng: random.Random, pick: Pick) -> list[Constraint]:
     """A first word, a keyword, a length, a tally and a format. One sentence can meet them all."""
-    least = pick("least_words")
     capitals = {"capital_frequency": 1, "capital_relation": "at least"}
     tallies: list[Constraint] = [
         ("count:pronouns", {"N": rng.randint(2, 3)}),
@@ -162,7 +161,7 @@ def short_constraints(rng: random.Random, pick: Pick) -> list[Constraint]:
     constraints = [
         _EASY["first_word"](pick),
         _EASY["keyword"](pick),
-        (WORD_RANGE, {"min_words": least, "max_words": least + 12}),
+        (WORD_RANGE, {"min_words": 5, "max_words": pick("least_words") + 12}),
         rng.choice(tallies),
         rng.choice(formats),
     ]
