@@ -30,9 +30,13 @@ class Batches:
     """
 
     def __init__(
-        self, prompts: Callable[[int, int], list[Example]], on_finished: Callable[[int, Rollout], None]
+        self,
+        prompts: Callable[[int, int], list[Example]],
+        on_finished: Callable[[int, Rollout], None],
+        steps: int,
     ) -> None:
         self._prompts, self._on_finished, self.idle_seconds = prompts, on_finished, 0.0
+        self._steps = steps
         self._ahead: dict[int, list[Rollout]] = {}  # by step; each stays until that step is whole, for a save
         self._running: Background[float] | None = None
 
@@ -50,7 +54,7 @@ class Batches:
             return time.perf_counter()
 
         idle_since = time.perf_counter()
-        if model.config.rollout.lag and model.step + 1 not in self._ahead:
+        if model.config.rollout.lag and model.step + 1 < self._steps and model.step + 1 not in self._ahead:
             self._running = Background(draw, "cort-sampling")
         try:
             yield
@@ -79,12 +83,12 @@ class Batches:
         examples = self._prompts(model.step, 0)
         wanted = [[list(each.prompt.sampled), config.votes or config.group_size] for each in examples]
         same = [[each["prompt"], len(each["tokens"])] for each in records] == wanted
-        if config.lag and same and records[0]["temperature"] == config.temperature:
+        if same and records[0]["temperature"] == config.temperature:
             self._ahead[model.step] = list(map(_rollout, records, examples))
-        elif config.lag:
+        else:
             warn(
-                f"The checkpoint has no batch for step {model.step + 1} under these settings; with an "
-                "environment it never has. That one batch is sampled anew, without the lag."
+                f"The checkpoint has no batch for step {model.step + 1} that suits these settings, so that "
+                "one batch is sampled without the lag."
             )
 
     def _draw(self, model: Model, step: int, round_: int) -> list[Rollout]:

@@ -116,7 +116,7 @@ class RolloutConfig(Section):
     tools: Texts = ()
     """Functions that the model may call, each as `file.py:name` or `module:name`."""
     environment: str | None = None
-    """The same for an environment's class or factory, or for a dict of them by the rows' `environment`."""
+    """`file.py:name` of an [environment's](tools.md#environments) class or factory, or of a dict of them."""
     max_turns: PositiveInt = 8
     """With tools: the most turns of the model in one response. Calls in the last are not run."""
     tool_seconds: float = Field(default=60.0, gt=0, le=86_400)

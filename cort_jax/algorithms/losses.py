@@ -76,7 +76,7 @@ class PolicyLoss:
         for index, (rollout, _, advantages, old, ref) in enumerate(groups):
             for member, mask in enumerate(np.asarray(mask, bool) for mask in rollout.loss_mask):
                 if mask.any():
-                    weights = mask / divisors.get(preset.aggregate, responses * mask.sum())
+                    weights = mask / (divisors | {"response": responses * mask.sum()})[preset.aggregate]
                     inputs[index, member] = LossInputs(advantages[member], weights, old[member], ref[member])
         clipping = preset.clip_low, preset.clip_high, preset.sequence_ratio
         settings = LossSettings(

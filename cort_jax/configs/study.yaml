@@ -1,5 +1,5 @@
 # The first task of our study of credit rules: six checked criteria on real instructions.
-# `python benchmarks/study.py instructions` writes the file of instructions.
+# `python benchmarks/study_instructions.py` writes the file of instructions.
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 data:
   train: "builtin:constraints?level=short&instructions=instructions.jsonl"

@@ -85,13 +85,13 @@ def begun_turn(prompt: Prompt | None) -> Message | None:
     return prompt[-1] if isinstance(prompt, list) and prompt[-1]["role"] == "assistant" else None
 
 
-def reply_text(turns: Sequence[Message], *, thinking: bool = True) -> str:
+def reply_text(turns: Sequence[Message]) -> str:
     """A reply with its reasoning and tool calls, for a reader that has no chat template, such as a judge."""
     texts: list[str] = []
     for turn in map(tidy_turn, turns):
         calls = [json.dumps(c.get("function", c), ensure_ascii=False) for c in turn.get("tool_calls", ())]
         text = "\n".join(filter(None, [turn["content"], *calls]))
-        if thinking and "reasoning_content" in turn:
+        if "reasoning_content" in turn:
             text = f"<think>{turn['reasoning_content']}</think>{text}"
         texts.append(f"{turn['role']}: {text}" if texts else text)
     return "\n\n".join(texts)

@@ -102,6 +102,8 @@ def _is_finished(config: Config, keep_weights: bool) -> bool:
         return False
     stored = folder.config()
     config = config.with_steps_for(folder.manifest()["rows"])
+    if config.rollout.environment and stored.reward.kind in ("function", "sum"):
+        config = config.with_environment_reward()
     changed = changed_settings(
         stored, config.with_implied_reward([]) if stored.reward.kind == "none" else config
     )

@@ -119,7 +119,7 @@ def _choose_reward(saved: WeightSource, typed: set[str], rows: Sequence[Row], ha
         reward = RewardConfig.model_validate(reward.model_dump(exclude=unasked))
         return config.model_copy(update={"reward": reward})
     if saved.policy.toolbox and saved.policy.toolbox.reward_functions and not from_python:
-        return config.with_environment_reward()
+        return (config.changed("reward", functions=()) if has_callables else config).with_environment_reward()
     if has_callables:  # they stand in for those that it was given from Python, or else for all
         config = config if from_python else config.changed("reward", functions=())
     elif from_python or (reward.kind == "function" and not reward.functions and "kind" not in asked):

@@ -33,6 +33,11 @@ def explain_groups(
             raise UserError(
                 f"{row.place}: an advantage is relative to a group. Give two or more `responses`."
             )
+    if policy.toolbox and policy.toolbox.reward_functions:
+        raise UserError(
+            "Given responses have no environment to take `get_reward` from. Set rollout.environment=null, "
+            "and a reward.kind that scores text."
+        )
     reward = Rewards(config.engine, progress.working).build(config.reward, None, config.prompt)
     check_rows(reward, rows)
     examples = policy.examples(rows, 0, rule.criteria_free_prompts)

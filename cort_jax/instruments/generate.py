@@ -51,6 +51,7 @@ class Generation:
             records = [
                 {name: value for name, value in rollout.row.columns.items() if name not in old}
                 | ({"responses": rollout.texts} if self.samples > 1 else {"response": rollout.texts[0]})
+                | ({"exchanges": rollout.messages} if rollout.messages else {})
                 for rollout in self._sample(source, step, rows, progress)
             ]
         write_jsonl(out, records)

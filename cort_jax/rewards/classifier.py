@@ -81,7 +81,13 @@ class ClassifierReward:
         self._text(row, "A reply.")
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
-        texts = [[self._text(g.row, visible_text(each.text)) for each in g.responses] for g in groups]
+        texts = [
+            [
+                self._text(each.exchange.row if each.exchange else g.row, visible_text(each.text))
+                for each in g.responses
+            ]
+            for g in groups
+        ]
         return list(map(Scores, self._classifier(texts)))
 
     def _text(self, row: Row, response: str) -> str:

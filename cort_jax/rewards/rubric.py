@@ -1,13 +1,14 @@
 """Rewards from a rubric whose criteria are checked by code or decided by a judge."""
 
+import json
 from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 
 from cort_jax.data.criteria import parse_rubric
-from cort_jax.data.rows import Criterion, Row
-from cort_jax.data.turns import reply_text
+from cort_jax.data.rows import Criterion, Message, Row
+from cort_jax.data.turns import REASONING_KEYS
 from cort_jax.data.wording import PromptConfig, frame, prompt_forms
 from cort_jax.errors import UserError
 from cort_jax.judges.chat import ModelFailure
@@ -145,7 +146,7 @@ class RubricReward:
         for response in group.responses:
             row, text = response.exchange.row if response.exchange else group.row, visible_text(response.text)
             turns = frame(prompt_forms(row, self.prompt)[0], self.prompt) if judged and row.prompt else []
-            whole = reply_text(response.exchange.messages, thinking=False) if response.exchange else text
+            whole = _transcript(response.exchange.messages) if response.exchange else text
             cases.append(Case(turns, whole, judged if text.strip() else []))
         return cases
 
@@ -220,6 +221,12 @@ class RubricReward:
             ]
             for name, strict in [("csr", False), ("aon", True)]
         }
+
+
+def _transcript(messages: Sequence[Message]) -> str:
+    """As JSON, so that a turn's text cannot pass for a call or a result."""
+    turns = [{key: value for key, value in each.items() if key not in REASONING_KEYS} for each in messages]
+    return json.dumps(turns, ensure_ascii=False, indent=1)
 
 
 def _counted(

@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -97,7 +98,10 @@ class Checkpoints:
         return found[part]
 
     def optional(self, step: int, part: str) -> dict[str, np.ndarray]:
-        return self.tensors(step, part) if (self._folder / str(step) / part).exists() else {}
+        """`tensors`, or nothing if the part is missing or damaged."""
+        with suppress(DamagedCheckpoint):
+            return self.tensors(step, part)
+        return {}
 
     def set_aside(self, step: int, cause: str) -> epath.Path:
         """Moves a checkpoint out of the way, and deletes nothing."""

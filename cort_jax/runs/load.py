@@ -117,7 +117,7 @@ def open_frozen(name: str, config: Config) -> tuple[Policy, Callable[[], Model]]
     own = own.model_copy(
         update={
             "engine": config.engine,
-            "parallel": config.parallel,
+            "parallel": config.changed("parallel", tensor=1).parallel,
             "prompt": PromptConfig(),
             "rollout": RolloutConfig(),
         }

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cort_jax.data.chat_template import ChatTemplate
@@ -12,10 +13,16 @@ from cort_jax.errors import UserError
 from cort_jax.verifiers.thinking import split_thinking
 
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
+_FUNCTION = re.compile(r"\s*<function=([^>]*)>(.*)</function>\s*", re.S)  # Qwen3.5's, in place of JSON
+_PARAMETER = re.compile(r"<parameter=([^>]*)>\n?(.*?)\n?</parameter>", re.S)
 # Digits, which no filter of a template changes.
 _IN_SCHEMA, _IN_QUESTION, _IN_CALL, _IN_RESULT = "5820417369", "9152803746", "7319046285", "4068251937"
 _TRIAL_CALL = {"name": "f", "arguments": {"x": _IN_CALL}}
-_TRIAL_TOOL = {"name": "f", "description": _IN_SCHEMA, "parameters": {"type": "object", "properties": {}}}
+_TRIAL_TOOL = {
+    "name": "f",
+    "description": _IN_SCHEMA,
+    "parameters": {"type": "object", "properties": {"x": {"type": "string"}}},
+}
 
 
 class Call(NamedTuple):
@@ -53,9 +60,7 @@ class ToolFormat:
         if self._has_parser:
             return self._read_by_parser(tokens, text, before, row)
         thinking, answer = split_thinking(text)
-        calls = [
-            _call(match[1], closed=match[0].endswith("</tool_call>")) for match in _CALL.finditer(answer)
-        ]
+        calls = [_call(match, row.targets["tools"]) for match in _CALL.finditer(answer)]
         # A call that could not be read stays in the text, where a reward can see it.
         faulty = iter([bool(call.fault) for call in calls])
         content = _CALL.sub(lambda match: match[0] * next(faulty), answer)
@@ -83,6 +88,8 @@ class ToolFormat:
         except (ValueError, TypeError, AttributeError) as error:
             return {"role": "assistant", "content": text}, [Call("", {}, f"The call cannot be read: {error}")]
         content = (message.get("content") or "").removesuffix(self._tokenizer.eos_token or "")
+        if any(call.fault for call in calls):
+            return {"role": "assistant", "content": text}, calls
         return {"role": "assistant", **message, "content": content}, calls
 
     def _printed(self, results: Sequence[Message], variables: dict[str, Any]) -> str:
@@ -106,19 +113,33 @@ class ToolFormat:
             return "it does not print `tools`"
         if _IN_CALL not in printed or _IN_RESULT not in self._after_calls(printed)[1]:
             return "it does not print a call, the end of its turn, and then its result"
-        calls = [_call(each, closed=True) for each in _CALL.findall(printed.partition(_IN_QUESTION)[2])]
+        calls = [_call(match, tools) for match in _CALL.finditer(printed.partition(_IN_QUESTION)[2])]
         if not self._has_parser and calls != [_checked(_TRIAL_CALL)]:
-            return "its calls are not JSON in <tool_call> tags, and the tokenizer has no `response_template`"
+            return "its calls have a form that we cannot read, and the tokenizer has no `response_template`"
         return None
 
 
-def _call(text: str, *, closed: bool) -> Call:
-    if not closed:
+def _call(match: re.Match[str], tools: Sequence[dict[str, Any]]) -> Call:
+    if not match[0].endswith("</tool_call>"):
         return Call("", {}, "The call does not end in </tool_call>.")
     try:
-        return _checked(json.loads(text))
+        tagged = _FUNCTION.fullmatch(match[1])
+        return _checked(_from_tags(tagged[1], tagged[2], tools) if tagged else json.loads(match[1]))
     except (ValueError, RecursionError) as error:
         return Call("", {}, f"The call is not valid JSON: {error}")
+
+
+def _from_tags(name: str, body: str, tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Text stands there without quotes, so only the schema can tell the text 12 from the number."""
+    schemas = {each["function"]["name"]: each["function"]["parameters"]["properties"] for each in tools}
+    arguments = dict(_PARAMETER.findall(body))
+    for key, text in arguments.items():
+        if schemas.get(name, {}).get(key, {}).get("type") != "string":
+            with suppress(ValueError):
+                arguments[key] = json.loads(
+                    {"True": "true", "False": "false", "None": "null"}.get(text, text)
+                )
+    return {"name": name, "arguments": arguments}
 
 
 def _checked(call: Any) -> Call:
@@ -127,4 +148,6 @@ def _checked(call: Any) -> Call:
     )
     if not (isinstance(name, str) and isinstance(arguments, dict)):
         return Call("", {}, 'A call must be like {"name": "...", "arguments": {...}}.')
+    if re.search("[\ud800-\udfff]", json.dumps([name, arguments], ensure_ascii=False)):
+        return Call("", {}, "The call has half of a surrogate pair, which is no character.")
     return Call(name, arguments)

@@ -1,5 +1,6 @@
 """One roll-out with tools: it reads each turn that the model ends, and starts that turn's calls."""
 
+import functools
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -34,11 +35,11 @@ def begin_exchange(toolbox: Toolbox, row: Row) -> Exchange:
     environment, observation = toolbox.begin(row)
     prompts = {name: _observed(getattr(row, name), observation) for name in ("prompt", "base_prompt")}
     exchange = Exchange(replace(row, **prompts) if observation else row, environment)
-    counts = exchange.counts
+    counts, thread = exchange.counts, toolbox.runner.threads
 
     def release() -> None:
         if not counts["timed_out"]:  # such a call may still be changing it
-            toolbox.take_back(row, environment)
+            toolbox.take_back(row, environment, thread)
 
     if environment is not None:
         weakref.finalize(exchange, release)
@@ -107,7 +108,7 @@ class Episode:
         if call.fault or call.name not in tools:
             self.exchange.counts["malformed" if call.fault else "unknown"] += 1
             return ValueError(call.fault or f"Tool {call.name} not found.")
-        return self.toolbox.runner.submit(tools[call.name], **call.arguments)
+        return self.toolbox.runner.submit(functools.partial(tools[call.name], **call.arguments))
 
     def _result(self, call: Future[Any] | Exception) -> str:
         counts = self.exchange.counts

@@ -14,6 +14,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from cort_jax.terminal import warn
 from cort_jax.user_code import exits_as_errors
 
 
@@ -22,47 +23,47 @@ class TimeLimit(Exception):
 
 
 class Runner:
+    """`threads` counts those that have run plain functions. A call past its limit holds on to its own."""
+
     def __init__(self, seconds: float) -> None:
-        self._seconds, self._calls = seconds, SimpleQueue[tuple[Callable[[], Any], Future[Any]]]()
+        self._seconds, self.threads = seconds, 0
+        self._calls = SimpleQueue[tuple[Callable[[], Any], Future[Any], bool]]()
         self._start_thread()
 
-    def submit(self, function: Callable[..., Any], /, **arguments: Any) -> Future[Any]:
-        """The time limit counts from when the call starts."""
-        future, call = Future[Any](), functools.partial(function, **arguments)
-        if inspect.iscoroutinefunction(function):
-            asyncio.run_coroutine_threadsafe(self._await(call, future), _event_loop())
-        else:
-            self._calls.put((call, future))
+    def submit(self, call: functools.partial[Any], *, limited: bool = True) -> Future[Any]:
+        """A plain function's time limit counts from when its turn comes."""
+        future = Future[Any]()
+        if not inspect.iscoroutinefunction(call):
+            self._calls.put((call, future, limited))
+            return future
+        running = asyncio.run_coroutine_threadsafe(_await(call, future), _event_loop())
+        if limited:
+            self._limit(future, then=running.cancel)
         return future
 
     def _start_thread(self) -> None:
+        if self.threads == 1:
+            warn(
+                "A tool ran past rollout.tool_seconds and is left running. Later calls take a new thread, "
+                "where objects that belong to the old one, such as SQLite's, may fail."
+            )
+        self.threads += 1
         threading.Thread(target=self._work, name="cort-tools", daemon=True).start()
 
     def _work(self) -> None:
         while True:
-            call, future = self._calls.get()
-            timer = self._timer(future, then=self._start_thread)
+            call, future, limited = self._calls.get()
+            if limited:
+                self._limit(future, then=self._start_thread)
             try:
                 with exits_as_errors():
                     settle = functools.partial(future.set_result, call())
             except BaseException as error:
                 settle = functools.partial(future.set_exception, error)
-            timer.cancel()
             if not _first_to(settle):
                 return  # another thread has taken over
 
-    async def _await(self, call: Callable[[], Any], future: Future[Any]) -> None:
-        task, loop = asyncio.current_task(), asyncio.get_running_loop()
-        assert task is not None
-        timer = self._timer(future, then=lambda: loop.call_soon_threadsafe(task.cancel))
-        try:
-            with exits_as_errors():
-                _first_to(functools.partial(future.set_result, await call()))
-        except Exception as error:
-            _first_to(functools.partial(future.set_exception, error))
-        timer.cancel()
-
-    def _timer(self, future: Future[Any], then: Callable[[], Any]) -> threading.Timer:
+    def _limit(self, future: Future[Any], then: Callable[[], Any]) -> None:
         def expire() -> None:
             late = TimeLimit(f"The call took over {self._seconds:g} seconds.")
             if _first_to(functools.partial(future.set_exception, late)):
@@ -71,7 +72,15 @@ class Runner:
         timer = threading.Timer(self._seconds, expire)
         timer.daemon = True
         timer.start()
-        return timer
+        future.add_done_callback(lambda _: timer.cancel())
+
+
+async def _await(call: Callable[[], Any], future: Future[Any]) -> None:
+    try:
+        with exits_as_errors():
+            _first_to(functools.partial(future.set_result, await call()))
+    except Exception as error:
+        _first_to(functools.partial(future.set_exception, error))
 
 
 def _first_to(settle: Callable[[], None]) -> bool:

@@ -1,7 +1,10 @@
 """A run's tools and environments, in the forms that TRL's `tools` and `environment_factory` take."""
 
+import functools
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -31,7 +34,8 @@ class Toolbox:
             if not callable(each):
                 raise UserError(f"A tool or an environment's factory must be a function, not {each!r:.60}.")
         first = {name: self._make(name) for name in self._factories}
-        self._idle = {name: [environment] for name, environment in first.items()}
+        # By the runner's thread too, since an environment may hold objects that belong to one.
+        self._idle = defaultdict(list, {(name, 1): [environment] for name, environment in first.items()})
         self._schemas = {
             name: _schemas(self.tools_of(each)) for name, each in (first or {None: None}).items()
         }
@@ -61,19 +65,24 @@ class Toolbox:
         if not self.has_environments:
             return None, ""
         name = self._environment_name(row)
-        environment = self._idle[name].pop() if self._idle[name] else self._make(name)
+        idle = self._idle[name, self.runner.threads]
+        environment = idle.pop() if idle else self._make(name)
         columns = {str(key): value for key, value in row.columns.items()}
         if self._by_name:
             del columns["environment"]
         with reporting_errors(f"{row.place}: {type(environment).__name__}.reset"):
-            observation = self.runner.submit(environment.reset, **columns).result()
+            observation = self._start(environment.reset, **columns).result()
         if not isinstance(observation, str | None):
             raise UserError(f"{row.place}: `reset` returned {observation!r:.60}. Return text or None.")
         return environment, observation or ""
 
-    def take_back(self, row: Row, environment: Any) -> None:
+    def take_back(self, row: Row, environment: Any, thread: int) -> None:
         """For another roll-out, once this one is scored."""
-        self._idle[self._environment_name(row)].append(environment)
+        self._idle[self._environment_name(row), thread].append(environment)
+
+    def _start(self, function: Callable[..., Any], /, **arguments: Any) -> Future[Any]:
+        """With no time limit, since the run could not go on without the result."""
+        return self.runner.submit(functools.partial(function, **arguments), limited=False)
 
     def _environment_name(self, row: Row) -> Any:
         if self._by_name and (name := row.get("environment")) not in list(self._factories):
@@ -84,16 +93,14 @@ class Toolbox:
     def _make(self, name: Any) -> Any:
         factory = self._factories[name]
         with reporting_errors(f"The environment's factory '{function_name(factory)}'"):
-            environment = self.runner.submit(factory).result()
+            environment = self._start(factory).result()
         if not callable(getattr(environment, "reset", None)):
             raise UserError(f"The environment {type(environment).__name__} needs a method `reset`. Add one.")
         return environment
 
     def _reward_function(self, kind: Any) -> Callable[..., Any]:
         def get_reward(environments: Sequence[Any], **_: Any) -> list[Any]:
-            calls = [
-                self.runner.submit(each.get_reward) if type(each) is kind else None for each in environments
-            ]
+            calls = [self._start(each.get_reward) if type(each) is kind else None for each in environments]
             return [call and call.result() for call in calls]
 
         get_reward.__name__ = kind.__name__

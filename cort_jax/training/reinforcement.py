@@ -76,8 +76,9 @@ class Reinforcement:
             )
         data, kept = config.data, [each.row for each in self.examples]
         self._order = DataOrder(kept, data.weights, config.rollout.prompts, config.run.seed, data.shuffle)
+        steps = config.with_steps_for(len(kept)).run.steps
         self.batches = Batches(
-            lambda *when: [self.examples[i] for i in self._order.rows(*when)], self._start_judging
+            lambda *when: [self.examples[i] for i in self._order.rows(*when)], self._start_judging, steps
         )
         self._unscored_batches, open_model = 0, functools.partial(open_frozen, config=config)
         rule.start(RunParts(config, self.policy, kept, self._reward, given.credit, open_model))

@@ -110,7 +110,7 @@ class Setup:
         self.objective.prepare_frozen_models(source, folder.reference)
         if step:
             model = resume_newest(source, folder, optimizer, progress.say)
-            if self.objective.batches:
+            if self.objective.batches and config.rollout.lag and model.step < config.run.steps:
                 self.objective.batches.restore(model, folder.checkpoints.optional(model.step, "sampled"))
         else:
             model = source.model(source.weights(0), 0)

@@ -45,6 +45,8 @@ def unused_settings(
         flag("eval", ("samples", "temperature", "max_new_tokens", "error_kinds"), unsampled)
     if config.objective != "rl":
         flag("rollout", ("group_size", "votes"), f"objective={config.objective} samples no groups")
+    if config.objective != "rl" and not rewarded:
+        flag("parallel", ("tensor",), f"that is for sampling, and objective={config.objective} has none")
     if config.objective == "sft":
         flag("loss", ("beta",), "that is for objective=dpo")
 

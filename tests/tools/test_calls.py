@@ -67,6 +67,7 @@ def test_results_follow_in_the_templates_own_words():
         ("<tool_call>[1]</tool_call>", "malformed", "must be like"),
         ('<tool_call>{"name": "add"}', "malformed", "does not end"),
         ("<tool_call>" + "[" * 10**5 + "</tool_call>", "malformed", "not valid JSON"),
+        (call("add", a="\ud83d"), "malformed", "surrogate"),
         (call("__import__"), "unknown", "Tool __import__ not found."),
         (call("add", a=1, function=2), "raised", "unexpected keyword"),
         (call("leave"), "raised", "SystemExit"),
@@ -103,6 +104,46 @@ def test_a_call_that_hangs_holds_up_no_other():
     release.set()
     assert results(exchange) == ["{'error': 'The call took over 0.5 seconds.'}"] * 2 + ["2"]
     assert exchange.counts["timed_out"] == 2
+
+
+def test_an_async_tool_that_blocks_its_loop_hangs_no_call():
+    release = threading.Event()
+
+    @tool
+    async def blocking():
+        release.wait()
+
+    exchange, _ = answered(call("blocking") * 2, [blocking], seconds=0.3)
+    release.set()
+    assert exchange.counts["timed_out"] == 2
+
+
+def test_arguments_in_tags_take_the_types_of_the_schema():
+    def note(text: str, times: int, loud: bool) -> list:
+        """Notes.
+
+        Args:
+            text: A text.
+            times: A count.
+            loud: A flag.
+        """
+        return [text, times, loud]
+
+    given = {"text": 12, "times": 12, "loud": True}
+    tags = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in given.items())
+    exchange, _ = answered(f"<tool_call>\n<function=note>\n{tags}</function>\n</tool_call>", [note])
+    assert results(exchange) == ["['12', 12, True]"]
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "qwen3_5_think", "qwen3_6"])
+def test_qwens_templates_need_no_parser(name):
+    from trl import chat_template_utils
+
+    tokenizer = make_tokenizer(getattr(chat_template_utils, f"{name}_chat_template"))
+    tokens = tool_format(tokenizer).result_tokens([{"role": "tool", "name": "add", "content": "3"}], ROW)
+    start = "\n<|im_start|>user\n<tool_response>\n3\n</tool_response><|im_end|>\n<|im_start|>assistant\n"
+    assert tokenizer.decode(tokens).removesuffix("<think>\n") == start
 
 
 def test_a_result_stays_text_and_has_limits():

@@ -1,4 +1,5 @@
 import itertools
+import json
 import threading
 
 import numpy as np
@@ -136,10 +137,29 @@ def test_credit_stays_on_the_models_own_tokens(runs, kind):
     np.testing.assert_allclose([own.mean() for own in rollout.own(credit)], rollout.advantages, atol=1e-3)
 
 
+@pytest.mark.slow
+def test_the_commands_work_on_a_run_whose_config_names_an_environment(runs, cort):
+    data = runs.file(ROWS)
+    settings = (
+        f"data.train={data}",
+        f"data.eval={data}",
+        "rollout.environment=tests.tool_model:Game",
+        "run.steps=1",
+    )
+    (config := runs.folder / "config.yaml").write_text(json.dumps(runs.config(*SIZES, *settings)))
+    for _ in range(2):  # the second time, it reads what the first has stored
+        assert "paired seeds" in cort(
+            "compare", config, "--vary", "optim.lr=0,0.01", "--seeds", 2, "--out", "c"
+        )
+    assert "reward/Game" in cort("eval", "c/optim.lr=0/seed_0", data)
+    cort("generate", "c/optim.lr=0/seed_0", "--data", data, "--out", "out.jsonl")
+    assert read(runs.folder / "out.jsonl")[0]["exchanges"][0][0]["role"] == "assistant"
+
+
 def test_a_judge_reads_the_results(runs, server):
     rows, judge = [{"prompt": "Go.", "rubric": ["It used a tool."]}], f"reward.judge={server.model()}"
     runs.train(*SIZES, "rollout.group_size=8", "run.steps=1", judge, rows=rows, tools=[add])
-    assert any("tool: 3" in prompt for prompt in server.prompts)
+    assert any('"content": "3"' in prompt for prompt in server.prompts)
 
 
 @pytest.mark.parametrize(

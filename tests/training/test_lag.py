@@ -22,9 +22,9 @@ def test_a_batch_is_drawn_during_the_reward_before_it_and_trained_against_the_we
             drawn.release()
         return rollouts
 
-    def reward(completions, **_):
+    def reward(completions, trainer_state, **_):
         signal.signal(signal.SIGALRM, signal.getsignal(signal.SIGALRM) or signal.SIG_DFL)  # main thread only
-        assert drawn.acquire(timeout=120)
+        assert trainer_state.global_step == 2 or drawn.acquire(timeout=120)
         return lengths(completions)
 
     def credit(rollouts, model):
@@ -54,6 +54,13 @@ def test_a_run_that_ends_in_the_middle_of_a_step_resumes_exactly(runs, settings)
     resumed = runs.train(*LAG, *settings, functions=[lengths])
     assert same_tensors(saved(resumed), saved(whole))
     assert read(resumed / "samples.jsonl") == read(whole / "samples.jsonl")
+
+
+def test_a_damaged_batch_does_not_keep_a_run_from_resuming(runs, caplog):
+    run = runs.train(*LAG, callbacks=[lambda *_: True])
+    for path in run.glob("checkpoints/1/sampled/**/d/*"):
+        path.write_bytes(b"lost")
+    assert len(column(runs.train(*LAG), "reward")) == 3 and "no batch for step 2" in caplog.text
 
 
 def test_turning_it_on_later_says_that_one_batch_has_no_lag(runs, caplog):
