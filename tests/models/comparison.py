@@ -18,7 +18,7 @@ PROMPT = [(37 * i * i + 11 * i + 5) % 256 for i in range(70)]
 RESPONSE = [(53 * i * i + 7 * i + 3) % 256 for i in range(20)]
 
 
-def transformers_results(folder, prompt=PROMPT, response=RESPONSE):
+def transformers_results(folder, prompt=PROMPT, response=RESPONSE, decoding=True):
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -31,22 +31,26 @@ def transformers_results(folder, prompt=PROMPT, response=RESPONSE):
     def logp(tokens):
         return [round(row[token].item(), 6) for row, token in zip(after_prompt(tokens), tokens, strict=False)]
 
+    if not decoding:
+        return {"logp": logp(response)}
     greedy = []
     for _ in response:
         greedy.append(after_prompt(greedy)[-1].argmax().item())
     return {"logp": logp(response), "greedy": greedy, "greedy_logp": logp(greedy)}
 
 
-def engine_results(folder, prompt=PROMPT, response=RESPONSE):
+def engine_results(folder, prompt=PROMPT, response=RESPONSE, decoding=True):
     files, devices, config = open_model(str(folder)), Devices(jax.devices()[:1]), EngineConfig()
     decoder = load_decoder(files, devices.place)
     passes = Passes(files.spec, files.vocabulary, config, devices)
     logp = passes.score(decoder, [TokenGroup(prompt, [response])], 1.0)[0, 0]
+    if not decoding:
+        return {"logp": logp}
     sampler = Sampler(files.vocabulary, (), config, devices)
     [[sample]] = sampler.sample(decoder, [prompt], 1, Sampling(len(response), temperature=0), [0])
     return {"logp": logp, "greedy": sample.tokens, "greedy_logp": sample.logp}
 
 
 def largest_difference(found, expected):
-    assert list(found["greedy"]) == expected["greedy"]
-    return np.max([np.abs(np.subtract(found[name], expected[name])) for name in ("logp", "greedy_logp")])
+    assert list(found.get("greedy", ())) == expected.get("greedy", [])
+    return np.max([np.abs(np.subtract(found[name], expected[name])) for name in expected if "logp" in name])
