@@ -66,8 +66,9 @@ def test_the_shipped_training_configs_set_nothing_in_vain():
     paths = [p for p in files("cort_jax").rglob("configs/**/*.yaml") if p.parent.name not in ("c2", "qubric")]
     assert len(paths) > 15
     for path in paths:
-        config = load_config(path, ["credit.kind=cort"] if path.stem == "study" else [])  # its arms share it
-        assert unused_settings(config, config.data.eval_sets) == [], path
+        arm = ["credit.kind=cort", "credit.blend_steps=10"] * (path.stem == "study")  # all its arms share it
+        config = load_config(path, arm)
+        assert unused_settings(config, config.data.eval_sets, tools=bool(config.rollout.tools)) == [], path
 
 
 def test_check_and_score_give_the_warning(cort, runs, caplog):
