@@ -1,6 +1,7 @@
 """How often CoRE's label is right beside the vote's, on saved roll-outs, over `mix` and the temperature.
 
-The file needs `responses`, `mean_logprobs` and `answer`, as `cort eval --out` writes them.
+A file needs `responses`, `mean_logprobs` and `answer`, as `cort eval --out` writes them. The best of twelve
+settings flatters CoRE on the questions that chose it, so `--choose-on` chooses it on another file.
 """
 
 import itertools
@@ -14,13 +15,32 @@ from cort_jax.rewards.base import Group, Response
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
 
-MIXES, TEMPERATURES = (0.0, 0.5, 1.0), (0.05, 0.25, 1.0, None)
+# Pairs of `mix` and temperature; None ignores confidence. The defaults come first, so they win a tie.
+SETTINGS = list(itertools.product((0.5, 0.0, 1.0), (0.25, 1.0, 0.05, None)))
+
+
+def read_groups(path: str) -> list[Group]:
+    return [
+        Group(
+            row,
+            [
+                Response(text, mean_logprob=c)
+                for text, c in zip(row.responses, row.mean_logprobs, strict=True)
+            ],
+        )
+        for row in load_rows(path)
+    ]
 
 
 def observe(groups: list[Group], metric: str, **settings: object) -> np.ndarray:
     """A metric's mean for each question."""
     scores = Rewards().build(RewardConfig.model_validate(settings))(groups)
     return np.array([np.mean(each.metrics[metric]) for each in scores])
+
+
+def core_is_right(groups: list[Group], mix: float, temperature: float | None) -> np.ndarray:
+    confidence = {"confidence_temperature": temperature} if temperature else {"use_confidence": False}
+    return observe(groups, "label_accuracy", kind="consensus", mix=mix, **confidence)
 
 
 def interval(values: np.ndarray, *, share: bool) -> str:
@@ -30,25 +50,19 @@ def interval(values: np.ndarray, *, share: bool) -> str:
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("file")
+    parser.add_argument("--choose-on", metavar="FILE", help="roll-outs of other questions")
     options = parser.parse_args()
-    groups = [
-        Group(
-            row,
-            [
-                Response(text, mean_logprob=c)
-                for text, c in zip(row.responses, row.mean_logprobs, strict=True)
-            ],
-        )
-        for row in load_rows(options.file)
-    ]
+    groups = read_groups(options.file)
+    others = read_groups(options.choose_on) if options.choose_on else []
+    if shared := sum(other.row.prompt in [each.row.prompt for each in groups] for other in others):
+        parser.error(f"{shared} questions are in both files.")
     vote, share = (
         observe(groups, metric, kind="majority") for metric in ("label_accuracy", "majority_share")
     )
     baselines = {"one sample": observe(groups, "accuracy", kind="majority"), "vote": vote}
     grid = []
-    for mix, temperature in itertools.product(MIXES, TEMPERATURES):
-        confidence = {"confidence_temperature": temperature} if temperature else {"use_confidence": False}
-        right = observe(groups, "label_accuracy", kind="consensus", mix=mix, **confidence)
+    for mix, temperature in SETTINGS:
+        right = core_is_right(groups, mix, temperature)
         grid.append(
             {
                 "mix": mix,
@@ -71,6 +85,10 @@ def main() -> None:
         ],
         "core": grid,
     }
+    if others:
+        for row, setting in zip(grid, SETTINGS, strict=True):
+            row["on_the_others"] = core_is_right(others, *setting).mean()
+        tables["chosen"] = [max(grid, key=lambda row: row["on_the_others"])]
     harness.report(tables, as_json=options.json)
 
 
