@@ -81,14 +81,16 @@ class PromptRenderer:
         """The turns that the chat template is given."""
         return frame(self.template.prepare(as_messages(prompt)), self.config)
 
+    def with_bos(self, tokens: list[int]) -> list[int]:
+        """Begun by one BOS token, if the tokenizer begins texts so."""
+        return tokens if tokens[: len(self._bos)] == self._bos else self._bos + tokens
+
     def encode(self, batch: Sequence[_Texts]) -> list[RenderedPrompt]:
         """Tokenises many rows' `texts` in one call, each distinct text once."""
         distinct = list(dict.fromkeys(text for texts in batch for text in texts if text is not None))
         ids: dict[str | None, tuple[int, ...]] = {}
         for text, tokens in zip(distinct, self.template.controls.encode(distinct), strict=True):
-            if tokens[: len(self._bos)] != self._bos:
-                tokens = self._bos + tokens
-            ids[text] = tuple(map(self._ids.__getitem__, tokens))
+            ids[text] = tuple(map(self._ids.__getitem__, self.with_bos(tokens)))
         return [
             RenderedPrompt(
                 text=sampled.replace(CUT, ""),

@@ -29,7 +29,8 @@ def _norm(spec: Spec, width: int) -> Norm:
 
 
 def _scaled(x: Array, scale: float) -> Array:
-    return x if scale == 1 else x * scale
+    """By way of float32, since bfloat16 would round the scale itself."""
+    return x if scale == 1 else (x.astype(jnp.float32) * scale).astype(x.dtype)
 
 
 class Attention(nnx.Module):

@@ -179,7 +179,9 @@ def write_model(
     config = read_json(folder / "config.json")
     if architecture := MULTIMODAL.get(config["model_type"]):  # only its text model was loaded
         stops = {"eos_token_id": config["eos_token_id"]} if "eos_token_id" in config else {}
-        config = text_config(folder).to_diff_dict() | stops | {"architectures": [architecture]}
+        # `transformers` 4 reads only the older spelling of RoPE, which version 5 does not write.
+        rope = {key: value for key, value in config.get("text_config", {}).items() if key.startswith("rope_")}
+        config = rope | text_config(folder).to_diff_dict() | stops | {"architectures": [architecture]}
     config["dtype"] = config["torch_dtype"] = next(iter(arrays.values())).dtype.name
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     if set(files.stop_ids) != _declared_stops(folder):  # it has learned to end its turns at any of them

@@ -49,10 +49,8 @@ def merged(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The tensors of the base, `spec`, in float32 with the adapter added."""
     for name in tensor_shapes(spec):
-        tensor, (a, b) = (
-            read(name).astype(np.float32),
-            (name.replace("weight", f"lora_{x}.weight") for x in "AB"),
-        )
+        tensor = read(name).astype(np.float32)
+        a, b = (f"{name.removesuffix('weight')}lora_{matrix}.weight" for matrix in "AB")
         yield name, tensor + scale * (adapter[b] @ adapter[a]) if a in adapter else tensor
 
 

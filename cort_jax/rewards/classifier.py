@@ -38,9 +38,10 @@ class Classifier:
         dtype = self._engine.compute_type
         return load_decoder(self.files, lambda x: self._devices.place(np.asarray(x, dtype)))
 
-    def __call__(self, texts: Sequence[Sequence[str]]) -> list[np.ndarray]:
+    def __call__(self, texts: Sequence[Sequence[str]], *, templated: bool) -> list[np.ndarray]:
         """Each group's scores, NaN for a text that is too long. A group's common start is computed once."""
-        encoded = [list(map(self._scored_part, self.renderer.template.controls.encode(own))) for own in texts]
+        encode = self.renderer.template.controls.encode
+        encoded = [[self._scored_part(ids, templated) for ids in encode(own)] for own in texts]
         fitting = [{place: ids for place, ids in enumerate(own) if ids} for own in encoded]
         # Texts whose first tokens differ have no start in common.
         families: dict[tuple[int, int], list[int]] = {}
@@ -56,8 +57,9 @@ class Classifier:
             scores[index][places] = [logits[number, member][0] for member in range(len(places))]
         return scores
 
-    def _scored_part(self, ids: list[int]) -> Tokens:
-        """As in `transformers`, the score is read at the last token that is not padding."""
+    def _scored_part(self, ids: list[int], templated: bool) -> Tokens:
+        """As in `transformers`: plain text gets a BOS token, and padding at the end is not scored."""
+        ids = ids if templated else self.renderer.with_bos(ids)
         while len(ids) > 1 and ids[-1] == self._padding:
             ids.pop()
         if len(ids) <= (positions := self.files.spec.max_positions):
@@ -76,6 +78,7 @@ class ClassifierReward:
 
     def __init__(self, classifier: Classifier, prompt: PromptConfig) -> None:
         self._classifier, self._prompt, self._template = classifier, prompt, classifier.renderer.template
+        self._templated = prompt.chat_template != "none" and self._template.exists
 
     def check_row(self, row: Row) -> None:
         self._text(row, "A reply.")
@@ -88,11 +91,11 @@ class ClassifierReward:
             ]
             for g in groups
         ]
-        return list(map(Scores, self._classifier(texts)))
+        return list(map(Scores, self._classifier(texts, templated=self._templated)))
 
     def _text(self, row: Row, response: str) -> str:
         turns = frame(as_messages(prompt_forms(row, self._prompt)[0]), self._prompt)
-        if self._prompt.chat_template == "none" or not self._template.exists:
+        if not self._templated:
             return self._template.controls.as_text("\n\n".join(turn["content"] for turn in turns) + response)
         begun = turns.pop()["content"] if turns[-1]["role"] == "assistant" else ""
         exchange = [*turns, {"role": "assistant", "content": begun + response}]

@@ -23,7 +23,7 @@ from cort_jax.models.spec import Lora
 from cort_jax.models.weights import build_decoder, named_tensors
 from tests.engine import plain
 from tests.models.comparison import PROMPT, RESPONSE
-from tests.tiny_models import TOKENS, random_tensors, write_config, write_tiny_model
+from tests.tiny_models import TOKENS, VARIANTS, random_tensors, write_config, write_tiny_model
 from tests.tiny_runs import Runs, column, lengths
 
 NEW = ["smollm3", "olmo2", "granite4", "gemma3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"]
@@ -156,6 +156,21 @@ def test_an_adapter_that_cannot_follow_its_targets_says_so(tmp_path):
         remarks("qwen3_moe", "up_proj")
 
 
+@pytest.mark.parametrize("variant", ["llama_biases_linear_rope", slow("granite4"), slow("qwen3_5_moe")])
+def test_saving_a_model_with_a_new_adapter_changes_no_tensor(variant, tmp_path):
+    folder = write_tiny_model(tmp_path / "in", variant)
+    cort_jax.load(folder, overrides=["lora.rank=4"]).save(tmp_path / "out")
+    before, after = (load_file(tmp_path / name / "model.safetensors") for name in ("in", "out"))
+    np.testing.assert_equal(after, before)
+
+
+def test_a_multiplier_is_not_rounded_to_bfloat16(tmp_path):
+    spec = replace(read_spec(write_config(tmp_path)), embedding_scale=1152**0.5)  # Gemma 3 1B's
+    x = jax.numpy.linspace(1, 2, 100).astype("bfloat16")
+    found = build_decoder(spec, random_tensors(spec).get).first_state(x)
+    np.testing.assert_array_equal(found, (np.asarray(x, np.float64) * 1152**0.5).astype(x.dtype))
+
+
 def multimodal(folder, variant, prefix):
     """The tiny model inside a folder that also has a vision tower."""
     text = json.loads((write_tiny_model(folder, variant) / "config.json").read_text())
@@ -180,6 +195,8 @@ def test_a_multimodal_folder_gives_its_text_model(variant, prefix, tmp_path, cap
     assert ["only the text model" in message for message in caplog.messages] == [True]
     assert plain.relative_error(load_file(tmp_path / "out" / "model.safetensors"), tensors) == 0
     assert read_spec(tmp_path / "out") == files.spec == read_spec(write_config(tmp_path, variant))
+    exported = json.loads((tmp_path / "out" / "config.json").read_text())
+    assert exported.get("rope_scaling") == VARIANTS[variant].get("rope_scaling")  # for `transformers` 4
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import cort_jax
 from cort_jax.models.families import read_spec
 from tests.tiny_models import EOS, write_config, write_tiny_model
 from tests.tiny_runs import column
+from tests.tiny_tokenizer import make_tokenizer
 
 ONE_SCORE = {"architectures": ["ForSequenceClassification"], "id2label": {"0": "LABEL_0"}}
 PROMPT = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Hello?"}]
@@ -32,6 +33,18 @@ def test_scores_are_those_of_transformers(variant, tmp_path):
     batch = tokenizer.apply_chat_template(exchanges, padding=True, return_tensors="pt", return_dict=True)
     with torch.no_grad():
         np.testing.assert_allclose(scores(folder), model(**batch).logits[:, 0], atol=1e-4)
+
+
+@pytest.mark.peers
+def test_without_a_template_the_text_begins_with_bos_as_in_transformers(tmp_path):
+    from transformers import AutoModelForSequenceClassification
+
+    folder, tokenizer = write_tiny_model(tmp_path, **ONE_SCORE), make_tokenizer(None, add_bos=True)
+    (folder / "chat_template.jinja").unlink()
+    tokenizer.save_pretrained(folder)
+    model = AutoModelForSequenceClassification.from_pretrained(folder)
+    expected = model(**tokenizer("Hello? Yes.", return_tensors="pt")).logits.item()
+    assert scores(folder, [" Yes."], "Hello?") == [pytest.approx(expected, abs=1e-4)]
 
 
 def test_thinking_is_left_out_and_a_text_past_the_models_length_gets_no_reward(tmp_path, caplog):
