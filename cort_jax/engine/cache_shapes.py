@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cort_jax.engine.paged_attention import CPU_CHUNK
+from cort_jax.engine.paged_attention import CPU_CHUNK, pool_type
 from cort_jax.engine.stream import power_of_two, round_up
 from cort_jax.models.spec import Spec
 from cort_jax.models.split import part_of_spec
@@ -94,7 +94,7 @@ def cpu_cache_bytes() -> int:
 
 
 def cpu_cache_tokens(spec: Spec, dtype: Any) -> int:
-    return min(_CPU_CACHE_TOKENS, cpu_cache_bytes() // token_bytes(spec, dtype))
+    return min(_CPU_CACHE_TOKENS, cpu_cache_bytes() // token_bytes(spec, pool_type(dtype, "cpu")))
 
 
 def working_bytes(spec: Spec, dtype: Any, stream_tokens: int, rows: int, tensor: int = 1) -> float:

@@ -34,9 +34,14 @@ class PageTable(NamedTuple):
     used: Any
 
 
+def pool_type(dtype: Any, platform: str) -> Any:
+    """To write one token into a bfloat16 pool, XLA would convert a CPU's whole pool and back."""
+    return jnp.float32 if platform == "cpu" else dtype
+
+
 def empty_pools(pages: int, size: int, heads: int, width: int, dtype: Any, platform: str) -> Pools:
     """A CPU keeps each page of keys transposed, as `[K, E, T]`, which makes its products faster."""
-    values = jnp.zeros((pages, heads, size, width), dtype)
+    values = jnp.zeros((pages, heads, size, width), pool_type(dtype, platform))
     return values.mT if platform == "cpu" else values, values
 
 
@@ -48,7 +53,8 @@ def write(pools: Pools, slots: Array, k: Array, v: Array, platform: str) -> Pool
     def put(pool: Array, lines: Array, new: Array) -> Array:
         """Through a flat view, or the compiler would transpose the pool to suit the scatter."""
         flat = pool.reshape(-1, *new.shape[lines.ndim :])
-        return flat.at[lines].set(new, mode="drop", wrap_negative_indices=False).reshape(pool.shape)
+        flat = flat.at[lines].set(new.astype(pool.dtype), mode="drop", wrap_negative_indices=False)
+        return flat.reshape(pool.shape)
 
     lines = blocks * size + offsets
     cells = (blocks[..., None] * width + jnp.arange(width)) * size + offsets[..., None]
@@ -71,7 +77,7 @@ def paged_attention(
     host. A CPU reads only the used pages, a few at a time.
     """
     (pages, kv_heads, _, width), (responses, prompts) = pools[1].shape, tables
-    queries = (q * width**-0.5).reshape(len(q), kv_heads, -1, width)
+    queries = (q.astype(pools[0].dtype) * width**-0.5).reshape(len(q), kv_heads, -1, width)
     zeros = jnp.zeros_like(queries, jnp.float32)
     softmax = zeros[..., 0] + MASKED, zeros[..., 0], zeros
 

@@ -30,10 +30,15 @@ def project(x: Array, weight: Array, dtype: Any = None) -> Array:
         # XLA's CPU products repack their right side. The barrier stops the transpose from being folded in.
         return lax.optimization_barrier(jnp.matmul(weight, x.T, preferred_element_type=dtype)).T
 
+    def summed_in_float32(x: Array, weight: Array) -> Array:
+        # Only with a float32 result does XLA use a CPU's bfloat16 instructions.
+        return jnp.einsum("ni,oi->no", x, weight, preferred_element_type=jnp.float32).astype(dtype or x.dtype)
+
     weight = weight.astype(x.dtype)
     if len(x) > _FEW_TOKENS:
         return plainly(x, weight)
-    return lax.platform_dependent(x, weight, cpu=weights_on_the_left, default=plainly)
+    on_cpu = summed_in_float32 if x.dtype == jnp.bfloat16 else weights_on_the_left
+    return lax.platform_dependent(x, weight, cpu=on_cpu, default=plainly)
 
 
 class Linear(nnx.Module):
