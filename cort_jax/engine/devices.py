@@ -62,14 +62,15 @@ class Devices:
         After those and `kept` more, `donated` arguments are used up, so that their memory holds the results.
         """
         mapped = jax.pmap(
-            lambda common, before, used, after: function(*common, *before, *used, *after),
+            lambda common, before, used, after: function(*common[0], *before, *used, *after),
             AXIS,
-            in_axes=(None, 0, 0, 0),
+            # Nested, because JAX reads a flat tuple as one axis for each array whenever their numbers agree.
+            in_axes=([None], 0, 0, 0),
             donate_argnums=2,
             devices=self.devices,
         )
         first, end = shared + kept, shared + kept + donated
-        return lambda *args: mapped(args[:shared], args[shared:first], args[first:end], args[end:])
+        return lambda *args: mapped([args[:shared]], args[shared:first], args[first:end], args[end:])
 
     def on_weights(self, function: Program, shared: int, donated: int = 0) -> Program:
         """`each`, for a function whose first argument is weights, which it reads through `gather`."""

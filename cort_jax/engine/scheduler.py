@@ -6,7 +6,7 @@ youngest are preempted: they give up their pages, wait, and have their tokens pr
 
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -43,6 +43,7 @@ class Sample:
 
     key: np.ndarray
     limit: int
+    _: KW_ONLY
     turns: Turns | None = None
     pending: list[int] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)

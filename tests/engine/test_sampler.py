@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from cort_jax.engine.choose import choose_token
 from cort_jax.engine.config import EngineConfig
+from cort_jax.engine.decode import move_pages
 from cort_jax.engine.sampler import Sampler, Sampling
 from cort_jax.models.weights import build_decoder
 from cort_jax.runs.progress import Progress
@@ -168,3 +169,11 @@ def test_uneven_lengths_compile_a_short_ladder_of_programs(spec):
     assert min(lengths) < 16 and max(lengths) > 64
     assert sum(counts) <= 8  # 4 row counts, the weights, the empty cache, prefill and moving pages
     assert not any(counts[3:])
+
+
+def test_pages_move_in_a_cache_of_one_layer():
+    """Its four arrays are as many as the arguments of `pmap`, which can mislead JAX."""
+    keys = np.arange(3.0).reshape(1, 3, 1)
+    move = plain.on(1).each(move_pages, shared=0, donated=1)
+    [moved] = move([(keys, -keys)], np.array([[2]]), np.array([[0]]))
+    assert [pool.tolist() for pool in moved] == [[[[2], [1], [2]]], [[[-2], [-1], [-2]]]]

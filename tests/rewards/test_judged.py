@@ -93,9 +93,9 @@ def test_a_failing_judge_stops_the_run_after_a_checkpoint_and_it_resumes(server,
 @pytest.mark.parametrize(
     ("answer", "spared"),
     [
-        ((503, ""), 4),
+        ((503, ""), True),
         *(
-            pytest.param(answer, 0, marks=pytest.mark.slow)
+            pytest.param(answer, False, marks=pytest.mark.slow)
             for answer in [(503, ""), (200, '{"choices": [{"mess'), "Perhaps"]
         ),
     ],
@@ -103,8 +103,16 @@ def test_a_failing_judge_stops_the_run_after_a_checkpoint_and_it_resumes(server,
 def test_a_step_without_verdicts_is_not_spent(server, judged, runs, answer, spared):
     settings = *judged, "reward.judge.cache=null", "reward.judge.patience=999", "run.steps=3"
     whole, run = runs.train(*settings, rows=ROWS, name="whole"), runs.folder / "run"
-    calls = itertools.count(-column(whole, "judge/calls")[0] - spared)
-    server.script = lambda request: by_containment(request) if next(calls) < 0 else answer
+    calls = itertools.count(-column(whole, "judge/calls")[0])
+    second = [text for row in read(whole / "samples.jsonl") if row["step"] == 2 for text in row["responses"]]
+    longest = f"<response>\n{max(second, key=len)}\n</response>"
+
+    def outage(request):
+        """It begins at step 2, and may spare one response."""
+        answered = next(calls) < 0 or (spared and longest in prompt_of(request))
+        return by_containment(request) if answered else answer
+
+    server.script = outage
     with pytest.raises(ModelFailure, match=r"too few verdicts on 2 of 2 rows.*unanswered=skip"):
         runs.train(*settings, rows=ROWS)
     assert column(run, "step") == Checkpoints(run / "checkpoints").steps() == [1]

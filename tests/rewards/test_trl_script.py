@@ -75,10 +75,13 @@ def test_rewards_and_advantages_are_trls(runs, monkeypatch, aggregation):
     def replay(policy, decoder, examples, *rest):
         drawn = [[theirs["ids"][i] for i in places[each.row.prompt[0]["content"]]] for each in examples]
         samples = [
-            [Sample(None, 10, ids, [0] * len(ids), [0] * len(ids), stopped=True) for ids in group]
+            [
+                Sample(None, 10, tokens=ids, logp=[0] * len(ids), entropy=[0] * len(ids), stopped=True)
+                for ids in group
+            ]
             for group in drawn
         ]
-        monkeypatch.setattr(policy.sampler, "sample", lambda *_: samples)
+        monkeypatch.setattr(policy.sampler, "as_finished", lambda *_: enumerate(samples))
         return respond(policy, decoder, examples, *rest)
 
     monkeypatch.setattr(Policy, "respond", replay)

@@ -59,7 +59,7 @@ def test_include_stop_keeps_the_stop_string_and_nothing_after_it(base_model, sto
 def test_a_local_judge_does_not_read_thinking_in_special_tags(base_model):
     backend = LocalBackend(ChatConfig(model=str(base_model)), EngineConfig())
     tokens = backend.files.tokenizer.encode("<think>Yes?</think>No<|im_end|>")
-    assert backend._reply([1], Sample(None, 99, tokens, stopped=True), paid=True).text == "No"
+    assert backend._reply([1], Sample(None, 99, tokens=tokens, stopped=True), paid=True).text == "No"
 
 
 def test_a_template_files_end_of_turn_stops_sampling_too(base_model, tmp_path):

@@ -43,9 +43,8 @@ def test_the_command_needs_no_weights_and_says_what_to_change(cort, qwen3_14b):
     assert "set parallel.kind=fsdp" in cort(*plan, "h100", "--count", 16, "parallel.kind=pmap")
     small = *plan, "56", "--count", 16
     assert "It fits" in cort(*small)  # the cache shrinks to what is free
-    [verdict] = [
-        line for line in cort(*small, "engine.cache_tokens=9000000").splitlines() if line.startswith("It ")
-    ]
+    too_large = cort(*small, "engine.cache_tokens=9000000", "parallel.tensor=2")
+    [verdict] = [line for line in too_large.splitlines() if line.startswith("It ")]
     assert "sampling" in verdict and "engine.cache_tokens" in verdict and "micro_batch" not in verdict
     assert "Set parallel.tensor=2" in cort(
         *plan, "48", "--count", 16
