@@ -271,6 +271,7 @@ def test_check_warns_of_prompts_that_give_no_contrast(check):
     assert second.startswith("rows.jsonl, line 3: the criteria-free prompt still states a criterion")
 
 
+@pytest.mark.slow
 def test_cort_trains_on_ai2s_layout_and_eval_skips_rows(runs, caplog, traced_once):
     good = read(MULTI)
     same = {**good[0], "base_prompt": good[0]["messages"]}

@@ -125,6 +125,7 @@ def test_the_shared_prompt_gradient_equals_a_padded_batchs(spec, tensors, kind):
     assert sums["log_ratio"] == sums["clipped"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     "layout",

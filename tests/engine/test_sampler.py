@@ -54,6 +54,7 @@ def endless(spec):
     return tokens(sample(spec, LONG, stops=()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout", [{}, {"devices": 4}, {"cache_tokens": 320}], ids=["all_at_once", "four_devices", "small_cache"]
 )

@@ -62,12 +62,14 @@ def config(runs, traced_once, tmp_path, monkeypatch):
     return "c.yaml"
 
 
+@pytest.mark.slow
 def test_other_seeds_make_no_difference(config, cort):
     printed = cort("compare", config, "--vary", "run.seed=0,100", "--seeds", 4)
     assert "run.seed=100 against run.seed=0: no detectable difference" in printed
     assert "(+0.000" not in printed
 
 
+@pytest.mark.slow
 def test_a_planted_difference_is_found_and_the_work_resumes(config, cort, runs, tmp_path, monkeypatch):
     command = ["compare", config, "--vary", "optim.lr=0,3e-3", "--out", "out", "--discard-weights", "--seeds"]
     assert "Did you mean 'reward'" in cort(*command, 4, "--metric", "rewad", status=2)
@@ -95,6 +97,7 @@ def test_a_planted_difference_is_found_and_the_work_resumes(config, cort, runs, 
     assert "rollout.top_k was 0 and is now 5" in cort(*command, 4, "rollout.top_k=5", status=2)
 
 
+@pytest.mark.slow
 def test_each_config_is_tuned_on_seeds_that_are_not_reported(config, cort, tmp_path, monkeypatch):
     command = (
         "compare",

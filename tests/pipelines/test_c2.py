@@ -138,6 +138,7 @@ def trained_on(folder, stage):
     return load_config(run / "config.yaml").objective, read(run / "train_rows.jsonl"), run
 
 
+@pytest.mark.slow
 def test_every_stage_resumes_and_the_result_serves_and_ablates(config, cort, runs, monkeypatch):
     folder, step = runs.folder / "c2", Offline.step
 

@@ -155,6 +155,7 @@ def test_both_ends_of_the_band_are_kept(config, low, high, kept):
     assert len(read(folder / "train.jsonl")) == kept
 
 
+@pytest.mark.slow
 def test_killed_midway_it_repeats_no_finished_call_and_loses_no_row(config, server, runs):
     expected = fates(cort_jax.qubric(config, overrides=[f"dir={runs.folder / 'whole'}"]))
     calls, script, killed = Counter(map(str, server.requests)), Script(), threading.Event()

@@ -101,6 +101,7 @@ def test_other_rows_decode_while_a_tool_runs(runs, monkeypatch):
     }
 
 
+@pytest.mark.slow
 def test_a_run_rewards_and_shows_whole_exchanges_and_resumes_exactly(runs, cort):
     whole = runs.train(*SIZES, name="whole", functions=[turns], **TOOLS)
     with pytest.raises(cort_jax.UserError):

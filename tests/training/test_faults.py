@@ -183,6 +183,7 @@ def test_running_out_of_memory_names_the_settings(runs, monkeypatch):
         runs.train(rows=RUBRIC_ROWS)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_an_uninterrupted_one(tmp_path):
     script = Path(__file__).parents[2] / "benchmarks" / "endurance.py"
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PLATFORMS": "cpu"}

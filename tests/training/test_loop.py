@@ -114,6 +114,7 @@ def test_mini_batches_and_epochs_update_off_policy(runs):
     assert min(first["clip_share"], first["log_ratio"], first["kl"]) > 1e-3
 
 
+@pytest.mark.slow
 def test_four_devices_take_the_same_steps_as_one(runs):
     one, four = (runs.train(*CORT, f"parallel.devices={count}", name=str(count)) for count in (1, 4))
     for name in ("reward", "length", "grad_norm", "cort/weight_std"):
@@ -122,6 +123,7 @@ def test_four_devices_take_the_same_steps_as_one(runs):
     assert column(resumed, "step") == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_steps_of_varying_length_compile_nothing_once_the_buckets_are_warm(runs):
     rows = [{**row, "prompt": "Go" + "!" * index} for index, row in enumerate(RUBRIC_ROWS)]
     run = runs.train(

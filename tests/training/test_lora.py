@@ -54,12 +54,14 @@ def test_the_bfloat16_base_is_the_reference_at_no_extra_memory(runs):
         assert (weight is reference) == frozen and weight.dtype == ("bfloat16" if frozen else "float32")
 
 
+@pytest.mark.slow
 def test_sharding_changes_no_gradient(runs):
     one = runs.train(*LORA, name="one")
     sharded = runs.train(*LORA, "parallel.kind=fsdp", "parallel.devices=4")
     assert relative_error(saved(sharded, "adam_mu"), saved(one, "adam_mu")) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["dpo", "sft"])
 def test_it_learns_from_given_responses(runs, objective):
     rows = [{"prompt": "Say.", "chosen": "12", "rejected": "==", "response": "12"}]

@@ -134,6 +134,7 @@ def test_several_devices_give_the_same_samples_gradients_and_folder(model, tiny_
     assert plain.relative_error(*found) < 1e-4
 
 
+@pytest.mark.slow
 def test_an_adapter_is_all_that_trains_and_is_merged_when_saved(runs):
     run = runs.train("run.steps=1")
     model = cort_jax.load(run, overrides=["parallel.devices=1", "lora.rank=2", "lora.alpha=6"])

@@ -42,6 +42,7 @@ def plain_loss(objective, reference):
     return lambda tensors: -jax.nn.log_sigmoid(0.3 * (gap(tensors) - gap(reference))).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["dpo", "sft"])
 @pytest.mark.parametrize(
     "engine", [(), ("parallel.devices=4", "engine.micro_batch_tokens=16")], ids=["whole", "cut"]

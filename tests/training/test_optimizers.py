@@ -84,6 +84,7 @@ def test_the_gradient_is_clipped_first_and_a_run_without_state_resumes(runs):
     assert saved(runs.train(optimizer=optax.sgd(2.0)), "counters")["updates"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [

@@ -74,6 +74,7 @@ def in_two_processes(config, folder, status):
     return outputs
 
 
+@pytest.mark.slow
 def test_one_run_passes_through_every_layout_with_one_devices_gradients(runs):
     """Each layout restores the one before. Only the second process gets SIGTERM, and both save and exit."""
     (runs.folder / "reward.py").write_text(REWARD)

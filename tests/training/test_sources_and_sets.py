@@ -66,6 +66,7 @@ def test_mistakes_are_named(data, message):
         load_config({"data": data})
 
 
+@pytest.mark.slow
 def test_a_mixture_with_several_held_out_sets(runs):
     sums = runs.file(
         [{"q": {"text": row["prompt"]}, "answer": row["answer"]} for row in MATH_ROWS], "sums.jsonl"
