@@ -10,6 +10,8 @@ from typing import Any
 import harness
 import numpy as np
 
+from cort_jax.algorithms.credit.splice import Credit as Splice
+from cort_jax.config import Config
 from cort_jax.data.writers import write_jsonl
 from cort_jax.instruments.report import read_history
 from cort_jax.intervals import mean_interval
@@ -18,10 +20,17 @@ from cort_jax.reports.history import History, Line
 from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.logs import read_log
 
-RULES = ("uniform", "cort", "mrtpo", "splice")
+KINDS = ("uniform", "cort", "mrtpo", "splice")
+TUNING_SEED = 1_000_000  # that of `cort compare --tune`
 REPORTED_SEEDS = range(5)
 STEP_METRICS = ("step", "reward", "kl", "entropy", "seconds", "compile_seconds")
 HELD_OUT_METRICS = ("step", "reward", "repetition", "truncated", "length")
+
+
+def rule_name(config: Config) -> str:
+    """The kind of credit, and splice's decay if it is not the default."""
+    decay = config.credit.model_dump()["decay"]
+    return config.credit.kind + ("" if decay == Splice().decay else f" decay={decay:g}")
 
 
 def finished_runs(folder: Path) -> list[Line]:
@@ -38,7 +47,7 @@ def finished_runs(folder: Path) -> list[Line]:
             records.append(
                 {
                     "task": "process" if config.reward.kind == "process" else "constraints",
-                    "rule": config.credit.kind,
+                    "rule": rule_name(config),
                     "lr": config.optim.lr,
                     "seed": config.run.seed,
                     "steps": kept(history.steps, STEP_METRICS),
@@ -48,8 +57,9 @@ def finished_runs(folder: Path) -> list[Line]:
     return records
 
 
-def identity(record: Line) -> tuple[str, int, int, float]:
-    return record["task"], RULES.index(record["rule"]), record["seed"], record["lr"]
+def identity(record: Line) -> tuple[str, int, str, int, float]:
+    rule = record["rule"]
+    return record["task"], KINDS.index(rule.split()[0]), rule, record["seed"], record["lr"]
 
 
 def with_interval(values: Any) -> str:
@@ -88,8 +98,13 @@ def compared(arms: dict[str, list[History]], results: dict[str, Any]) -> dict[st
             }
         )
     contrasts = [(rule, step, "uniform", last) for rule in list(arms)[1:] for step in (last, half)]
-    if {"splice", "mrtpo"} <= arms.keys():
-        contrasts += [("splice", step, "mrtpo", step) for step in (last, half)]
+    contrasts += [
+        (rule, step, other, step)
+        for rule in arms
+        for other in ("mrtpo", "splice")
+        for step in (last, half)
+        if rule.startswith("splice") and other in arms and other != rule
+    ]
     for rule, step, other, other_step in contrasts:
         differences = scores_at(arms[rule], step) - scores_at(arms[other], other_step)
         tables["paired"].append(
@@ -116,9 +131,10 @@ def main() -> None:
         write_jsonl(options.records, records)
     tables: dict[str, list[Line]] = {"tuning": []}
     arms = {}
-    for rule in RULES:
-        own = [each for each in records if (each["task"], each["rule"]) == (options.task, rule)]
-        tuning = {x["lr"]: x["evaluations"][-1]["reward"] for x in own if x["seed"] not in REPORTED_SEEDS}
+    records = [each for each in records if each["task"] == options.task]
+    for rule in dict.fromkeys(each["rule"] for each in records):
+        own = [each for each in records if each["rule"] == rule]
+        tuning = {x["lr"]: x["evaluations"][-1]["reward"] for x in own if x["seed"] == TUNING_SEED}
         if not tuning:
             continue
         best = max(tuning, key=tuning.__getitem__)
