@@ -43,13 +43,32 @@ FILLERS = [
     "The air was cool and still.",
     "We talked for an hour.",
 ]
-LONG_RUBRIC = [
+CHEAP_RUBRIC = [
     {"check": "keywords:existence", "args": {"keywords": ["boat"]}},
     {"check": "keywords:forbidden_words", "args": {"forbidden_words": ["river"]}},
     {"check": "length_constraints:number_words", "args": {"relation": "less than", "num_words": 495}},
     {"check": "keywords:frequency", "args": {"keyword": "garden", "relation": "at least", "frequency": 2}},
     {"check": "startend:end_checker", "args": {"end_phrase": "Then we went on."}},
 ]
+
+# These split the whole text into sentences or words, or name its language, for every splice.
+DEAR_RUBRICS = {
+    "with sentences and capitals": [
+        *CHEAP_RUBRIC[:3],
+        {
+            "check": "length_constraints:number_sentences",
+            "args": {"relation": "less than", "num_sentences": 92},
+        },
+        {
+            "check": "change_case:capital_word_frequency",
+            "args": {"capital_relation": "at least", "capital_frequency": 1},
+        },
+    ],
+    "with the language": [
+        *CHEAP_RUBRIC[:4],
+        {"check": "language:response_language", "args": {"language": "en"}},
+    ],
+}
 
 
 def planted_group(rng: random.Random) -> dict[str, Any]:
@@ -83,7 +102,7 @@ def where_credit_lands(model: str, groups: int) -> Iterator[dict[str, Any]]:
 
 
 def long_response(rng: random.Random, tokenizer: Any, tokens: int) -> list[int]:
-    """About half of such responses meet each of `LONG_RUBRIC`, which is the dearest case."""
+    """About half of such responses meet each of `CHEAP_RUBRIC`, which makes for the most splices."""
     sentences = [rng.choice(FILLERS) for _ in range(tokens // 6)]
     for word in ("boat", "river", "garden", "garden", "garden"):
         if rng.random() < 0.5:
@@ -94,11 +113,11 @@ def long_response(rng: random.Random, tokenizer: Any, tokens: int) -> list[int]:
     )
 
 
-def splice_seconds(name: str, prompts: int, tokens: int) -> dict[str, Any]:
+def splice_seconds(name: str, prompts: int, tokens: int, rubric: list[dict[str, Any]]) -> dict[str, Any]:
     """The CPU time of the rule alone, the second time that it runs."""
     model, rng = cort_jax.load(name), random.Random(0)
     config = load_config({"credit": {"kind": "splice"}})
-    rows = load_rows([{"prompt": "Describe a walk.", "rubric": LONG_RUBRIC}] * prompts)
+    rows = load_rows([{"prompt": "Describe a walk.", "rubric": rubric}] * prompts)
     reward, rule = Rewards().build(config.reward), config.credit.rule()
     rule.start(RunParts(config, model.policy, rows, reward, None, None))
     [blank] = model.sample("Hi", n=8, max_new_tokens=1)
@@ -124,7 +143,12 @@ def main() -> None:
     if arguments.part == "where":
         rows = list(where_credit_lands(arguments.model, groups=8))
     else:
-        rows = [splice_seconds(arguments.model, *size) for size in ((4, 32), (64, 600))]
+        cases = [("cheap", CHEAP_RUBRIC, 4, 32), ("cheap", CHEAP_RUBRIC, 64, 600)]
+        cases += [(name, rubric, 4, 600) for name, rubric in DEAR_RUBRICS.items()]
+        rows = [
+            {"checks": name, **splice_seconds(arguments.model, prompts, tokens, rubric)}
+            for name, rubric, prompts, tokens in cases
+        ]
     report({arguments.part: rows}, as_json=arguments.json)
 
 

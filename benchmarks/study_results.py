@@ -126,7 +126,12 @@ def main() -> None:
     options = parser.parse_args()
     records = read_log(options.records)
     if options.add:
-        merged = {identity(each): each for each in [*records, *finished_runs(options.add)]}
+        merged = {identity(each): each for each in records}
+        for run in finished_runs(options.add):
+            if merged.setdefault(identity(run), run) != run:
+                parser.error(
+                    "{rule} at {lr}, seed {seed}, has another record. Give new --records.".format(**run)
+                )
         records = [merged[key] for key in sorted(merged)]
         write_jsonl(options.records, records)
     tables: dict[str, list[Line]] = {"tuning": []}
@@ -134,12 +139,12 @@ def main() -> None:
     records = [each for each in records if each["task"] == options.task]
     for rule in dict.fromkeys(each["rule"] for each in records):
         own = [each for each in records if each["rule"] == rule]
-        tuning = {x["lr"]: x["evaluations"][-1]["reward"] for x in own if x["seed"] == TUNING_SEED}
+        tuning = {x["lr"]: [y["reward"] for y in x["evaluations"]] for x in own if x["seed"] == TUNING_SEED}
         if not tuning:
             continue
-        best = max(tuning, key=tuning.__getitem__)
+        best = max(tuning, key=lambda lr: (tuning[lr][-1], fmean(tuning[lr])))  # as `cort compare` does
         reported = [each for each in own if each["seed"] in REPORTED_SEEDS and each["lr"] == best]
-        scores = {f"{lr:.1e}": score for lr, score in tuning.items()}
+        scores = {f"{lr:.1e}": curve[-1] for lr, curve in tuning.items()}
         tables["tuning"].append({"rule": rule, "chosen": best, "seeds done": len(reported), **scores})
         if len(reported) == len(REPORTED_SEEDS):
             arms[rule] = [History(rule, each["steps"], each["evaluations"]) for each in reported]

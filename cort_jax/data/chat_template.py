@@ -92,6 +92,11 @@ class ChatTemplate:
         ]
         return min(candidates, key=lambda t: (t not in declared, not added[t].special), default=None)
 
+    def reply_ending(self, declared: Collection[int]) -> list[int]:
+        """The stop token to put after a given reply, or nothing if the model has none."""
+        candidates = (self.end_of_turn(declared), self._tokenizer.eos_token_id, *declared)
+        return [token for token in candidates if token is not None][:1]
+
     def stop_ids(self, declared: Collection[int]) -> tuple[int, ...]:
         """`declared` and the end of a turn, which a base model's config leaves out."""
         end = self.end_of_turn(declared)

@@ -31,7 +31,7 @@ class Targets:
         tokenizer, template = renderer.tokenizer, renderer.template
         self._stop_texts = tuple(filter(None, tokenizer.convert_ids_to_tokens(list(stop_ids))))
         end = template.end_of_turn(stop_ids)
-        self._end = [token for token in (end, tokenizer.eos_token_id, *stop_ids) if token is not None][:1]
+        self._end = template.reply_ending(stop_ids)
         # What follows the end of a turn, such as ChatML's newline, is never sampled.
         self._after_end = ""
         if template.closing and end is not None:

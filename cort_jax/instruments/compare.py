@@ -18,6 +18,7 @@ from cort_jax.instruments.compared_runs import (
     alternatives,
     folder_name,
     read_arms,
+    require_same_settings,
     seeded,
     train_all,
 )
@@ -95,13 +96,15 @@ def _tuned(
     for choice, config in choices.items():
         own = folder / folder_name(choice)
         queue = [seeded(config, own, _TUNING_SEED + offset) for offset in range(seeds)]
-        if (own / "diverged.txt").exists():
+        verdict = Path(queue[0].run.dir) / "diverged.txt"  # in a run's folder, so that it goes with the run
+        if verdict.exists():
+            require_same_settings(queue[0])
             continue
         try:
             logs = train_all(queue, metric, keep_weights).values()
         except RunDiverged as error:
             say(f"{choice} is ruled out. {error}")
-            (own / "diverged.txt").write_text(f"{error}\n", "utf-8")
+            verdict.write_text(f"{error}\n", "utf-8")
         else:
             curves[choice] = np.mean(
                 [[score for _, score in run.curve(metric, held_out=True)] for run in logs], 0

@@ -95,11 +95,11 @@ def seeded(config: Config, folder: Path, offset: int) -> Config:
     return config.model_copy(update={"run": own})
 
 
-def _is_finished(config: Config, keep_weights: bool) -> bool:
-    """Refuses a run that has trained under other settings, since it would spoil the comparison."""
+def require_same_settings(config: Config) -> None:
+    """Refuses a run in the config's folder that has other settings, since it would spoil the comparison."""
     folder = RunFolder(config.run.dir)
-    if not folder.is_run() or not read_log(folder.path / "metrics.jsonl"):
-        return False
+    if not folder.is_run():
+        return
     stored = folder.config()
     config = config.with_steps_for(folder.manifest()["rows"])
     if config.rollout.environment and stored.reward.kind in ("function", "sum"):
@@ -112,11 +112,20 @@ def _is_finished(config: Config, keep_weights: bool) -> bool:
             del changed["model.name"]
     if changes := [text for key, text in changed.items() if not _HARMLESS.match(key)]:
         raise UserError(
-            f"{folder.home} was trained otherwise: {'; '.join(changes)}. Compare in a new folder."
+            f"{folder.home} was trained otherwise: {'; '.join(changes)}. "
+            "Remove it, or compare in a new folder."
         )
-    evaluated = any(line["step"] == stored.run.steps for line in read_log(folder.path / "eval.jsonl"))
+
+
+def _is_finished(config: Config, keep_weights: bool) -> bool:
+    folder = RunFolder(config.run.dir)
+    if not folder.is_run() or not read_log(folder.path / "metrics.jsonl"):
+        return False
+    require_same_settings(config)
+    steps = folder.config().run.steps
+    evaluated = any(line["step"] == steps for line in read_log(folder.path / "eval.jsonl"))
     discarded = not (folder.path / "checkpoints").exists()
-    return evaluated and (discarded or not keep_weights or stored.run.steps in folder.checkpoints.steps())
+    return evaluated and (discarded or not keep_weights or steps in folder.checkpoints.steps())
 
 
 def _check_metric(history: History, metric: str) -> None:

@@ -51,7 +51,7 @@ def explain(
 
     That is CoRT's view of single responses. With `advantages`, or a `credit.kind` other than `uniform` and
     `cort`, each row's `responses` are scored as a group instead. The row then gains `tokens`, `token_ids`,
-    `reward`, `advantage` and the rule's `token_advantages`.
+    `reward`, `advantage` and the rule's `token_advantages`. Each response there ends with a stop token.
     """
     page = check_page(out) if out is not None and is_page(out) else None
     check_jsonl_output(None if page else out, data)

@@ -8,7 +8,7 @@ import numpy as np
 from cort_jax.algorithms.advantages import add_advantages
 from cort_jax.algorithms.credit.base import RunParts
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.policy import Example
+from cort_jax.algorithms.policy import Example, Policy
 from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import as_plain_text
@@ -42,7 +42,9 @@ def explain_groups(
     check_rows(reward, rows)
     examples = policy.examples(rows, 0, rule.criteria_free_prompts)
     rule.start(RunParts(config, policy, rows, reward, None, lambda teacher: open_frozen(teacher, config)))
-    encoded = [encode_responses(policy, row, prompt) for row, prompt, _ in examples]
+    encoded = [
+        _with_stop_token(policy, *encode_responses(policy, row, prompt)) for row, prompt, _ in examples
+    ]
 
     progress.doing("downloading or reading the weights")
     ramped = (
@@ -87,6 +89,14 @@ def explain_groups(
     elif out is not None:
         write_jsonl(out, records)
     return records
+
+
+def _with_stop_token(
+    policy: Policy, ids: Sequence[Tokens], pieces: Sequence[Sequence[str]]
+) -> tuple[list[Tokens], list[list[str]]]:
+    """Stopping is a choice that takes credit too. The stop token has no text."""
+    stop = policy.renderer.template.reply_ending(policy.files.stop_ids)
+    return [[*own, *stop] for own in ids], [[*own, *[""] * len(stop)] for own in pieces]
 
 
 def _as_rollouts(

@@ -55,12 +55,18 @@ def write_groups_page(
                 ("".join(tokens[index] for index in run), sum(values[index] for index in run) / len(run))
                 for run in _whole_characters(tokens)
             ]
-            for tokens, values in zip(group["tokens"], group["token_advantages"], strict=True)
+            for tokens, values in zip(
+                map(_showing_stop, group["tokens"]), group["token_advantages"], strict=True
+            )
         ]
         darkest = max((abs(value) for own in spans for _, value in own), default=0)
         responses = list(zip(group["reward"], group["advantage"], spans, strict=True))
         shown.append(group | {"responses": responses, "darkest": darkest})
     write_page(path, "groups", model=model, rule=rule, groups=shown)
+
+
+def _showing_stop(tokens: Sequence[str]) -> list[str]:
+    return [*tokens[:-1], *(last or "∎" for last in tokens[-1:])]
 
 
 def _whole_characters(tokens: Sequence[str]) -> list[list[int]]:

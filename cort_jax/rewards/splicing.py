@@ -158,9 +158,21 @@ class Splicer:
                 parts.append(whole(name, part.score))
         if isinstance(reward, CombinedReward):
             parts += [
-                whole(name, functools.partial(reward.functions.score, name)) for name in self._functions
+                whole(name, functools.partial(_as_summed, reward, name, scores)) for name in self._functions
             ]
         return [part for part in parts if part.weight]
+
+
+def _as_summed(reward: CombinedReward, name: str, known: Scores, splices: Group) -> Scores:
+    """A function's None counts as 0 beside other parts, as it does in the sum. Alone, it gives no value."""
+    scores = reward.functions.score(name, splices)
+    alone = all(
+        value is None
+        for parts in known.details["reward_parts"]
+        for key, value in parts.items()
+        if key != name
+    )
+    return scores if alone else Scores(np.nan_to_num(scores.rewards))
 
 
 def _of_answers(verdict: Callable[[str], bool | None]) -> Scorer:
@@ -183,7 +195,13 @@ def _trace(
     def score(pair: np.ndarray, cut: np.ndarray) -> None:
         splices = zip(own[pair].tolist(), other[pair].tolist(), cut.tolist(), strict=True)
         if chosen := [(siblings[i], siblings[j], t) for i, j, t in splices]:
-            values[pair, cut] = np.array(scorer(chosen), float)
+            found = np.array(scorer(chosen), float)
+            values[pair, cut] = np.where(np.isnan(found), values[pair, cut], found)
+
+    # A function may read the thinking, so the other's answer after this one's thinking has its own value.
+    thinks = np.array([each.thinking_tokens > 0 for each in siblings])
+    thinking_pairs = np.flatnonzero((thinks[own] | thinks[other]) & (lengths[own] > 0))
+    score(thinking_pairs, np.zeros_like(thinking_pairs))
 
     edges = [_first_cuts(length) for length in lengths.tolist()]
     pair = np.repeat(np.arange(len(pairs)), [len(edges[i]) - 1 for i in own])

@@ -122,6 +122,8 @@ def test_each_config_is_tuned_on_seeds_that_are_not_reported(config, cort, tmp_p
     assert "against the distance from the start" in (tmp_path / "out" / "comparison.html").read_text("utf-8")
     monkeypatch.setattr(compared_runs, "train", None)
     cort(*command, "--tune", "optim.lr=0,1e-2,1e12")
+    diverged = (*command[:-1], "run.steps=3", "--tune", "optim.lr=1e12,1e-2")
+    assert "lr=1e12/seed_1000000 was trained otherwise" in cort(*diverged, status=2)
     assert "only once" in cort(*command, "--tune", "run.steps=1,2", status=2)
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import cort_jax
+from tests.credit_groups import credit_of
 from tests.tiny_models import write_tiny_model
 from tests.tiny_runs import ENGINE, RUBRIC
 
@@ -84,14 +85,27 @@ def test_any_rule_is_shown_for_a_group(tiny_model, open_page, tmp_path):
 
     first, _ = explain("credit.kind=splice", "credit.decay=0.5", out=tmp_path / "page.html")
     unit = 2**0.5  # the rewards 1 and 0.5 differ by this many of their stds
-    np.testing.assert_allclose(first["token_advantages"], np.outer([1, -1], [unit / 2, unit, 0]), atol=1e-5)
+    np.testing.assert_allclose(
+        first["token_advantages"], np.outer([1, -1], [unit / 2, unit, 0, 0]), atol=1e-5
+    )
     page = open_page(tmp_path / "page.html")
-    assert shades(page) == [0.5, 1, 0, -0.5, -1, 0]
-    assert page.locator(".response").nth(2).inner_text() == MARKUP and page.evaluate("window.ran") is None
+    assert shades(page) == [0.5, 1, 0, 0, -0.5, -1, 0, 0]
+    assert page.locator(".response").nth(2).inner_text() == MARKUP + "∎"
+    assert page.evaluate("window.ran") is None
+
+    for kind in ("splice", "mrtpo"):
+        group = {"prompt": "Go.", "rubric": RUBRIC, "responses": ["ab", "ab1"]}
+        [trained], *_ = credit_of(tiny_model, [group], f"credit.kind={kind}", step=10)
+        [shown] = cort_jax.explain([group], model=tiny_model, overrides=[*ENGINE, f"credit.kind={kind}"])
+        assert shown["tokens"][0] == ["a", "b", ""] and shown["token_advantages"][0][-1] < 0
+        np.testing.assert_allclose(
+            np.concatenate(shown["token_advantages"]), np.concatenate(trained), atol=1e-4
+        )
 
     [*_, weighted], [*_, credited] = explain(), explain("credit.kind=cort", advantages=True)
-    expected = np.multiply(weighted["weights"][0], credited["advantage"][0])
-    np.testing.assert_allclose(credited["token_advantages"][0], expected, rtol=1e-4)
+    ratios = np.divide(credited["token_advantages"][0][:-1], weighted["weights"][0])
+    np.testing.assert_allclose(ratios, ratios[0], rtol=1e-4)  # the stop token moves only the weights' mean
+    assert np.mean(credited["token_advantages"][0]) == pytest.approx(credited["advantage"][0], rel=1e-4)
     with pytest.raises(cort_jax.UserError, match="two or more"):
         cort_jax.explain(
             [{"prompt": "Go.", "rubric": RUBRIC, "response": "1"}], model=tiny_model, advantages=True

@@ -44,9 +44,21 @@ def standardised(verdicts):
     return (verdicts - verdicts.mean(0)) / (verdicts.std(0, ddof=1) + 1e-6)
 
 
-def test_mrtpo_matches_its_formula_and_replays_only_criteria_that_vary(tmp_path):
+# The criteria nearly cancel, so what moves between tokens outgrows the totals, and is scaled down.
+CANCELLING = [
+    GROUPS[0]
+    | {
+        "rubric": [says("a"), says("b", hidden=True, weight=1.02), says("z")],
+        "responses": ["a", "xb", "a x", "b"],
+    },
+    GROUPS[1] | {"rubric": [says("c"), says("d", weight=0.02)]},
+]
+
+
+@pytest.mark.parametrize("groups", [GROUPS, CANCELLING], ids=["plain", "cancelling"])
+def test_mrtpo_matches_its_formula_and_replays_only_criteria_that_vary(tmp_path, groups):
     folder = write_tiny_model(tmp_path)
-    found, rollouts, rule, model = credit_of(folder, GROUPS, "credit.kind=mrtpo", step=5)
+    found, rollouts, rule, model = credit_of(folder, groups, "credit.kind=mrtpo", step=5)
     tensors, blend = load_file(folder / "model.safetensors"), 0.5 * 0.5
 
     def predictions(prompt, tokens):
@@ -55,7 +67,8 @@ def test_mrtpo_matches_its_formula_and_replays_only_criteria_that_vary(tmp_path)
         row[0, : len(ids) + len(tokens)] = [*ids, *tokens]
         return np.exp(np.array(plain.distributions(tensors, row, places, 1.0), float))[0, : len(tokens)]
 
-    each = [standardised(rollout.verdicts) for rollout in rollouts]
+    weights = [[criterion.get("weight", 1) for criterion in group["rubric"]] for group in groups]
+    each = [standardised(rollout.verdicts) * own for rollout, own in zip(rollouts, weights, strict=True)]
     moved = [[np.zeros(len(tokens)) for tokens in rollout.tokens] for rollout in rollouts]
     for row, k, *prompts in VARYING:
         for j, tokens in enumerate(rollouts[row].tokens):
@@ -66,7 +79,7 @@ def test_mrtpo_matches_its_formula_and_replays_only_criteria_that_vary(tmp_path)
         1, np.sqrt(sum(len(r) * t**2 for r, t in zip(moved, totals, strict=True)) / sum(r @ r for r in moved))
     )
     expected = np.concatenate([t + s * r for r, t in zip(moved, totals, strict=True)]) / totals.std(ddof=1)
-    assert max(np.abs(own).max() for own in moved) > 0.05
+    assert max(np.abs(own).max() for own in moved) > 0.05 and (s < 1) == (groups is CANCELLING)
     assert_allclose(np.concatenate([own for group in found for own in group]), expected, atol=1e-3)
     assert rule.take_metrics()["mrtpo/replays"] == 1.5
 

@@ -69,6 +69,39 @@ def test_short_responses_match_the_formula(tiny_model, aggregate, reward):
     assert_all_close(found, by_formula(TEXTS, reward, 0.6))
 
 
+def test_equal_rewards_are_divided_by_the_least_std(tiny_model):
+    texts = ["cat one two", "one two cat"]  # their splices can lose the word, or have it twice
+    found, rollout = splice(tiny_model, texts)
+    assert rollout.rewards.tolist() == [1, 1] and np.abs(found[1]).max() > 2
+    assert_all_close(found, by_formula(texts, lambda text: met(text) @ [2, 1, 1] / 4, 0.6))
+
+
+def test_the_overlong_penalty_is_taken_by_all_tokens_alike(tiny_model):
+    penalised = "rollout.max_new_tokens=8", "loss.overlong_buffer=4"
+    found, _ = splice(tiny_model, ["cat", "a dog"], *RAW, *penalised, rubric=[CAT])  # 4 and 6 tokens
+    assert_all_close(found, [[0.5, 0.5, 1.5, 0.5], [-1.5] + [-0.5] * 5])
+
+
+def test_a_functions_none_is_0_beside_other_parts_and_alone_leaves_a_response_out(tiny_model):
+    def pet(completions, **_):
+        return [1.0 if "cat" in text else 0.0 if "dog" in text else None for text in completions]
+
+    texts, spliced = ["xx cat", "dog", "no"], "credit.splice_functions=pet"
+    found, _ = splice(tiny_model, texts, spliced, "reward.parts=[rubric]", functions=[pet])
+    assert_all_close(found, by_formula(texts, lambda text: met(text) @ [2, 1, 1] / 4 + ("cat" in text), 0.6))
+    found, _ = splice(tiny_model, texts, spliced, *RAW, functions=[pet], tag=1)
+    assert [own.sum() for own in found] == pytest.approx([1, -1, 0]) and not found[2].any()
+
+
+def test_what_a_function_reads_in_the_thinking_lands_on_no_single_token(tiny_model):
+    def length(completions, **_):
+        return [len(text) for text in completions]
+
+    texts = ["<think>long</think>abc", "<think>no</think>abc"]
+    found, _ = splice(tiny_model, texts, "credit.splice_functions=length", *RAW, functions=[length], tag=1)
+    assert [set(own) for own in found] == [{2}, {-2}]
+
+
 def test_long_uneven_responses_find_the_deciding_tokens_and_sum_to_their_advantage(tiny_model):
     filler = "so on " * 150
     texts = [
