@@ -184,9 +184,10 @@ def test_a_judged_criterion_is_asked_once_and_keeps_a_whole_response_advantage(t
     assert_all_close(found, [[0.5, 0.5, 0, 0.5, 0.5, 0.5], [-0.5, -0.5, -0.5, -0.5, 0, -0.5]])
 
 
-def test_a_process_reward_credits_the_step_that_reaches_a_gold_value(tiny_model):
+def test_a_process_reward_credits_the_step_that_reaches_a_gold_value(tiny_model, caplog):
     gold = "2+3=<<2+3=5>>5 and 5*2=<<5*2=10>>10\n#### 10"
     found, _ = splice(
         tiny_model, ["2+3=5\n5*2=11", "2+3=6\n6*2=12"], "reward.kind=process", *RAW, answer=gold
     )
     assert np.flatnonzero(found[0]).tolist() == [4] and found[0][4] == 0.5 == -found[1][4]
+    assert "did worse than GRPO" in caplog.text
