@@ -13,6 +13,7 @@ import numpy as np
 from cort_jax.algorithms.credit.splice import Credit as Splice
 from cort_jax.config import Config
 from cort_jax.data.writers import write_jsonl
+from cort_jax.instruments.compare import TUNING_SEED
 from cort_jax.instruments.report import read_history
 from cort_jax.intervals import mean_interval
 from cort_jax.reports.comparison import summarize, write_comparison_page
@@ -21,7 +22,6 @@ from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.logs import read_log
 
 KINDS = ("uniform", "cort", "mrtpo", "splice")
-TUNING_SEED = 1_000_000  # that of `cort compare --tune`
 REPORTED_SEEDS = range(5)
 STEP_METRICS = ("step", "reward", "kl", "entropy", "seconds", "compile_seconds")
 HELD_OUT_METRICS = ("step", "reward", "repetition", "truncated", "length")

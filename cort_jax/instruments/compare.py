@@ -31,7 +31,7 @@ from cort_jax.runs.logs import read_log
 from cort_jax.runs.storage import is_remote
 from cort_jax.terminal import say
 
-_TUNING_SEED = 1_000_000  # far from the seeds that are reported
+TUNING_SEED = 1_000_000  # far from the seeds that are reported
 _CHANGES_EVALUATION = re.compile(
     r"eval\.(?!every)|prompt\.|rollout\.(max_new|min_new|temperature|top_|stop)|data\.eval"
 )
@@ -95,7 +95,7 @@ def _tuned(
     curves: dict[str, np.ndarray] = {}
     for choice, config in choices.items():
         own = folder / folder_name(choice)
-        queue = [seeded(config, own, _TUNING_SEED + offset) for offset in range(seeds)]
+        queue = [seeded(config, own, TUNING_SEED + offset) for offset in range(seeds)]
         verdict = Path(queue[0].run.dir) / "diverged.txt"  # in a run's folder, so that it goes with the run
         if verdict.exists():
             require_same_settings(queue[0])
