@@ -7,6 +7,7 @@ computed once, and its gradient is the sum over its responses.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -112,7 +113,7 @@ def _over_chunks(tokens: Tokens, chunks: Chunks) -> tuple[Array, Array]:
     left = jnp.exp(jnp.where(np.tri(size, dtype=bool), faded - faded.mT, -jnp.inf))
     overlap = beta[..., None] * (k @ k.mT) * left
     given = beta[..., None] * jnp.concatenate([v, k * jnp.exp(faded)], -1)
-    solved = jax.scipy.linalg.solve_triangular(overlap, given, lower=True, unit_diagonal=True)
+    solved = solve_unit_lower(overlap, given)
     values, keys = jnp.split(solved, [v.shape[-1]], -1)
     last = faded[..., -1:, :]
     terms = values, keys, q * jnp.exp(faded), (q @ k.mT) * left, k * jnp.exp(last - faded), jnp.exp(last)
@@ -127,6 +128,23 @@ def _over_chunks(tokens: Tokens, chunks: Chunks) -> tuple[Array, Array]:
 
     zero = jnp.zeros((k.shape[1], k.shape[-1], v.shape[-1]), jnp.float32)
     return lax.scan(visit, (zero, zero), (terms, chunks.origins, chunks.in_prompt))[1]
+
+
+def solve_unit_lower(matrix: Array, given: Array) -> Array:
+    """The `[..., C, E]` solution of `(I + L) x = given`, where L is what lies below the matrix's diagonal."""
+
+    def by_blocks(matrix: Array, given: Array) -> Array:
+        size = matrix.shape[-1]
+        rows, columns = np.indices((size, size))
+        inverse = jnp.broadcast_to(jnp.eye(size, dtype=matrix.dtype), matrix.shape)
+        for level in range((size - 1).bit_length()):  # each level doubles the inverted diagonal blocks
+            joins_two_blocks = (rows > columns) & ((rows ^ columns) >> level == 1)
+            inverse -= inverse @ jnp.where(joins_two_blocks, matrix, 0) @ inverse
+        return inverse @ given
+
+    # On a CPU, jaxlib 0.10's solver waits for the thread pool that it runs in, so several at once deadlock.
+    library = functools.partial(jax.scipy.linalg.solve_triangular, lower=True, unit_diagonal=True)
+    return lax.platform_dependent(matrix, given, cpu=by_blocks, default=library)
 
 
 class Slots(NamedTuple):
