@@ -13,7 +13,7 @@ import numpy as np
 from cort_jax.algorithms.credit.splice import Credit as Splice
 from cort_jax.config import Config
 from cort_jax.data.writers import write_jsonl
-from cort_jax.instruments.compare import TUNING_SEED
+from cort_jax.instruments.compare import TUNING_SEED, best_choice
 from cort_jax.instruments.report import read_history
 from cort_jax.intervals import mean_interval
 from cort_jax.reports.comparison import summarize, write_comparison_page
@@ -22,15 +22,17 @@ from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.logs import read_log
 
 KINDS = ("uniform", "cort", "mrtpo", "splice")
+CONTROL = "uniform aggregate=token"  # GRPO, averaged as splice and MRTPO are
 REPORTED_SEEDS = range(5)
 STEP_METRICS = ("step", "reward", "kl", "entropy", "seconds", "compile_seconds")
 HELD_OUT_METRICS = ("step", "reward", "repetition", "truncated", "length")
 
 
 def rule_name(config: Config) -> str:
-    """The kind of credit, and splice's decay if it is not the default."""
-    decay = config.credit.model_dump()["decay"]
-    return config.credit.kind + ("" if decay == Splice().decay else f" decay={decay:g}")
+    """The kind of credit, with splice's decay if it is not the default, and the loss's average if it is set."""
+    decay, aggregate = config.credit.model_dump()["decay"], config.loss.aggregate
+    name = config.credit.kind + ("" if decay == Splice().decay else f" decay={decay:g}")
+    return f"{name} aggregate={aggregate}" if aggregate else name
 
 
 def finished_runs(folder: Path) -> list[Line]:
@@ -105,6 +107,8 @@ def compared(arms: dict[str, list[History]], results: dict[str, Any]) -> dict[st
         for step in (last, half)
         if rule.startswith("splice") and other in arms and other != rule
     ]
+    if CONTROL in arms:
+        contrasts += [(rule, last, CONTROL, last) for rule in arms if not rule.startswith("uniform")]
     for rule, step, other, other_step in contrasts:
         differences = scores_at(arms[rule], step) - scores_at(arms[other], other_step)
         tables["paired"].append(
@@ -142,7 +146,7 @@ def main() -> None:
         tuning = {x["lr"]: [y["reward"] for y in x["evaluations"]] for x in own if x["seed"] == TUNING_SEED}
         if not tuning:
             continue
-        best = max(tuning, key=lambda lr: (tuning[lr][-1], fmean(tuning[lr])))  # as `cort compare` does
+        best = best_choice({lr: np.array(curve) for lr, curve in tuning.items()}, "reward")
         reported = [each for each in own if each["seed"] in REPORTED_SEEDS and each["lr"] == best]
         scores = {f"{lr:.1e}": curve[-1] for lr, curve in tuning.items()}
         tables["tuning"].append({"rule": rule, "chosen": best, "seeds done": len(reported), **scores})

@@ -8,17 +8,33 @@ from pathlib import Path
 
 import pytest
 
+from tests.tiny_runs import RUBRIC_ROWS, read
+
 ROOT = Path(__file__).parents[1]
+SCRIPT = [sys.executable, ROOT / "benchmarks" / "study_results.py"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["constraints", "process"])
 def test_the_studys_final_scores_are_those_of_its_runs(task):
-    script = [sys.executable, ROOT / "benchmarks" / "study_results.py", task, "--json"]
-    tables = json.loads(subprocess.run(script, capture_output=True, check=True).stdout)
+    tables = json.loads(subprocess.run([*SCRIPT, task, "--json"], capture_output=True, check=True).stdout)
     page = re.sub(r"\+(?=\d)", "", (ROOT / "docs" / "study.md").read_text("utf-8").replace("−", "-"))
     at_the_end = [
         row for row in tables["paired"] if re.fullmatch(r".* (\d+) - uniform .* \1", row["contrast"])
     ]
     figures = [row["score"] for row in tables["at the end"]] + [row["difference"] for row in at_the_end]
     assert len(figures) >= 5 and [each for each in figures if each not in page] == []
+
+
+@pytest.mark.slow
+def test_a_control_is_stored_under_its_own_name_and_never_replaces_a_record(runs, traced_once, tmp_path):
+    settings = "loss.aggregate=token", "loss.kl_coef=0.04", "run.steps=1"
+    run = runs.train(f"data.eval={runs.file(RUBRIC_ROWS)}", *settings)
+    records = tmp_path / "records.jsonl"
+    command = [*SCRIPT, "constraints", "--add", run, "--records", records]
+    subprocess.run(command, check=True)
+    [record] = read(records)
+    assert record["rule"] == "uniform aggregate=token"
+    records.write_text(other := json.dumps(record | {"steps": []}) + "\n")
+    assert "has another record" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert records.read_text() == other

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +91,7 @@ def compare(
 def _tuned(
     choices: dict[str, Config], folder: Path, seeds: int, metric: str, keep_weights: bool
 ) -> dict[str, Any]:
-    """Each setting's mean final score, or None if it diverged, and the best. The faster wins a tie."""
+    """Each setting's mean final score, or None if it diverged, and the best."""
     curves: dict[str, np.ndarray] = {}
     for choice, config in choices.items():
         own = folder / folder_name(choice)
@@ -111,12 +111,16 @@ def _tuned(
             )
     if not curves:
         raise TrainingError(f"Every setting of {folder} has diverged. Tune over lower rates.")
-    sign = direction(metric)
-    chosen = max(curves, key=lambda choice: (sign * curves[choice][-1], sign * curves[choice].mean()))
     return {
         "scores": {choice: float(curves[choice][-1]) if choice in curves else None for choice in choices},
-        "chosen": chosen,
+        "chosen": best_choice(curves, metric),
     }
+
+
+def best_choice(curves: Mapping[Any, np.ndarray], metric: str) -> Any:
+    """The key of the curve that ends best. The one that got there faster wins a tie."""
+    sign = direction(metric)
+    return max(curves, key=lambda choice: (sign * curves[choice][-1], sign * curves[choice].mean()))
 
 
 def _rows_of(config: Config) -> str:

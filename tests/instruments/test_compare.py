@@ -8,6 +8,7 @@ from safetensors.numpy import load_file, save_file
 from scipy import stats
 
 from cort_jax.instruments import compared_runs
+from cort_jax.instruments.compare import best_choice
 from cort_jax.reports.comparison import summarize
 from cort_jax.reports.history import History
 from tests.tiny_runs import read
@@ -47,6 +48,12 @@ def test_noise_is_called_a_difference_one_time_in_twenty_however_many_configs():
         differences = summarize(arms, "reward", None)["differences"].values()
         alarms += any(each["verdict"] != "no detectable difference" for each in differences)
     assert 4 <= alarms <= 24
+
+
+def test_tuning_takes_the_best_final_score_and_the_faster_of_two_equals():
+    curves = {"slow": [0, 0.1, 0.8], "fast": [0, 0.5, 0.8], "falls": [0, 0.9, 0.7]}
+    curves = {name: np.array(curve) for name, curve in curves.items()}
+    assert (best_choice(curves, "reward"), best_choice(curves, "loss")) == ("fast", "falls")
 
 
 @pytest.fixture
