@@ -29,7 +29,7 @@ HELD_OUT_METRICS = ("step", "reward", "repetition", "truncated", "length")
 
 
 def rule_name(config: Config) -> str:
-    """The kind of credit, with splice's decay if it is not the default, and the loss's average if it is set."""
+    """The kind of credit, with splice's decay and the loss's average unless they are the defaults."""
     decay, aggregate = config.credit.model_dump()["decay"], config.loss.aggregate
     name = config.credit.kind + ("" if decay == Splice().decay else f" decay={decay:g}")
     return f"{name} aggregate={aggregate}" if aggregate else name
@@ -108,7 +108,8 @@ def compared(arms: dict[str, list[History]], results: dict[str, Any]) -> dict[st
         if rule.startswith("splice") and other in arms and other != rule
     ]
     if CONTROL in arms:
-        contrasts += [(rule, last, CONTROL, last) for rule in arms if not rule.startswith("uniform")]
+        others = [rule for rule in arms if not rule.startswith("uniform")]
+        contrasts += [(rule, step, CONTROL, last) for rule in others for step in (last, half)]
     for rule, step, other, other_step in contrasts:
         differences = scores_at(arms[rule], step) - scores_at(arms[other], other_step)
         tables["paired"].append(
