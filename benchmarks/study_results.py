@@ -32,7 +32,8 @@ def rule_name(config: Config) -> str:
     """The kind of credit, with splice's decay and the loss's average unless they are the defaults."""
     decay, aggregate = config.credit.model_dump()["decay"], config.loss.aggregate
     name = config.credit.kind + ("" if decay == Splice().decay else f" decay={decay:g}")
-    return f"{name} aggregate={aggregate}" if aggregate else name
+    usual = config.credit.rule().aggregate or "response"
+    return name if aggregate in (None, usual) else f"{name} aggregate={aggregate}"
 
 
 def finished_runs(folder: Path) -> list[Line]:

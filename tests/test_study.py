@@ -15,14 +15,17 @@ SCRIPT = [sys.executable, ROOT / "benchmarks" / "study_results.py"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", ["constraints", "process"])
-def test_the_studys_final_scores_are_those_of_its_runs(task):
+@pytest.mark.parametrize(("task", "against_control"), [("constraints", 8), ("process", 0)])
+def test_the_studys_final_scores_are_those_of_its_runs(task, against_control):
     tables = json.loads(subprocess.run([*SCRIPT, task, "--json"], capture_output=True, check=True).stdout)
     page = re.sub(r"\+(?=\d)", "", (ROOT / "docs" / "study.md").read_text("utf-8").replace("−", "-"))
-    at_the_end = [
+    contrasts = [
         row for row in tables["paired"] if re.fullmatch(r".* (\d+) - uniform .* \1", row["contrast"])
     ]
-    figures = [row["score"] for row in tables["at the end"]] + [row["difference"] for row in at_the_end]
+    controlled = [row for row in tables["paired"] if "- uniform aggregate=token" in row["contrast"]]
+    assert len(controlled) == against_control
+    contrasts += controlled
+    figures = [row["score"] for row in tables["at the end"]] + [row["difference"] for row in contrasts]
     assert len(figures) >= 5 and [each for each in figures if each not in page] == []
 
 

@@ -15,8 +15,8 @@ from tests.tiny_models import TOKENS, write_config
 def test_a_chunks_system_is_solved_as_in_float64_even_if_one_key_repeats(branch, size, monkeypatch):
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, **branches: branches[branch](*args))
     rng = np.random.default_rng(0)
-    given, keys = rng.standard_normal((2, size, 8))
-    for overlap in (keys @ keys.T / 32, np.ones((size, size))):  # the second one's powers grow very large
+    given, keys, others = rng.standard_normal((3, size, 8))
+    for overlap in (keys @ others.T / 32, np.ones((size, size))):  # the second one's powers grow very large
         expected = np.linalg.solve(np.eye(size) + np.tril(overlap, -1), given)
         np.testing.assert_allclose(solve_unit_lower(np.float32(overlap), given), expected, atol=1e-5)
 

@@ -52,8 +52,8 @@ def test_noise_is_called_a_difference_one_time_in_twenty_however_many_configs():
 
 def test_tuning_takes_the_best_final_score_and_the_faster_of_two_equals():
     curves = {"slow": [0, 0.1, 0.8], "fast": [0, 0.5, 0.8], "falls": [0, 0.9, 0.7]}
-    curves = {name: np.array(curve) for name, curve in curves.items()}
-    assert (best_choice(curves, "reward"), best_choice(curves, "loss")) == ("fast", "falls")
+    for metric, sign in (("reward", 1), ("loss", -1)):
+        assert best_choice({name: sign * np.array(curve) for name, curve in curves.items()}, metric) == "fast"
 
 
 @pytest.fixture
