@@ -35,10 +35,11 @@ def change_interval(changes: Sequence[float], *, share: bool, level: float = 0.9
 def is_share(name: str, values: Sequence[float], names: Collection[str]) -> bool:
     """Whether a metric is bounded by 0 and 1, going by its values. `names` are those measured with it.
 
-    Losses and margins are not, wherever they happen to lie. Nor is the `reward` that is derived from them.
+    Losses, margins, KL and relevance are not, wherever they lie. Nor is a `reward` that comes from a loss.
     """
     kind = name.rpartition("/")[2]
-    unbounded = kind in ("loss", "margin") or (kind == "reward" and f"{name.removesuffix(kind)}loss" in names)
+    from_loss = kind == "reward" and f"{name.removesuffix(kind)}loss" in names
+    unbounded = kind in ("loss", "margin", "kl", "relevance") or from_loss
     return not unbounded and all(0 <= value <= 1 for value in values)
 
 

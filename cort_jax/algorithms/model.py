@@ -208,8 +208,17 @@ class Model:
         """The frozen starting weights, for the KL term. They are loaded when first needed."""
         return self._reference
 
+    def starting_weights(self) -> Decoder:
+        """`reference`, for a brief use: weights that it has to load are not kept."""
+        if not self.step:
+            return self.decoder
+        return self._reference if "_reference" in vars(self) else self._load_reference()
+
     @functools.cached_property
     def _reference(self) -> Decoder:
+        return self._load_reference()
+
+    def _load_reference(self) -> Decoder:
         if self.config.lora.rank:
             return self.policy.passes.without_adapter(self.decoder)
         return self._load_start(self.config.engine.compute_type)

@@ -27,6 +27,7 @@ from cort_jax.rewards.voting import VotingReward
 from cort_jax.runs.hosts import score_across_hosts
 from cort_jax.runs.records import Evaluation, group_record
 from cort_jax.training.metrics import observations
+from cort_jax.training.quality import Answer, loop_share, quality_by_row
 from cort_jax.verifiers.thinking import visible_text
 
 _CHUNK_RESPONSES = 512
@@ -62,8 +63,17 @@ class Evaluator:
         self._policy, self._reward = policy, reward
         self._samples, self._seed = settings.samples, config.run.seed
 
-    def __call__(self, decoder: Decoder, report: Callable[[str], None]) -> Evaluation:
-        records, groups, all_scores = list[dict[str, Any]](), list[Group](), list[Scores]()
+    def __call__(
+        self,
+        decoder: Decoder,
+        report: Callable[[str], None],
+        load_start: Callable[[], Decoder] | None = None,
+    ) -> Evaluation:
+        """`load_start` gives the starting weights. They are held only while nothing is being sampled."""
+        records: list[dict[str, Any]] = []
+        groups: list[Group] = []
+        all_scores: list[Scores] = []
+        answers: list[Answer] = []
         chunk = max(1, _CHUNK_RESPONSES // self._samples)
         for first in range(0, len(self.examples), chunk):
             report(f"evaluating, {first:,} of {len(self.examples):,} rows")
@@ -76,7 +86,13 @@ class Evaluator:
                 records.append({**group_record(rollout, scores), "metrics": metrics})
             groups += [rollout.group for rollout in rollouts]
             all_scores += results
+            answers += map(Answer.of, rollouts)
         require_verdicts(self._reward, groups, all_scores)
+        if load_start:
+            report("measuring quality")
+            figures = quality_by_row(self._policy, answers, decoder, load_start)
+            for record, own in zip(records, figures, strict=True):
+                record["metrics"] |= own
         return Evaluation.of(records, [each for group in groups for each in _for_scorers(group)])
 
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
@@ -89,6 +105,7 @@ class Evaluator:
         observed = {**observations(rollout, scores), **ifeval_metrics(rollout.group, self._checkers)}
         observed |= healthbench_metrics(rollout.group.row, scores)
         metrics = {name: known_mean(values) for name, values in observed.items()}
+        metrics["quality/loops"] = loop_share(rollout)
         if self._math:
             [graded] = math_metrics([rollout.group])
             metrics |= graded

@@ -20,6 +20,7 @@ from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.logs import Logs
 from cort_jax.runs.saving import Saver
 from cort_jax.stopping import Stopped, Stopping
+from cort_jax.training.evaluation import Evaluator
 from cort_jax.training.metrics import update_metrics
 from cort_jax.training.setup import Setup
 from cort_jax.user_code import function_name, reporting_errors
@@ -103,7 +104,13 @@ class Loop:
         if not (evaluators and due) or step in self._logs.held_out_rewards():
             return {}
         self.saver.check_weights(last=step == last)
-        results = {name: each(self._model.decoder, self._progress.doing) for name, each in evaluators.items()}
+        decoder, report = self._model.decoder, self._progress.doing
+        results = {
+            name: evaluator(decoder, report, self._model.starting_weights)
+            if isinstance(evaluator, Evaluator)
+            else evaluator(decoder, report)
+            for name, evaluator in evaluators.items()
+        }
         with self._uninterrupted():
             means = hosts.gather(lambda: self._logs.evaluation(step, results))[0]
             self._progress.evaluation(step, results)

@@ -1,0 +1,96 @@
+"""How alike the responses to different questions are, and which of their words only echo a question."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import regex
+
+from cort_jax.data.rows import Row
+from cort_jax.data.wording import as_messages
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"[{_UNSPACED}]|[\w--[{_UNSPACED}]]+", regex.V1)
+
+# A phrase is a tenth of its response, within these lengths, since long texts share short phrases by chance.
+_SHORTEST_PHRASE = 3
+_LONGEST_PHRASE = 8
+
+# An echo is a run of the question's words that is this share of it, or is this long.
+_ECHO_SHARE = 0.8
+_LONG_ECHO = 12
+
+Phrase = tuple[str, ...]
+
+
+def sameness(texts: Sequence[str], rows: Sequence[Row], questions: Sequence[Hashable]) -> list[float]:
+    """For each text, the share of the other questions whose responses hold its most widespread phrase.
+
+    `questions` is equal for rows that ask the same. With only one question, every value is NaN.
+    """
+    others = len(set(questions)) - 1
+    if not others:
+        return [float("nan")] * len(texts)
+    responses = [_words(text) for text in texts]
+    sizes = [_phrase_size(words) for words in responses]
+    holders: dict[Phrase, set[Hashable]] = defaultdict(set)
+    for words, question in zip(responses, questions, strict=True):
+        for size in set(sizes):
+            # A response that is shorter than a phrase matches only its equal.
+            if size >= _SHORTEST_PHRASE or size == len(words):
+                for phrase in _phrases(words, size):
+                    holders[phrase].add(question)
+    return [
+        max(len(holders[phrase]) - 1 for phrase in _chosen_phrases(words, size, row)) / others
+        for words, size, row in zip(responses, sizes, rows, strict=True)
+    ]
+
+
+def without_echo(text: str, row: Row) -> str:
+    """The text less each stretch that repeats the row's question, or much of it, word for word."""
+    turns = [turn for turn in as_messages(row.base_prompt or row.prompt or "") if turn["role"] == "user"]
+    question = _words(turns[-1]["content"])
+    shortest = max(_SHORTEST_PHRASE, min(_LONG_ECHO, _ECHO_SHARE * len(question)))
+    while True:
+        found = list(_WORD.finditer(text))
+        words = [word[0].casefold() for word in found]
+        first, _, size = difflib.SequenceMatcher(None, words, question, autojunk=False).find_longest_match()
+        if size < shortest:
+            return text
+        rest = text[found[first + size].start() :] if first + size < len(found) else ""
+        text = text[: found[first].start()] + rest
+
+
+def _words(text: str) -> Phrase:
+    return tuple(word.casefold() for word in _WORD.findall(text))
+
+
+def _phrase_size(words: Phrase) -> int:
+    return min(len(words), _LONGEST_PHRASE, max(_SHORTEST_PHRASE, len(words) // 10))
+
+
+def _phrases(words: Phrase, size: int) -> set[Phrase]:
+    return {words[start : start + size] for start in range(len(words) - size + 1)}
+
+
+def _chosen_phrases(words: Phrase, size: int, row: Row) -> set[Phrase]:
+    """The phrases that the row does not dictate; or all, if the response has no other."""
+    given = [turn["content"] for turn in as_messages(row.prompt or "")] + [each.text for each in row.rubric]
+    quoted = set().union(*(_phrases(_words(text), size) for text in given))
+    required = {word for each in row.rubric for text in _texts_in(dict(each.args)) for word in _words(text)}
+    phrases = _phrases(words, size)
+    return {phrase for phrase in phrases - quoted if required.isdisjoint(phrase)} or phrases
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    """The texts among a check's arguments, but for a relation such as "at least", and a prompt to repeat."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if "relation" not in name and "prompt" not in name:
+                yield from _texts_in(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts_in(item)
