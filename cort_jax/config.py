@@ -50,8 +50,9 @@ def _wandb_project(given: Any) -> Any:
 
 
 class RunConfig(Section):
-    dir: Location = "runs/default"
-    """The run's folder, or a `gs://` path. If it holds a checkpoint, the run resumes."""
+    dir: Location = "auto"
+    """The run's folder, or a `gs://` path. If it holds a checkpoint, the run resumes. `auto` is a folder in
+    `runs/` that is [named after the experiment](recovery.md#the-default-folder)."""
     steps: PositiveInt = 100
     """The step at which the run ends."""
     epochs: PositiveFloat | None = None
@@ -147,9 +148,9 @@ class Config(AlgorithmConfig):
         return self.model_copy(update={section: getattr(self, section).model_copy(update=settings)})
 
 
-def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+def load_config(source: ConfigSource, overrides: Iterable[str] = (), *, where: str = "the config") -> Config:
     """An override of `run.steps` or `run.epochs` replaces the config's length, however that was given."""
     overrides = list(overrides)
     typed = {key.strip() for key, _, value in (each.partition("=") for each in overrides) if value != "null"}
     cleared = [f"run.{a}=null" for a, b in (("steps", "epochs"), ("epochs", "steps")) if f"run.{b}" in typed]
-    return read_config(Config, source, [*cleared, *overrides])
+    return read_config(Config, source, [*cleared, *overrides], where=where)

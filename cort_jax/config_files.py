@@ -13,10 +13,12 @@ from cort_jax.section import SectionT, apply_overrides, parse_section
 ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def read_config(schema: type[SectionT], source: ConfigSource, overrides: Iterable[str] = ()) -> SectionT:
-    """Applies `section.key=value` overrides, and validates the result."""
-    where = "the config" if isinstance(source, Mapping) else str(source)
-    settings = source if isinstance(source, Mapping) else _read(Path(source))
+def read_config(
+    schema: type[SectionT], source: ConfigSource, overrides: Iterable[str] = (), *, where: str = "the config"
+) -> SectionT:
+    """Applies `section.key=value` overrides, and validates the result. Errors call a dict `where`."""
+    where = where if isinstance(source, Mapping) else str(source)
+    settings = source if isinstance(source, Mapping) else read_settings(Path(source))
     # A section whose keys are all commented out is null.
     settings = {
         key: value for key, value in settings.items() if value is not None or key not in schema.model_fields
@@ -36,7 +38,7 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_settings(path: Path) -> dict[str, Any]:
     try:
         settings = yaml.load(path.expanduser().read_bytes(), _UniqueKeyLoader)
     except OSError as error:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cort_jax.algorithms.config import RolloutConfig
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.policy import Example
 from cort_jax.algorithms.rollouts import Rollout
@@ -20,6 +21,7 @@ from cort_jax.tools.episode import Exchange
 
 _ARRAYS = {"logp": np.float32, "entropy": np.float32, "loss_mask": bool, "drawn": bool}
 _PLAIN = ("texts", "tokens", "truncated", "temperature", "max_new_tokens")
+_SAME_DRAW = {"lag", "group_size", "votes"}  # the count of responses is compared apart
 
 
 class Batches:
@@ -78,12 +80,14 @@ class Batches:
         text = json.dumps(list(map(_record, rollouts)), default=to_json).encode()
         return {"json": np.frombuffer(text.ljust(power_of_two(len(text))), np.uint8)}  # few shapes to compile
 
-    def restore(self, model: Model, saved: dict[str, np.ndarray]) -> None:
-        records, config = json.loads(saved["json"].tobytes()) if saved else [], model.config.rollout
+    def restore(self, model: Model, saved: dict[str, np.ndarray], drawn_with: RolloutConfig) -> None:
+        """Takes up the saved batch, unless the present settings would have drawn another."""
+        records = json.loads(saved["json"].tobytes()) if saved else []
+        config = model.config.rollout
         examples = self._prompts(model.step, 0)
         wanted = [[list(each.prompt.sampled), config.votes or config.group_size] for each in examples]
         same = [[each["prompt"], len(each["tokens"])] for each in records] == wanted
-        if same and records[0]["temperature"] == config.temperature:
+        if same and drawn_with.model_dump(exclude=_SAME_DRAW) == config.model_dump(exclude=_SAME_DRAW):
             self._ahead[model.step] = list(map(_rollout, records, examples))
         else:
             warn(

@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from cort_jax.algorithms.policy import Example
 from cort_jax.config import Config, load_config
+from cort_jax.config_files import read_settings
 from cort_jax.data.writers import replacing, write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.models.families import read_json, read_spec
@@ -25,6 +26,7 @@ from cort_jax.runs import hosts
 from cort_jax.runs.checkpoints import Checkpoints
 from cort_jax.runs.logs import read_log
 from cort_jax.runs.storage import Storage
+from cort_jax.runs.stored_settings import completed
 from cort_jax.terminal import warn
 
 FORMAT_VERSION = 1
@@ -36,6 +38,15 @@ _ENTRIES = (
     "config.yaml base checkpoints metrics.jsonl eval.jsonl samples.jsonl eval_samples tensorboard "
     "reference.jsonl responses settings.jsonl"
 )
+
+
+class Stretch(NamedTuple):
+    """Steps that had one config, from the step after `start`."""
+
+    start: int
+    config: Config
+    # Whether it took up the rows where the stretch before left them. Early releases did not.
+    continues_rows: bool
 
 
 class RunFolder:
@@ -64,10 +75,17 @@ class RunFolder:
 
     def config(self, overrides: Sequence[str] = ()) -> Config:
         self.manifest()
-        return load_config(self._config, overrides)
+        return load_config(completed(read_settings(self._config)), overrides, where=str(self._config))
+
+    def from_python(self) -> dict[str, list[str]]:
+        """The names of what `train` was given beside the config, by its argument."""
+        manifest = self.manifest()
+        # Format 1 began with only the number of reward functions.
+        unnamed = {"reward_functions": ["a function"] * manifest.get("python_rewards", 0)}
+        return manifest.get("from_python", unnamed)
 
     def had_held_out_rows(self) -> bool:
-        return bool(self.config().data.eval or self.manifest().get("from_python", {}).get("eval_rows"))
+        return bool(self.config().data.eval or self.from_python().get("eval_rows"))
 
     def saved_step(self, step: int | None = None) -> int:
         """`step` if it has a checkpoint, or the newest that has one."""
@@ -109,7 +127,9 @@ class RunFolder:
         if done := max(self.checkpoints.steps(), default=0):
             before = self.config()
             changes = changed_settings(before, config)
-            fixed = [changes[key] for key in ("objective", "run.seed") if key in changes]
+            fixed = [changes[key] for key in ("objective", "run.seed", "data.shuffle") if key in changes]
+            if bool(before.data.weights) != bool(config.data.weights):  # the rows would have another order
+                fixed.append("data.train has gained or lost its sources' weights")
             if before.lora.adapter != config.lora.adapter:
                 fixed += [change for key, change in changes.items() if key.startswith("lora.")]
             if replace(files.spec, lora=None) != read_spec(self.base):
@@ -142,13 +162,25 @@ class RunFolder:
         if self._unrecorded is None:
             return
         (config, manifest), self._unrecorded = self._unrecorded, None
-        stored = read_log(self._settings) or [_settings_record(1, self.config(), {})]
+        stored = self._settings_records()
         kept = [record for record in stored if record["first_step"] < step]  # later steps are taken again
-        if changes := changed_settings(load_config(kept[-1]["config"]), config):
+        if changes := changed_settings(load_config(completed(kept[-1]["config"])), config):
             kept.append(_settings_record(step, config, changes))
         if kept != stored:
             write_jsonl(self._settings, kept)
         self._write(config, manifest)
+
+    def stretches(self, config: Config, done: int) -> list[Stretch]:
+        """The configs of the first `done` steps, and then `config`, with which the run goes on."""
+        records = [record for record in self._settings_records() if record["first_step"] <= done]
+        earlier = [
+            Stretch(each["first_step"] - 1, load_config(completed(each["config"])), "continues_rows" in each)
+            for each in records
+        ]
+        return [*earlier, Stretch(done, config, True)]
+
+    def _settings_records(self) -> list[dict[str, Any]]:
+        return read_log(self._settings) or [_settings_record(1, self.config(), {})]
 
     def finish_save(self, *, wait: bool) -> None:
         """`Checkpoints.finish`, which also notes that the run has had a checkpoint."""
@@ -246,7 +278,8 @@ def _check_from_python(
 
 
 def _settings_record(step: int, config: Config, changes: dict[str, str]) -> dict[str, Any]:
-    return {"first_step": step, "changes": [*changes.values()], "config": config.model_dump(mode="json")}
+    record = {"first_step": step, "changes": [*changes.values()], "continues_rows": True}
+    return record | {"config": config.model_dump(mode="json")}
 
 
 def _fingerprints(examples: Sequence[Example]) -> dict[str, Any]:

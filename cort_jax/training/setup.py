@@ -111,7 +111,9 @@ class Setup:
         if step:
             model = resume_newest(source, folder, optimizer, progress.say)
             if self.objective.batches and config.rollout.lag and model.step < config.run.steps:
-                self.objective.batches.restore(model, folder.checkpoints.optional(model.step, "sampled"))
+                sampled = folder.checkpoints.optional(model.step, "sampled")
+                before = folder.stretches(config, model.step)[-2].config
+                self.objective.batches.restore(model, sampled, before.rollout)
         else:
             model = source.model(source.weights(0), 0)
             optimizer.state = policy.passes.new_state(model.decoder, optimizer.rule()).optimizer

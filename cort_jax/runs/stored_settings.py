@@ -1,0 +1,107 @@
+"""Keeps a stored run's settings as they were, whatever the defaults have become."""
+
+import copy
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from cort_jax.config import Config
+from cort_jax.section import Section, parse_section
+
+# What a stored config means by a key that it lacks: the value that gives the behaviour from before that key.
+# Add each new key whose default changes a result. It is skipped if its section is null, as a judge can be.
+BEFORE_THE_KEY: dict[str, Any] = {}
+
+# These suit the machine at hand, so a resumed run does not inherit them.
+_OF_THE_MACHINE = ("parallel", "engine.attention", "run.dir")
+# To give any key of a group's first part is to choose anew, so the rest of the group is not inherited either.
+_CHOSEN_TOGETHER = (
+    (("run.steps", "run.epochs"), ()),
+    (("reward.kind", "reward.parts", "reward.functions"), ("reward.weights",)),
+    (("credit.kind", "credit.function"), ()),
+)
+# A section that differs in one of these names another model, which must not get the stored server or key.
+_IDENTITY = ("model", "url")
+_NO_RESULT = re.compile(
+    r"run\.(dir|save_every|keep|tensorboard|wandb|logged_groups)|parallel\.|engine\.(?!dtype)"
+    r"|reward\.judge\.(concurrency|timeout|retries|patience|key_env|cache)"
+)
+
+
+def changes_no_result(key: str) -> bool:
+    return bool(_NO_RESULT.match(key))
+
+
+def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config's settings, with the keys that are newer than it."""
+    settings = copy.deepcopy(dict(stored))
+    for key, value in BEFORE_THE_KEY.items():
+        *sections, name = key.split(".")
+        node: Any = settings
+        for section in sections:
+            node = node.get(section) if isinstance(node, dict) else None
+        if isinstance(node, dict):
+            node.setdefault(name, value)
+    return settings
+
+
+def with_stored_settings(
+    given: Config, stored: Config, where: str, replaced: Collection[str] = ()
+) -> tuple[Config, dict[str, Any]]:
+    """Gives each key that `given` leaves unset, or leaves to `auto`, its `stored` value.
+
+    Returns that config, and the values that it took in place of today's defaults, by their dotted keys.
+    `where` starts any error. `replaced` names keys that count as given, though not through the config.
+    """
+    if given.objective != stored.objective and "objective" in given.model_fields_set:
+        return given, {}  # another run, which its folder refuses
+    chosen = {*_chosen_keys(given), *replaced}
+    skipped = {*_OF_THE_MACHINE, *replaced}
+    for deciding, dependent in _CHOSEN_TOGETHER:
+        if chosen.intersection(deciding):
+            skipped.update(deciding, dependent)
+    kept = {key: value for key, value in _left_open(given, stored) if not _is_within(key, skipped)}
+    if not kept:
+        return given, {}
+    settings = given.model_dump(mode="json", exclude_unset=True)
+    for key, value in kept.items():
+        *sections, name = key.split(".")
+        node = settings
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[name] = value
+    return parse_section(Config, settings, where=f"{where}, whose stored settings fill unset keys"), kept
+
+
+def _left_open(given: Section, stored: Section, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The stored values that differ from what `given` has only by default."""
+    values = stored.model_dump(mode="json")
+    for name, now in given.model_dump(mode="json").items():
+        inner, stored_inner = getattr(given, name), getattr(stored, name)
+        if isinstance(inner, Section) and isinstance(stored_inner, Section):
+            if not prefix or _names_the_same(inner, stored_inner):
+                yield from _left_open(inner, stored_inner, f"{prefix}{name}.")
+        elif now != values[name] and not _is_chosen(given, name, prefix):
+            yield prefix + name, values[name]
+
+
+def _is_chosen(section: Section, name: str, prefix: str) -> bool:
+    # A run stores the engine's `auto` as it is, so there `auto` is a choice like any other.
+    is_auto = getattr(section, name) == "auto" and prefix != "engine."
+    return name in section.model_fields_set and not is_auto
+
+
+def _chosen_keys(config: Config) -> Iterator[str]:
+    for title, section in config:
+        for name, value in section if isinstance(section, Section) else ():
+            if _is_chosen(section, name, f"{title}.") and value not in (None, ()):
+                yield f"{title}.{name}"
+
+
+def _names_the_same(given: Section, stored: Section) -> bool:
+    names = given.model_fields_set.intersection(_IDENTITY)
+    return all(getattr(given, name) == getattr(stored, name) for name in names)
+
+
+def _is_within(key: str, keys: Collection[str]) -> bool:
+    return any(key == other or key.startswith(f"{other}.") for other in keys)
