@@ -95,12 +95,15 @@ class Saver:
                 f"{error} No update has changed the weights, so look for the cause in {config.model.name}, "
                 "or in extreme settings such as rollout.temperature. engine.dtype=float32 may help."
             )
+        home = self.folder.home
         if not saved:
             outlook = "Nothing was saved, so the run starts from the beginning."
         elif self._saved_updates < optimizer.updates:
-            outlook = f"These weights were not saved, so the run resumes from step {saved}."
+            outlook = (
+                f"These weights were not saved, so with run.dir={home} the run resumes from step {saved}."
+            )
         else:
-            outlook = f"checkpoints/{saved} has these weights. Delete it to resume from an earlier one."
+            outlook = f"checkpoints/{saved} has these weights. Delete it, and run.dir={home} resumes an earlier one."
         rate = f"optim.lr from {config.optim.lr:g}" if optimizer.kind else "the learning rate of `optimizer`"
         return (
             f"Step {max(self.model.step, optimizer.last_step)}: training has diverged. {error} "

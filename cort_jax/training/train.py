@@ -17,9 +17,11 @@ from cort_jax.runs.before_after import before_and_after
 from cort_jax.runs.folder import RunFolder, changed_settings
 from cort_jax.runs.logs import Logs
 from cort_jax.runs.progress import Progress
+from cort_jax.training.default_folder import with_folder
 from cort_jax.training.from_python import FromPython
 from cort_jax.training.loop import Loop
 from cort_jax.training.memory import explaining_memory_errors
+from cort_jax.training.resuming import resumed
 from cort_jax.training.setup import Setup
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -64,12 +66,14 @@ def train(
     config = config if isinstance(config, Config) else load_config(config, overrides)
     functions = reward_functions or (), credit, optimizer, callbacks, tools or (), environment_factory
     given = FromPython(rows, eval_rows, *functions)
+    config = with_folder(config, given)
     claim_gpu_memory()
     hosts.connect(config.parallel)
     with Progress() as progress, _explaining_file_errors(config), ExitStack() as stack:
         folder = RunFolder(config.run.dir)
         stack.callback(folder.storage.release)
         stack.enter_context(explaining_memory_errors(config))
+        config = resumed(config, given, folder, progress.say)
         setup = Setup(config, given, lambda: folder.started, progress)
         stack.callback(setup.objective.close)
         model, optimizer = setup.load(folder)
@@ -109,6 +113,7 @@ def _describe_finished(config: Config, folder: RunFolder, done: int) -> str:
 
 
 def _announce_restart(config: Config, folder: RunFolder, done: int, progress: Progress) -> None:
+    progress.say(f"The run's folder is {folder.home}.")
     if done:
         changes = changed_settings(folder.config(), config)
         progress.say("; ".join([f"Resuming after step {done}", *changes.values()]) + ".")
