@@ -31,6 +31,7 @@ class ChatTemplate:
         self.controls = ControlTokens(tokenizer)
         self.trial_prompt = frame("probe", config)
         self._words = set(re.findall(r"\w+", " ".join(self._sources.values())))
+        self._lost: dict[str, list[int]] = {}  # by the shape of a conversation
 
     def mentions(self, name: str) -> bool:
         """A template cannot use a variable, or a key of a message, that it does not mention."""
@@ -39,6 +40,8 @@ class ChatTemplate:
     def prepare(self, messages: Sequence[Message]) -> list[Message]:
         """A row's turns as the other methods take them. Under a template, their text stays text."""
         turns = [tidy_turn(message) for message in messages]
+        if not self.mentions("developer"):
+            turns = _developer_as_system(turns)
         if not self.exists:
             return turns
         turns = [
@@ -46,6 +49,40 @@ class ChatTemplate:
             for turn in turns
         ]
         return [self.controls.as_text(turn, in_reply=turn["role"] == "assistant") for turn in turns]
+
+    def check_turns(self, messages: Sequence[Message], variables: Mapping[str, Any], first: int = 0) -> None:
+        """Refuses prepared turns, from the index `first` on, that the template would leave out."""
+        if not self.mentions("tool_calls") and any("tool_calls" in turn for turn in messages[first:]):
+            raise UserError(
+                "a turn has `tool_calls`, which the chat template does not print. Use a model or a "
+                "prompt.chat_template that has tools, or write the calls into the turn's `content`."
+            )
+        for index in self._lost_turns(messages, variables):
+            if index >= first and messages[index]["content"].strip():
+                role, text = messages[index]["role"], messages[index]["content"].replace(CUT, "")
+                raise UserError(
+                    f"the chat template leaves out the `{role}` turn {text!r:.60}, so the model would not "
+                    "see it. Move its text into a `user` turn, or set a prompt.chat_template that prints it."
+                )
+
+    def _lost_turns(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> list[int]:
+        """Prints a marker in place of each text. Some templates print a call in place of its turn's text."""
+        if len(messages) == 1 or not self.exists:
+            return []
+        settings = {
+            name: value is not None if name == "tools" else value for name, value in variables.items()
+        }
+        shape = repr(([(turn["role"], "tool_calls" in turn) for turn in messages], settings))
+        if shape not in self._lost:
+            markers = [f"{_TRIAL_TEXT}{index:08}" for index in range(len(messages))]
+            marked = [{**turn, "content": marker} for turn, marker in zip(messages, markers, strict=True)]
+            printed = self.prompt(marked, variables)
+            self._lost[shape] = [
+                index
+                for index, turn in enumerate(marked)
+                if turn["content"] not in printed and "tool_calls" not in turn
+            ]
+        return self._lost[shape]
 
     def prompt(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         """The text after which the assistant writes: a new turn, or more of a begun one."""
@@ -117,6 +154,21 @@ class ChatTemplate:
             return self.render([*self.trial_prompt, {"role": "assistant", **reply}], variables)
         except UserError:
             return ""
+
+
+def _developer_as_system(turns: Sequence[Message]) -> list[Message]:
+    """`developer` is OpenAI's newer name for `system`. Many templates print only the first such turn."""
+    if all(turn["role"] != "developer" for turn in turns):
+        return list(turns)
+    renamed: list[Message] = []
+    for turn in turns:
+        if turn["role"] not in ("system", "developer"):
+            renamed.append(turn)
+        elif renamed and renamed[-1]["role"] == "system":
+            renamed[-1]["content"] += f"\n\n{turn['content']}"
+        else:
+            renamed.append({**turn, "role": "system"})
+    return renamed
 
 
 def _dated(template: str, now: datetime) -> str:

@@ -1,21 +1,18 @@
 """Reads a row's rubric, in our form, IFEval's or HealthBench's. Errors here carry no place."""
 
-import difflib
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from cort_jax.data.criterion_keys import WEIGHT_WORDS, with_our_keys
 from cort_jax.data.fields import as_flag, as_list, as_number, as_text, from_json_text, is_blank, plain_name
 from cort_jax.data.limits import MAX_CRITERIA
 from cort_jax.data.rows import Criterion, Uncheckable
-from cort_jax.errors import UserError, suggest
+from cort_jax.errors import UserError
 from cort_jax.verifiers import constraints
 from cort_jax.verifiers.constraints import OwnCheckers
 
-_KEYS = ("text", "weight", "check", "args", "hidden", "tags")
-_SYNONYMS = {"criterion": "text", "points": "weight"}
-_WEIGHTS = {"critical": 3.0, "important": 2.0, "optional": 1.0}
 _NO_CHECKER = (
     "there is no checker for it, so a judge must decide it. "
     "Name one with reward.judge.model=MODEL (in `cort score`, --judge MODEL)."
@@ -37,11 +34,12 @@ def parse_rubric(
     own: OwnCheckers | None = None,
     problems: list[Uncheckable] | None = None,
     kinds: Mapping[int, str] | None = None,
+    weights: Any = None,
 ) -> tuple[Criterion, ...]:
     """`in_prompt` says that the prompt already states the criteria, so none is hidden by default.
 
     With `problems`, a bad check is added to that list and not raised, and so is the want of any check.
-    `kinds` names the criteria of that second sort, by their index.
+    `kinds` names the criteria of that second sort, by their index. `weights` is a column that lists theirs.
     """
     if is_blank(value):
         return ()
@@ -50,6 +48,8 @@ def parse_rubric(
     items = [value] if isinstance(value, str | Mapping) else as_list("rubric", value)
     if len(items) > MAX_CRITERIA:
         raise UserError(f"{len(items):,} criteria are over the limit of {MAX_CRITERIA:,}. Split the row.")
+    if weights is not None:
+        items = _with_weights(items, as_list("rubric_weights", weights))
     rubric = []
     for number, item in enumerate(items, 1):
         try:
@@ -109,12 +109,24 @@ def with_penalties_marked(logged: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def _with_weights(items: Sequence[Any], weights: Sequence[Any]) -> list[Any]:
+    if len(weights) != len(items) or any(map(is_blank, weights)):
+        raise UserError(f"it has {len(items)} criteria, and the weights {weights!r:.60}. Give one for each.")
+    weighted = []
+    for item, weight in zip(items, weights, strict=True):
+        keys = {plain_name(k): v for k, v in item.items()} if isinstance(item, Mapping) else {"text": item}
+        if not is_blank(keys.get("weight")) and _parse_weight(keys["weight"]) != _parse_weight(weight):
+            raise UserError("a criterion's own `weight` differs from that in the row's list. Keep one.")
+        weighted.append({**keys, "weight": weight})
+    return weighted
+
+
 def _parse_criterion(item: Any, in_prompt: bool, own: OwnCheckers | None) -> Criterion:
     if isinstance(item, str):
         item = {"text": item}
     if not isinstance(item, Mapping):
         raise UserError(f"it must be text or an object with `text` or `check`, not {item!r:.60}.")
-    given = _known_keys(item)
+    given = with_our_keys(item)
     check = as_text("check", given["check"]).strip() if "check" in given else None
     args = _parse_args(given.get("args", {}))
     hidden = as_flag("hidden", given.get("hidden", check is None and not in_prompt))
@@ -143,23 +155,6 @@ def _parse_criterion(item: Any, in_prompt: bool, own: OwnCheckers | None) -> Cri
     return Criterion(text, _parse_weight(given.get("weight", 1.0)), check, args, hidden, tags)
 
 
-def _known_keys(item: Mapping[Any, Any]) -> dict[str, Any]:
-    """Other tools' criteria carry notes. What may be a misspelt key of ours is refused."""
-    # Null means the default, but a NaN weight is a failed calculation and must be refused.
-    given = {plain_name(k): v for k, v in item.items() if isinstance(v, float) or not is_blank(v)}
-    if "points" in map(plain_name, item) and not given.keys() & {"points", "weight"}:
-        raise UserError("its `points` are empty, so it may be a reward or a penalty. Fill them in.")
-    names, known = (*_KEYS, *_SYNONYMS), {}
-    for key, value in given.items():
-        if key in names:
-            if (ours := _SYNONYMS.get(key, key)) != key and ours in given:
-                raise UserError(f"it has both `{key}` and `{ours}`. Keep one.")
-            known[ours] = value
-        elif "criterion" not in given or difflib.get_close_matches(key, set(names) - {"tags"}, cutoff=0.75):
-            raise UserError(f"unknown key '{key:.60}'. {suggest(key[:60], names)}")
-    return known
-
-
 def _parse_args(value: Any) -> dict[str, Any]:
     value = from_json_text("args", value)
     if not isinstance(value, Mapping):
@@ -170,12 +165,12 @@ def _parse_args(value: Any) -> dict[str, Any]:
 
 def _parse_weight(value: Any) -> float:
     try:
-        weight = _WEIGHTS.get(str(value).strip().lower()) or as_number("weight", value)
+        weight = WEIGHT_WORDS.get(str(value).strip().lower()) or as_number("weight", value)
     except UserError:
         weight = math.nan
     if not abs(weight) <= 1e30:  # rewards are summed in float32
         raise UserError(
-            f"`weight` must be a number such as 2 or -0.5, or one of {', '.join(_WEIGHTS)}; "
+            f"`weight` must be a number such as 2 or -0.5, or one of {', '.join(WEIGHT_WORDS)}; "
             f"not {value!r:.60}."
         )
     return weight

@@ -15,12 +15,18 @@ import numpy as np
 from cort_jax.data.limits import MAX_LITERAL_CHARACTERS, MAX_NESTING, TOO_DEEP, check_record
 from cort_jax.data.rows import Message, Prompt
 from cort_jax.errors import UserError
+from cort_jax.verifiers.thinking import split_thinking
 
 _MESSAGES_AS_TEXT = re.compile(
     r"""\s*\[\s*\{\s*["'“](role|content|from(?=["'”]\s*:\s*["'“](?:human|user|system|gpt)))["'”]\s*:""",
     re.IGNORECASE,
 )
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
+_OTHER_ROLES = {
+    "human": "user",
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant"),
+    **dict.fromkeys(("observation", "function", "function_response", "tool_response", "ipython"), "tool"),
+}
+_CALL_ROLES = ("function_call", "tool_call")  # the text of such a turn is the assistant's call, in JSON
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -115,25 +121,52 @@ def as_prompt(name: str, value: Any) -> Prompt | None:
     is_chat = isinstance(value, list | tuple | np.ndarray)
     if not is_chat and not (isinstance(value, str) and _MESSAGES_AS_TEXT.match(value)):
         return as_text(name, value)
-    return [_as_message(f"{name}[{i}]", item) for i, item in enumerate(as_list(name, value))] or None
+    turns: list[Message] = []
+    for index, item in enumerate(as_list(name, value)):
+        turn = _as_message(f"{name}[{index}]", item)
+        if turn["role"] in _CALL_ROLES:
+            # An assistant's text and the calls that follow it are one turn.
+            before = turns.pop() if turns and turns[-1]["role"] == "assistant" else {"content": ""}
+            turn = _with_calls(f"{name}[{index}]", before, turn)
+        turns.append(turn)
+    return turns or None
+
+
+def _with_calls(name: str, before: Message, turn: Message) -> Message:
+    thinking, text = split_thinking(turn["content"])
+    given = from_json_text(name, text)
+    calls = given if isinstance(given, list) else [given]
+    if not calls or not all(isinstance(call, dict) and "name" in call for call in calls):
+        raise UserError(f'`{name}` must be a call like {{"name": ..., "arguments": ...}}, not {text!r:.60}.')
+    earlier = as_list("tool_calls", before.get("tool_calls", []))
+    return {
+        **before,
+        **turn,
+        "role": "assistant",
+        "content": thinking + before["content"],
+        "tool_calls": [*earlier, *({"type": "function", "function": call} for call in calls)],
+    }
 
 
 def _as_message(name: str, value: Any) -> Message:
     items = value.items() if isinstance(value, Mapping) else ()
     message = {plain_name(key): item for key, item in items if item is not None}
     if "role" not in message and "from" in message and "value" in message:
-        message = {"role": message["from"], "content": message["value"]}
+        message["role"] = message.pop("from")
+        message["content"] = message.pop("value")
     if "tool_calls" in message or "function_call" in message:
         message.setdefault("content", "")
     if not isinstance(message.get("role"), str) or "content" not in message:
         raise UserError(f'`{name}` must be like {{"role": "user", "content": "..."}}, not {value!r:.60}.')
     role, content = message["role"].strip().lower(), message["content"]
+    if role in _CALL_ROLES and not isinstance(content, str):
+        content = json.dumps(content, default=str)
     if isinstance(content, list | tuple | np.ndarray):
         if not all(isinstance(part, Mapping) and isinstance(part.get("text"), str) for part in content):
             raise UserError(f"`{name}.content` has a part that is not text. Only text is supported.")
         content = "".join(part["text"] for part in content)
     return {
         **message,
-        "role": _SHAREGPT_ROLES.get(role, role),
+        "role": _OTHER_ROLES.get(role, role),
         "content": as_text(f"{name}.content", content),
     }

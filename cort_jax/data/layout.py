@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cort_jax.data.criterion_keys import with_weight_from
 from cort_jax.data.fields import from_json_text, is_blank, plain_name
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError, suggest
@@ -25,12 +26,14 @@ TARGETS = (
     "data_source",
 )
 FIELDS = (
-    *("prompt", "rubric", "base_prompt", "instruction_id_list", "kwargs"),
+    *("prompt", "rubric", "rubric_weights", "base_prompt", "instruction_id_list", "kwargs"),
     *("response", "responses", "mean_logprobs", *TARGETS),
 )
 PROMPT_ALIASES = ("question", "problem")
 # Where HealthBench, ShareGPT and verl keep a field.
 _ELSEWHERE = {"rubric": "rubrics", "messages": "conversations", "answer": "reward_model.ground_truth"}
+# Other names for `rubric_weights`. In a row with no rubric, these are columns like any other.
+_WEIGHT_LISTS = ("criterion_weights", "criteria_weights", "weights", "points")
 # Two ways to give the same thing. Mapping a column to one sets the other aside.
 _RIVALS = ({"response", "responses"}, {"rubric", "instruction_id_list"}, {"prompt", *PROMPT_ALIASES})
 _ABSENT = object()
@@ -49,7 +52,7 @@ def find_fields(record: Mapping[Any, Any], columns: Columns) -> dict[str, Any]:
         if not is_blank(values.get(field)):
             continue
         try:
-            value = _follow(record[name], steps, str(name))
+            value = _follow(record[name], steps, str(name), is_rubric=field == "rubric")
         except UserError:
             if field in columns:
                 raise
@@ -63,6 +66,12 @@ def nested(record: Mapping[Any, Any], path: str) -> Any:
     """The value at a dotted path, or None."""
     value = _follow(record, tuple(path.split(".")), path)
     return None if value is _ABSENT else value
+
+
+def column_names(columns: Columns) -> set[str]:
+    """The plain names of the columns in which fields are looked for."""
+    paths = [*FIELDS, *PROMPT_ALIASES, *_ELSEWHERE.values(), *filter(None, columns.values())]
+    return {plain_name(name) for path in paths for name in (path, path.partition(".")[0])}
 
 
 def no_such_column(source: str, field: str, path: str, names: Iterable[str]) -> UserError:
@@ -100,6 +109,8 @@ def _locate(
     places = list(found.items())
     for field in (*FIELDS, *PROMPT_ALIASES):
         paths = [field, _ELSEWHERE[field]] if field in _ELSEWHERE else [field]
+        if field == "rubric_weights":
+            paths += _WEIGHT_LISTS
         if field not in settled:  # verl scores by its `ground_truth`, whatever else the row has
             places += [(field, find(path, free)) for path in paths[:: -1 if field == "answer" else 1]]
     return [(field, *place) for field, place in places if place is not None]
@@ -114,8 +125,8 @@ def _match(wanted: str, among: Iterable[Any]) -> Any:
     return matches[0] if matches else None
 
 
-def _follow(value: Any, steps: tuple[str, ...], column: str) -> Any:
-    """A step is a key, an index, or `*` for each item of a list."""
+def _follow(value: Any, steps: tuple[str, ...], column: str, *, is_rubric: bool = False) -> Any:
+    """A step is a key, an index, or `*` for each item of a list. A rubric's items keep their weights."""
     for depth, step in enumerate(steps):
         if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
             value = from_json_text(column, value)
@@ -123,7 +134,8 @@ def _follow(value: Any, steps: tuple[str, ...], column: str) -> Any:
         if isinstance(value, Mapping) and (key := step if step in value else _match(step, value)) is not None:
             value = value[key]
         elif is_list and step == "*":
-            items = [_follow(item, steps[depth + 1 :], column) for item in value]
+            follow = _follow_in_criterion if is_rubric else _follow
+            items = [follow(item, steps[depth + 1 :], column) for item in value]
             if items and all(item is _ABSENT for item in items):
                 return _ABSENT
             return [None if item is _ABSENT else item for item in items]
@@ -132,3 +144,15 @@ def _follow(value: Any, steps: tuple[str, ...], column: str) -> Any:
         else:
             return _ABSENT
     return value
+
+
+def _follow_in_criterion(item: Any, steps: tuple[str, ...], column: str) -> Any:
+    if not steps:
+        return item
+    if isinstance(item, str) and item.lstrip().startswith("{"):
+        item = from_json_text(column, item)
+    inner = _follow(item, steps[:1], column)
+    picked = _follow_in_criterion(inner, steps[1:], column)
+    if isinstance(item, Mapping):
+        item = {key: value for key, value in item.items() if value is not inner}
+    return with_weight_from(item, picked)

@@ -13,10 +13,10 @@ import numpy as np
 
 from cort_jax.data.fields import as_number, as_prompt, as_text, is_blank, plain_name
 from cort_jax.data.layout import PROMPT_ALIASES, nested
-from cort_jax.data.records import in_context, missing_field
+from cort_jax.data.records import missing_field, with_system
 from cort_jax.data.row_problems import checking_row
 from cort_jax.data.rows import Message, Prompt, Row
-from cort_jax.data.turns import reply_text, tidy_turn
+from cort_jax.data.turns import is_wanted, reply_text, tidy_turn
 from cort_jax.data.wording import as_messages
 from cort_jax.errors import UserError
 
@@ -64,6 +64,11 @@ def read_pair(row: Row) -> Pair:
         if {first[0]["role"], second[0]["role"]} != {"assistant"}:
             raise UserError(
                 f"`{names[0]}` and `{names[1]}` differ before the assistant replies. Give one history."
+            )
+        if not all(is_wanted(turn) for turn in (*first, *second) if turn["role"] == "assistant"):
+            raise UserError(
+                "a turn of a response is marked as not to be learned, but a pair is compared whole. "
+                "Remove the mark or the turn."
             )
         label = (TIE if _marked_as_tie(row) else 1) if ranked else _label(given.get("label"))
         prompt, outputs = _prompt(row, history), (reply_text(first), reply_text(second))
@@ -124,11 +129,28 @@ def demonstration(row: Row) -> Row:
     if not name and len(row.responses) != 1:
         raise missing_field(row, "response")
     try:
-        *history, reply = [_own_reply(row)] if len(row.responses) == 1 else _turns(name, row.targets[name])
+        if after := turns_after_last_reply(row):
+            turns = as_messages(as_prompt("messages", row.targets["messages"]) or [])
+            if isinstance(row.prompt, list) and row.prompt[-1] == turns[-1]:  # the whole log was the prompt
+                row = dataclasses.replace(row, prompt=None)
+            *history, reply = turns[:-after]
+        else:
+            *history, reply = (
+                [_own_reply(row)] if len(row.responses) == 1 else _turns(name, row.targets[name])
+            )
         prompt, text = _prompt(row, history), reply_text([reply])
     except UserError as error:
         raise UserError(f"{row.place}: {error}") from None
     return dataclasses.replace(_with_prompt(row, prompt), responses=(text,), replies=([reply],))
+
+
+def turns_after_last_reply(row: Row) -> int:
+    """If a log is what the row gives to imitate, the turns that no reply follows, such as a user's thanks."""
+    if len(row.responses) == 1 or any(_has(row.targets, name) for name in ("completion", "chosen")):
+        return 0
+    turns = as_prompt("messages", row.targets.get("messages"))
+    roles = [turn["role"] for turn in reversed(turns)] if isinstance(turns, list) else []
+    return roles.index("assistant") if "assistant" in roles else 0
 
 
 def earlier_replies(row: Row) -> list[Row]:
@@ -198,8 +220,8 @@ def _turns(name: str, value: Any) -> list[Message]:
 
 
 def _prompt(row: Row, history: list[Message]) -> Prompt | None:
-    """With Alpaca's `input` after the instruction, and Orca's `system` before it."""
-    prompt = in_context(row.prompt, input=row.targets.get("input"))
+    """From the row's own prompt and the turns that come with its response. A lone `input` is a prompt."""
+    prompt = row.prompt
     if prompt is None and "instruction" not in map(plain_name, row.columns):
         prompt = as_prompt("input", row.targets.get("input"))
     said = {turn["content"].strip() for turn in history}
@@ -215,7 +237,11 @@ def _prompt(row: Row, history: list[Message]) -> Prompt | None:
                 "the responses come with turns of their own that leave out `prompt`. Keep only one."
             )
         history = [*as_messages(prompt), *history]
-    return in_context(history or prompt, system=row.targets.get("system"))
+    whole = history or prompt
+    for turn in reversed(as_messages(prompt or [])):
+        if turn["role"] == "system" and turn["content"].strip() not in said:
+            whole = whole if turn in as_messages(whole or []) else with_system(whole, turn["content"])
+    return with_system(whole, row.targets.get("system"))
 
 
 def _with_prompt(row: Row, prompt: Prompt | None) -> Row:

@@ -10,7 +10,7 @@ from cort_jax.data.contrast import contrast_fault
 from cort_jax.data.control_tokens import CUT
 from cort_jax.data.row_problems import checking_row, warn_about_rows
 from cort_jax.data.rows import Message, Prompt, Row
-from cort_jax.data.turns import begun_turn, has_calls, read_tools, template_variables
+from cort_jax.data.turns import begun_turn, read_tools, template_variables
 from cort_jax.data.wording import PromptConfig, as_messages, frame, prompt_forms
 from cort_jax.errors import UserError
 from cort_jax.verifiers.thinking import ends_in_opening, is_unclosed
@@ -73,7 +73,11 @@ class PromptRenderer:
     def text(self, prompt: Prompt, place: str, row: Row | None = None) -> str:
         """One prompt, in the form that `encode` takes. `row` gives the template its tools and variables."""
         try:
-            return self.template.prompt(self.conversation(prompt), template_variables(row) if row else {})
+            turns = self.conversation(prompt)
+            variables = template_variables(row) if row else {}
+            text = self.template.prompt(turns, variables)
+            self.template.check_turns(turns, variables)
+            return text
         except UserError as error:
             raise UserError(f"{place}: {error}") from error.__cause__
 
@@ -174,7 +178,5 @@ def _remarks(rows: Sequence[Row], renderer: PromptRenderer) -> Iterator[tuple[st
         yield from unused(row.place, template_variables(row))
         if read_tools(row) is None:
             yield row.place, "`tools` is not a list of JSON schemas, so the model does not see it."
-        if isinstance(row.prompt, list) and any(map(has_calls, row.prompt)):
-            yield from unused(row.place, {"tool_calls": True})
         if begun_turn(row.prompt):
             yield row.place, "the prompt ends in an assistant's turn, which responses continue."

@@ -2,15 +2,18 @@
 
 import csv
 import io
+import itertools
 import json
 import lzma
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 from cort_jax.data.compression import codec_of, open_bytes
+from cort_jax.data.csv_header import SEARCHED_LINES, Header, find_header
+from cort_jax.data.layout import Columns, column_names
 from cort_jax.data.limits import MAX_JSON_ARRAY_BYTES, MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LARGE
 from cort_jax.data.row_problems import checking_row
 from cort_jax.data.shards import KNOWN_FORMATS, find_files, format_of
@@ -24,18 +27,26 @@ _BATCH_BYTES = 64_000_000
 _TOTALS = re.compile(r"(?i)(?:grand )?totals?:?\s[-\d.,\s]+")
 
 
-def read_records(source: str | Path) -> Records:
-    """Yields `(place, record)` for each row of a file, a folder or a pattern. CSV cells stay text."""
+def read_records(source: str | Path, columns: Columns | None = None) -> Records:
+    """Yields `(place, record)` for each row of a file, a folder or a pattern. CSV cells stay text.
+
+    The names in `columns` help to tell a table's header from a title above it.
+    """
     files, warnings = find_files(source)
     for warning in warnings:
         warn(warning)
     for path in files:
         with checking_row():  # a damaged file is listed like a row, and the next is read
-            yield from _read_file(path)
+            yield from _read_file(path, columns or {})
 
 
-def _read_file(path: Path) -> Records:
-    reader = _READERS.get(format_of(path))
+def _read_file(path: Path, columns: Columns) -> Records:
+    readers: dict[str, Callable[[Path], Records]] = {
+        **dict.fromkeys((".jsonl", ".ndjson", ".json"), _read_json),
+        **dict.fromkeys((".csv", ".tsv"), lambda path: _read_csv(path, columns)),
+        ".parquet": _read_parquet,
+    }
+    reader = readers.get(format_of(path))
     if reader is None:
         raise UserError(f"{path}: unknown file type. Save it as one of {KNOWN_FORMATS}.")
     if not path.is_file():
@@ -114,28 +125,17 @@ def _as_record(place: str, value: Any) -> tuple[str, dict[str, Any]]:
     return place, value
 
 
-def _csv_dialect(path: Path) -> tuple[str, bool]:
-    """The separator, and whether a space follows it.
-
-    The header decides: cells hold prose and JSON, which mislead `csv.Sniffer`.
-    """
+def _csv_rows(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """From the header on, yields each row that is not blank, with the line on which it starts."""
     with _open_text(path) as file:
-        header = next((line for line in _lines(path, file) if not line.isspace()), "")
-    separator = "\t" if format_of(path) == ".tsv" else max(",;\t", key=header.count)
-    return separator, header.count(separator + " ") == header.count(separator) > 0
-
-
-def _csv_rows(path: Path, separator: str, spaced: bool) -> Iterator[tuple[int, list[str]]]:
-    """Yields each row that is not blank, with the line on which it starts."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    with _open_text(path) as file:
-        reader = csv.reader(_lines(path, file), delimiter=separator, skipinitialspace=spaced, strict=True)
-        start = 1
+        lines = itertools.islice(_lines(path, file), header.line - 1, None)
+        reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=header.spaced, strict=True)
+        start = header.line
         try:
             for cells in reader:
                 if any(cell.strip() for cell in cells):
                     yield start, cells
-                start = reader.line_num + 1
+                start = header.line + reader.line_num
         except csv.Error as error:
             raise UserError(
                 f"{path}, line {start}: not valid CSV ({error}). "
@@ -143,9 +143,20 @@ def _csv_rows(path: Path, separator: str, spaced: bool) -> Iterator[tuple[int, l
             ) from None
 
 
-def _read_csv(path: Path) -> Records:
-    separator, spaced = _csv_dialect(path)
-    rows = _csv_rows(path, separator, spaced)
+def _find_header(path: Path, columns: Columns) -> Header:
+    with _open_text(path) as file:
+        first_lines = list(itertools.islice(_lines(path, file), SEARCHED_LINES))
+    header = find_header(first_lines, column_names(columns), "\t" if format_of(path) == ".tsv" else None)
+    if header.title_lines:
+        title = first_lines[header.title_lines[0] - 1].strip()
+        warn(f"{path}: the header is on line {header.line}. What is above it is not read: {title!r:.60}")
+    return header
+
+
+def _read_csv(path: Path, columns: Columns) -> Records:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    found = _find_header(path, columns)
+    rows = _csv_rows(path, found)
     header_line, header = next(rows, (0, []))
     names = [name.strip() for name in header]
     while names and not names[-1]:
@@ -162,7 +173,7 @@ def _read_csv(path: Path) -> Records:
                     f"{len(names)} ({', '.join(names):.80}). Start the file with the column names, give each "
                     "row a cell for each, and quote cells that hold the separator or a line break."
                 )
-            yield CsvPlace.at(path, line, separator), dict(zip(names, cells, strict=False))
+            yield CsvPlace.at(path, line, found.separator), dict(zip(names, cells, strict=False))
     if _TOTALS.fullmatch(" ".join(cells).strip()):
         raise UserError(f"{path}, line {line} is a row of totals, not an example. Remove it.")
 
@@ -191,13 +202,3 @@ def _read_parquet(path: Path) -> Records:
                 yield f"{path}, row {number}", record
     except (pyarrow.ArrowException, KeyError) as error:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from None
-
-
-_READERS = {
-    ".jsonl": _read_json,
-    ".ndjson": _read_json,
-    ".json": _read_json,
-    ".csv": _read_csv,
-    ".tsv": _read_csv,
-    ".parquet": _read_parquet,
-}

@@ -22,6 +22,7 @@ from cort_jax.terminal import warn
 from cort_jax.verifiers.constraints import OwnCheckers
 
 _FULL_WIDTH_NUMBER = re.compile(r"[\d\s－＋．／％]+")
+_SHORTEST_QUOTE = 20
 
 
 def parse_records(
@@ -44,13 +45,7 @@ def parse_records(
             check_texts(place, values)
             row = _parse_record(place, record, values)
             row = with_rubric(row, values, columns, own, skipping=skipping is not None)
-            if context := {name: values.get(name) for name in ("input", "system") if columns.get(name)}:
-                row = replace(
-                    row,
-                    prompt=in_context(row.prompt, **context),
-                    base_prompt=in_context(row.base_prompt, **context),
-                )
-            rows.append(row)
+            rows.append(_with_context(row, values))
             found.update(values)
     if not rows:
         raise UserError(f"{source} has no rows.")
@@ -105,11 +100,10 @@ def _parse_record(place: str, record: Mapping[Any, Any], values: Mapping[str, An
     if not responses and all(is_blank(values.get(name)) for name in ("completion", "chosen")):
         responses = reply
     source = values.get("data_source")
-    system = values.get("system") if isinstance(prompt, list) else None  # as ShareGPT has it
     return Row(
         place=place,
-        prompt=in_context(prompt, system=system),
-        base_prompt=in_context(base_prompt, system=system),
+        prompt=prompt,
+        base_prompt=base_prompt,
         answer=_parse_answer(values.get("answer")),
         responses=responses,
         mean_logprobs=_parse_logprobs(values.get("mean_logprobs"), len(responses)),
@@ -131,19 +125,52 @@ def _parse_prompt(values: Mapping[str, Any]) -> tuple[Prompt | None, tuple[str, 
     return (turns[:-1] or None, (turns[-1]["content"],)) if turns[-1]["role"] == "assistant" else (turns, ())
 
 
-def in_context(prompt: Prompt | None, input: Any = None, system: Any = None) -> Prompt | None:
-    """With Alpaca's `input` after the instruction, and a `system` prompt before it, where it lacks them."""
-    more = as_prompt("input", input)
-    if isinstance(prompt, str) and isinstance(more, str) and more.strip() not in prompt:
-        prompt = f"{prompt}\n\n{more}"
+def _with_context(row: Row, values: Mapping[str, Any]) -> Row:
+    """With Alpaca's `input` after the instruction, and the `system` prompt before it."""
+    more = values.get("input")
+    # Data for a reward function, such as a list of test cases, is no text. A conversation is already whole.
+    is_text = isinstance(more, str | int | float) and not is_blank(more)
+    has_instruction = not all(is_blank(values.get(name)) for name in ("prompt", *PROMPT_ALIASES))
+    more = as_text("input", more) if is_text and has_instruction else None
+    prompt, base_prompt = (
+        with_system(_with_input(form, more), values.get("system")) for form in (row.prompt, row.base_prompt)
+    )
+    became_list = isinstance(row.prompt, str) and isinstance(prompt, list)
+    return replace(row, prompt=prompt, base_prompt=base_prompt, system_before_text=became_list)
+
+
+def _with_input(prompt: Prompt | None, more: str | None) -> Prompt | None:
+    if prompt is None or more is None:
+        return prompt
+    if isinstance(prompt, str):
+        return prompt if _quotes(prompt, more) else f"{prompt}\n\n{more}"
+    asked = [index for index, turn in enumerate(prompt) if turn["role"] == "user"]
+    if not asked or any(_quotes(turn["content"], more) for turn in prompt):
+        return prompt
+    turns = [dict(turn) for turn in prompt]
+    turns[asked[-1]]["content"] += f"\n\n{more}"
+    return turns
+
+
+def with_system(prompt: Prompt | None, system: Any) -> Prompt | None:
+    """The system prompt goes first, unless the conversation's own already holds it."""
     if prompt is None or is_blank(system):
         return prompt
-    turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    return (
-        turns
-        if turns[0]["role"] == "system"
-        else [{"role": "system", "content": as_text("system", system)}, *turns]
-    )
+    text = as_text("system", system)
+    first, *rest = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if first["role"] not in ("system", "developer"):
+        return [{"role": "system", "content": text}, first, *rest]
+    if _quotes(first["content"], text):
+        return prompt
+    return [{**first, "content": f"{text}\n\n{first['content']}".rstrip()}, *rest]
+
+
+def _quotes(text: str, part: str) -> bool:
+    """A short part, such as `3`, may be in the text by chance. It counts as a line, or after a colon."""
+    part = part.strip()
+    if part not in text or len(part) >= _SHORTEST_QUOTE:
+        return part in text
+    return re.search(rf"(?:^|:)[ \t]*{re.escape(part)}\s*$", text, re.MULTILINE) is not None
 
 
 def _parse_answer(value: Any) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cort_jax.data.criteria import parse_ifeval, parse_rubric
+from cort_jax.data.fields import is_blank
 from cort_jax.data.instruction_sets import Constraints, find_constraints, without_examples
 from cort_jax.data.layout import Columns
 from cort_jax.data.rows import Prompt, Row, Uncheckable
@@ -20,8 +21,13 @@ def with_rubric(
     problems: list[Uncheckable] = []
     ifeval = parse_ifeval(values.get("instruction_id_list"), values.get("kwargs"), own, problems)
     has_base = row.base_prompt is not None
+    weights = _listed_weights(values)
     rubric = parse_rubric(
-        values.get("rubric"), in_prompt=has_base, own=own, problems=problems if skipping else None
+        values.get("rubric"),
+        in_prompt=has_base,
+        own=own,
+        problems=problems if skipping else None,
+        weights=weights,
     )
     if ifeval and rubric:
         raise UserError("it has both `rubric` and `instruction_id_list`. Move all criteria into one.")
@@ -41,7 +47,7 @@ def with_rubric(
         if found.in_prompt and not any(states(row.prompt or "", wording) for wording in found.wordings):
             return row  # a transform has taken the wording out
         if all(each.hidden for each in rubric):  # as bare text is by default, but these are for the policy
-            rubric = parse_rubric(values["rubric"], in_prompt=True, own=own, problems=[])
+            rubric = parse_rubric(values["rubric"], in_prompt=True, own=own, problems=[], weights=weights)
         if any(each.hidden for each in rubric):
             return row
         if rubric != row.rubric:
@@ -49,6 +55,14 @@ def with_rubric(
     elif not ifeval:
         row = _with_constraints(row, found, own)
     return _with_both_prompts(row, found, derive="base_prompt" not in ignored)
+
+
+def _listed_weights(values: Mapping[str, Any]) -> Any:
+    """None unless the column holds a list. One number under the name `points` is the whole row's."""
+    weights = values.get("rubric_weights")
+    if is_blank(weights) or isinstance(weights, int | float):
+        return None
+    return None if isinstance(weights, str) and not weights.lstrip().startswith("[") else weights
 
 
 def _with_constraints(row: Row, found: Constraints, own: OwnCheckers | None) -> Row:

@@ -49,6 +49,12 @@ class Row:
     rubric_is_implied: bool = False  # it came from a public set's own columns, not from a field of ours
     ifeval: bool = False  # its rubric came as `instruction_id_list`
     responses_listed: bool = False  # the record had `responses`, not `response`, so its results are lists
+    system_before_text: bool = False  # the prompt is a list only because a `system` column was put before it
+
+    @property
+    def is_conversation(self) -> bool:
+        """Whether the record gave its prompt as messages."""
+        return isinstance(self.prompt, list) and not self.system_before_text
 
     def __getitem__(self, name: str) -> Any:
         """A column, so that a user's function can read the row as the dict that it was."""

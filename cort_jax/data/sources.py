@@ -63,7 +63,7 @@ def load_rows(
     elif source.partition("?")[0] in BUILTINS and not Path(source).exists():
         raise UserError(f"{source} does not exist. For the built-in task, write builtin:{source}")
     else:
-        records = read_records(source)
+        records = read_records(source, columns)
     places: list[str] = []
     if transform is not None:
         function = load_function(transform, "Transform") if isinstance(transform, str) else transform

@@ -8,7 +8,6 @@ from typing import Any, Self
 from cort_jax.data.row_problems import list_bad_rows
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
-from cort_jax.terminal import warn
 
 _LISTED_GOLDS = 5
 _TEXT_FIELDS = (
@@ -26,6 +25,9 @@ _COMMA = re.compile(rf"(?:€ ?)?[-+−]?(?:\d+|\d{{1,3}}(?:[.\s]\d{{3}})+),\d+(
 _POINT = re.compile(rf"(?:€ ?)?[-+−]?[1-9]\d{{0,2}}\.\d{{3}}{_UNIT}")
 _THOUSANDS_COMMAS = re.compile(rf"[-+−]?[1-9]\d{{0,2}},\d{{3}}{_UNIT}")
 _DECIMAL_POINT = re.compile(r"[-+−]?\d*\.\d+")
+_BRACKETED = re.compile(
+    r"[$€£]? ?\([$€£]?(\d+(?:\.\d+)?%?|\d{1,3}(?:,\d{3})+\.\d+|[1-9]\d{0,2}(?:,\d{3})+)\)"
+)
 _AS_TEXT = "Retype it in a column formatted as text, or save the rows as JSONL if it is right."
 _CHANGED = {
     rf"(?i)\d\d?(?:-|\. ?){_MONTH}\.?(?:[- ]\d{{2,4}})?|{_MONTH}\.?-\d{{1,4}}|\d\d?月\d\d?日"
@@ -35,8 +37,12 @@ _CHANGED = {
     r"-?\d\.\d{4,5}E\+(?:1[1-9]|[2-9]\d)": f"looks like a long number that a spreadsheet rounded. {_AS_TEXT}",
     r"[-+−]?[1-9]\d{0,2}(?:\.\d{3}){2,}": "has points between its thousands. Remove them.",
     r"\d[\d.,]*-": "has a minus sign after the number. Put it in front.",
-    r"NaN|nan|<?NA>?|N/A|n/a|NULL|\\N|[-–—?]": "marks a missing value. Fill it in, or remove the row.",
 }
+_MISSING = re.compile(r"NaN|nan|NAN|<?NA>?|(?i:n/a|n\.a\.)|NULL|null|\\N|[-–—?]")
+_IF_MEANT = (
+    "If a reward function of yours needs such answers as they are, ignore the field with "
+    "`data.columns: {answer: null}` or `--column answer=null`. The function still gets the column."
+)
 
 
 class CsvPlace(str):
@@ -62,31 +68,30 @@ def check_texts(place: str, values: Mapping[str, Any]) -> None:
             )
 
 
-def check_golds(rows: Sequence[Row], *, graded: bool) -> None:
-    """Refuses ambiguous gold answers if a math reward has them `graded`, and otherwise warns of them."""
+def check_golds(rows: Sequence[Row], *, graded: bool = True) -> None:
+    """Refuses gold answers that are missing or ambiguous. Call it if a reward or a metric reads them."""
     golds = [(row.place, row.answer.strip()) for row in rows if row.answer and len(row.answer) < 60]
     with_decimal_points = {
         place.path
         for place, gold in golds
         if isinstance(place, CsvPlace) and _DECIMAL_POINT.fullmatch(gold) and not _POINT.fullmatch(gold)
     }
-    likely, kinds, possible = [], [], []
-    for place, gold in golds:
-        if cause := _likely_damage(place, gold, with_decimal_points):
-            likely.append(f"{place}: the answer '{gold}' {cause}")
-            kinds.append(cause.partition(". ")[0])
-        elif cause := _possible_damage(place, gold):
-            possible.append(f"{place}: the answer '{gold}' {cause}")
-    if likely and graded:
-        if not list_bad_rows(zip(kinds, likely, strict=True)):
-            raise UserError(_listed(likely))
-    elif likely or possible:
-        warn(_listed(likely + possible))
+    problems = [
+        (cause.partition(". ")[0], f"{place}: the answer '{gold}' {cause}")
+        for place, gold in golds
+        if (cause := _damage(place, gold, with_decimal_points))
+    ]
+    if problems and not list_bad_rows(problems):
+        raise UserError(f"{_listed([message for _, message in problems])}\n{_IF_MEANT}")
 
 
-def _likely_damage(place: str, gold: str, with_decimal_points: set[Path]) -> str | None:
+def _damage(place: str, gold: str, with_decimal_points: set[Path]) -> str | None:
     if _ERROR.fullmatch(gold):
         return "is a spreadsheet's error. Put the answer in its place, or remove the row."
+    if _MISSING.fullmatch(gold):
+        return (
+            f"marks a missing value. Fill it in, or remove the row. If it is meant, write \\text{{{gold}}}."
+        )
     if not isinstance(place, CsvPlace):
         return None
     if place.separator == ";" and _COMMA.fullmatch(gold):
@@ -96,18 +101,12 @@ def _likely_damage(place: str, gold: str, with_decimal_points: set[Path]) -> str
             "is ambiguous, since files with semicolons often have points between thousands. "
             f"Write {gold.replace('.', '')} for a whole number, or {_as_decimal(gold)} for a decimal."
         )
-    return next((cause for pattern, cause in _CHANGED.items() if re.fullmatch(pattern, gold)), None)
-
-
-def _possible_damage(place: str, gold: str) -> str | None:
-    """Forms that published math data sets also have, with another meaning."""
-    if not isinstance(place, CsvPlace):
-        return None
     if _COMMA.fullmatch(gold) and not _THOUSANDS_COMMAS.fullmatch(gold):
-        return f"may have a decimal comma, and is not read as a decimal. {_comma_cure(gold)}"
-    if re.fullmatch(r"\(\d+(?:\.\d+)?\)", gold):
-        return f"is read as {gold[1:-1]}. If the brackets mean a negative number, write -{gold[1:-1]}."
-    return None
+        return f"may have a decimal comma. {_comma_cure(gold)}"
+    if match := _BRACKETED.fullmatch(gold):
+        pair = f", or '{gold.replace(',', ', ')}' for a pair" if "," in gold else ""
+        return f"may be a spreadsheet's negative number. Write -{match[1]} or {match[1]}{pair}."
+    return next((cause for pattern, cause in _CHANGED.items() if re.fullmatch(pattern, gold)), None)
 
 
 def _comma_cure(gold: str) -> str:

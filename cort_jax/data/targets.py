@@ -99,6 +99,8 @@ class _ReplyPrinter:
                 "a reply has `tool_calls`, which the chat template does not print. Use a model or a "
                 "prompt.chat_template that has tools, or write the calls into the reply's `content`."
             )
+        if len(reply) > 1:
+            self._template.check_turns([*self._history, *reply], self._variables, first=len(self._history))
         if self._prompt.opens_thinking and "</think>" not in text:
             raise UserError(
                 "the chat template opens a thinking block that the response never closes. "

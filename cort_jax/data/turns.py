@@ -5,13 +5,38 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from cort_jax.data.fields import from_json_text, is_blank
+from cort_jax.data.fields import as_flag, from_json_text, is_blank
 from cort_jax.data.rows import Message, Prompt, Row
 from cort_jax.data.writers import to_json
 from cort_jax.errors import UserError
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _CALL_KEYS = ("tool_calls", "function_call")  # the second is OpenAI's older name for a single call
+# Under these keys, other trainers say whether a turn is learned. A true `masked` says that it is not.
+_LOSS_KEYS = (
+    *("weight", "loss", "loss_mask", "step_loss_mask", "loss_weight", "loss_scale"),
+    *("train", "training", "trainable", "masked"),
+)
+
+
+def is_wanted(message: Message) -> bool:
+    """False for a turn that is marked as not to be learned, as by `weight: 0`."""
+    if not is_blank(message.get("mask")):
+        raise UserError(
+            "a turn's `mask` may mean either to learn it or not. Write `weight: 1` or `weight: 0`."
+        )
+    for key in _LOSS_KEYS:
+        if is_blank(value := message.get(key)):
+            continue
+        try:
+            flag = as_flag(key, value)
+        except UserError:
+            raise UserError(
+                f"a turn's `{key}` is {value!r:.40}, but a turn is learned whole or not at all. Write 1 or 0."
+            ) from None
+        if flag == (key == "masked"):
+            return False
+    return True
 
 
 def tidy_turn(message: Message) -> Message:

@@ -13,10 +13,12 @@ from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.policy import Example, Policy
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.config import Config
-from cort_jax.data.pairs import demonstration, earlier_replies, ranked_pairs, shared_start
+from cort_jax.data.imitation import replies_to_learn
+from cort_jax.data.pairs import ranked_pairs, shared_start
 from cort_jax.data.row_problems import checking_row, warn_about_rows
 from cort_jax.data.rows import Row
 from cort_jax.data.targets import Targets
+from cort_jax.data.turns import is_wanted
 from cort_jax.data.wording import as_messages
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
@@ -59,7 +61,7 @@ class Offline:
         self.policy = open_policy()
         self.examples = self._tokenize(rows, self.policy, "training rows")
         weights, kept = config.data.weights if rows else {}, [each.row for each in self.examples]
-        self._order = DataOrder(kept, weights, config.rollout.prompts, config.run.seed, config.data.shuffle)
+        self.order = DataOrder(kept, weights, config.rollout.prompts, config.run.seed, config.data.shuffle)
         self._held_out: list[Example] = []
         self._reference: dict[str, list[float]] = {}
 
@@ -78,7 +80,7 @@ class Offline:
         for step in range(source.config.run.steps):
             if len(used) == len(self.examples):
                 break
-            used |= dict.fromkeys(self._order.rows(step))
+            used |= dict.fromkeys(self.order.rows(step))
         needed = {_key(each): each for each in (*(self.examples[index] for index in used), *self._held_out)}
         if missing := [example for key, example in needed.items() if key not in self._reference]:
             scored = self._sums(source.weights(0), missing, "scoring under the reference")
@@ -87,7 +89,7 @@ class Offline:
             write_jsonl(path, ({"tokens": key, "logp": logp} for key, logp in self._reference.items()))
 
     def step(self, model: Model, optimizer: Optimizer) -> StepRecord:
-        batch = [self.examples[index] for index in self._order.rows(model.step)]
+        batch = [self.examples[index] for index in self.order.rows(model.step)]
         reference = [self._reference[_key(example)] for example in batch if self._pairs]
         record = offline_step(model, batch, reference, optimizer)
         record.metrics |= {**record.updates[0].sums, **source_shares([example.row for example in batch])}
@@ -120,13 +122,12 @@ class Offline:
 
     def _targets(self, rows: Sequence[Row], which: str) -> list[Row]:
         if not self._pairs:
-            kept = []
-            for row in rows:
-                with checking_row():
-                    kept.append(demonstration(row))
-            if self._config.data.turns == "all":
-                return [each for row in kept for each in (*earlier_replies(row), row)]
-            warn_about_rows((row.place, _EARLIER_REPLIES) for row in kept if _has_earlier_reply(row))
+            all_turns = self._config.data.turns == "all"
+            kept, skipped = replies_to_learn(rows, all_turns=all_turns)
+            for what, count in skipped.items():
+                self._progress.say(f"Left out of the {which} data: {count:,} {what}.")
+            if not all_turns:
+                warn_about_rows((row.place, _EARLIER_REPLIES) for row in kept if _has_earlier_reply(row))
             return kept
         kept, skipped = ranked_pairs(rows)
         places = {row.place for row in kept}
@@ -161,9 +162,15 @@ class Offline:
 
 
 def _has_earlier_reply(row: Row) -> bool:
-    """Whether the response came as the end of a conversation in which the assistant had already spoken."""
+    """Whether the response came as the end of a conversation in which the assistant had already spoken.
+
+    Turns that are marked as not to be learned do not count.
+    """
     given_whole = "messages" in row.targets or isinstance(row.targets.get("completion"), list)
-    return given_whole and any(turn["role"] == "assistant" for turn in as_messages(row.prompt or "")[:-1])
+    earlier = [turn for turn in as_messages(row.prompt or "")[:-1] if turn["role"] == "assistant"]
+    with checking_row(row.place):
+        return given_whole and any(map(is_wanted, earlier))
+    return False
 
 
 def _key(example: Example) -> str:

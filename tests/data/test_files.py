@@ -106,7 +106,6 @@ BROKEN = {
     "half.jsonl": (b'{"prompt": "a\\ud83d"}', "line 1: .* is half of a character"),
     "open_quote.csv": (b'prompt,answer\n"a,1\nb,2\n', "line 2: not valid CSV"),
     "unquoted.csv": (b"prompt,answer\nWell, why?,1\n", "line 2 has 3 cells"),
-    "title.csv": (b"My data\nprompt,answer\na,1\n", "Start the file with the column names"),
     "twice.csv": (b"prompt,prompt\na,b\n", "two columns are named 'prompt'"),
     "repr.csv": (b"prompt,rubric\na,['b']\n", "line 2: `rubric` is not valid JSON"),
     "fake.parquet": (b"prompt\n", "not a readable Parquet file"),

@@ -133,7 +133,7 @@ def test_healthbench_criteria_are_hidden_and_keep_their_sign():
         ({"rubrics": [{"criterion": "a", "point": 3}]}, {}, "Did you mean 'points'"),
         ({"rubrics": [{"criterion": "a", "points": 3, "weight": 1}]}, {}, "both `points` and `weight`"),
         ({"prompt": [{"role": "user", "content": [{"type": "image"}]}]}, {}, "not text"),
-        ({"rubrics": [{"criterion": "a", "points": None}]}, {}, "`points` are empty"),
+        ({"rubrics": [{"criterion": "a", "points": None}]}, {}, "`points` value is empty"),
         ({"task": {"text": "a"}}, {"prompt": "task.txt"}, "no row's 'task' holds 'txt'"),
         ({"task": {"text": "a"}}, {"prompt": "tsk.text"}, "Did you mean 'task'"),
         ({"task": "{'text': 'a'}"}, {"prompt": "task.text"}, "not valid JSON"),

@@ -60,24 +60,14 @@ def test_an_error_is_no_gold_in_any_source_and_many_are_counted():
         rewards([{"answer": "#N/A", "response": "1"}] * 7)
 
 
-def test_golds_that_no_math_reward_grades_get_a_warning(table, capsys):
-    def exact(completions, answer, **_):
-        return [text == gold for text, gold in zip(completions, answer, strict=True)]
-
-    assert cort_jax.score(table(",", ("When?", "2-Jan", "2-Jan")), reward_functions=[exact])[0]["reward"] == 1
-    assert "line 2: the answer '2-Jan' looks like a date" in capsys.readouterr().err
-
-
-def test_votes_warn_of_the_golds_that_their_accuracy_rests_on(tmp_path, capsys):
+def test_votes_refuse_the_golds_that_their_accuracy_would_rest_on(tmp_path):
     (tmp_path / "a.csv").write_text('answer;responses\n2,5;"[""2.5"", ""2.5""]"\n')
-    assert label_file(str(tmp_path / "a.csv"), {"kind": "majority"})[0][0]["label"] == "2.5"
-    assert "Write 2.5 for a decimal" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"Write 2\.5 for a decimal"):
+        label_file(str(tmp_path / "a.csv"), {"kind": "majority"})
 
 
-def test_forms_that_published_sets_also_use_get_a_warning(table, capsys):
-    assert rewards(table(",", ("q", "-2,1", r"\boxed{-2,1}"), ("q", "(5)", r"\boxed{(5)}"))) == [1, 1]
-    printed = capsys.readouterr().err
-    assert "may have a decimal comma" in printed and "write -5" in printed
+def test_the_cures_for_a_list_and_for_a_word_that_is_meant_score(table):
+    assert rewards(table(",", ("q", "-2, 1", r"\boxed{-2,1}"), ("q", r"\text{NA}", r"\boxed{NA}"))) == [1, 1]
 
 
 def test_a_lost_text_and_a_row_of_totals_are_refused(table):

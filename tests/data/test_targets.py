@@ -257,17 +257,14 @@ def test_a_models_own_template_for_tools_is_chosen():
 
 
 def test_what_the_template_never_reads_is_named_once_with_its_count(caplog):
-    records = [{"prompt": [USER, CALL, RESULT], "tools": TOOLS, "chat_template_kwargs": {"thnk": 1}}] * 3
+    records = [{"prompt": [USER], "tools": TOOLS, "chat_template_kwargs": {"thnk": 1}}] * 3
     config = PromptConfig(chat_template_args={"enable_thinking": False, "effort": "low"})
     rows = load_rows([*records, *({"prompt": "Hi", "tools": x} for x in ("saw, hammer", "['saw']", "[]"))])
     render_rows(rows, PromptRenderer(STYLES["chatml"], config), contrast=False)
     unused = "the chat template does not use '{}', so it has no effect."
     assert caplog.messages == [
         f"prompt.chat_template_args: {unused.format('effort')}",
-        *(
-            f"the given data, row 1 and 2 more rows: {unused.format(x)}"
-            for x in ("thnk", "tools", "tool_calls")
-        ),
+        *(f"the given data, row 1 and 2 more rows: {unused.format(x)}" for x in ("thnk", "tools")),
         "the given data, row 4 and 1 more row: `tools` is not a list of JSON schemas, "
         "so the model does not see it.",
     ]
