@@ -1,11 +1,13 @@
 """Data parallelism with `pmap`: runs the same step function on every device, each with a whole state."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.pmap import _cached_shard_map
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cort_jax.errors import UserError
@@ -61,9 +63,8 @@ class Devices:
 
         After those and `kept` more, `donated` arguments are used up, so that their memory holds the results.
         """
-        mapped = jax.pmap(
+        mapped = _pmap(
             lambda common, before, used, after: function(*common[0], *before, *used, *after),
-            AXIS,
             # Nested, because JAX reads a flat tuple as one axis for each array whenever their numbers agree.
             in_axes=([None], 0, 0, 0),
             donate_argnums=2,
@@ -91,14 +92,24 @@ class Devices:
         def total(parts: Any) -> Any:
             return parts if self.count == 1 else jax.lax.psum(parts, AXIS)  # even a sum of one is a copy
 
-        return jax.pmap(
+        return _pmap(
             lambda state, settings, parts: function(state, settings, total(parts)),
-            AXIS,
             in_axes=(None, None, 0),
             out_axes=None,
             donate_argnums=0,
             devices=self.devices,
         )
+
+
+def _pmap(function: Program, **options: Any) -> Program:
+    """`jax.pmap`, whose compiled programs are freed with it.
+
+    JAX caches them under a weak key that the entry itself refers to, so they would stay for good. The only
+    public cure, `jax.clear_caches`, would also drop the programs of every other model and of the caller.
+    """
+    mapped = jax.pmap(function, AXIS, **options)
+    weakref.finalize(mapped, _cached_shard_map.evict_function, function)  # type: ignore[attr-defined]
+    return mapped
 
 
 def stack(parts: Sequence[Any]) -> Any:

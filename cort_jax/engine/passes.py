@@ -1,6 +1,7 @@
 """Teacher-forced passes over groups: scoring, gradients and the optimiser's update."""
 
 import functools
+import gc
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ class Passes:
     """Cuts groups into micro-batches, and runs one on each device at a time."""
 
     def __init__(self, spec: Spec, vocabulary: int, config: EngineConfig, devices: Devices) -> None:
+        gc.collect()  # an earlier model's programs and weights lie in cycles, which Python is slow to collect
         compute = forward.Compute.of(config, vocabulary, devices)
         announce_attention(config, spec, devices)
         self._devices, self._batching = devices, MicroBatching.of(config, spec, compute)
