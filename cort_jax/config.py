@@ -12,18 +12,23 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializerFunctionWrapHandler,
+    field_serializer,
     model_validator,
 )
 
-from cort_jax.algorithms.config import AlgorithmConfig
+from cort_jax.algorithms.config import MAX_STEPS, AlgorithmConfig
 from cort_jax.algorithms.credit import CreditConfig
 from cort_jax.config_files import ConfigSource, read_config
 from cort_jax.data.config import DataConfig
 from cort_jax.data.limits import MAX_GROUP_SIZE
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import PromptConfig
+from cort_jax.judges.secrets import without_request_secrets
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.section import Location, Section, parse_section
+
+_RAMPS_IN_A_RUN = 5  # CoRT's own configs ramp for 100 of 500 steps
 
 
 class EvalConfig(Section):
@@ -85,6 +90,11 @@ class Config(AlgorithmConfig):
     eval: EvalConfig = EvalConfig()
     run: RunConfig = RunConfig()
 
+    @field_serializer("data", mode="wrap", when_used="json")
+    def _as_stored(self, data: DataConfig, dump: SerializerFunctionWrapHandler) -> Any:
+        """A held-out set's own judge is a plain dict here, so it cannot leave out its own secrets."""
+        return without_request_secrets(dump(data))
+
     @model_validator(mode="after")
     def _run_agrees(self) -> Self:
         if self.eval.error_kinds and self.reward.judge is None:
@@ -125,11 +135,15 @@ class Config(AlgorithmConfig):
         return self.model_copy(update=sections)
 
     def with_steps_for(self, rows: int) -> Self:
-        """With `run.epochs` turned into steps."""
-        if self.run.epochs is None:
-            return self
-        steps = max(1, math.ceil(round(self.run.epochs * rows / self.rollout.prompts, 6)))
-        return self.changed("run", steps=steps, epochs=None)
+        """With `run.epochs` turned into steps, and CoRT's ramp suited to them unless it was set."""
+        config = self
+        if self.run.epochs is not None:
+            steps = round(self.run.epochs * rows / self.rollout.prompts, 6)
+            config = self.changed("run", steps=max(1, math.ceil(min(steps, MAX_STEPS))), epochs=None)
+        if self.credit.kind == "cort" and "ramp_steps" not in self.credit.model_fields_set:
+            ramp_steps = min(self.credit.ramp_steps, config.run.steps // _RAMPS_IN_A_RUN)
+            config = config.changed("credit", ramp_steps=ramp_steps)
+        return config
 
     def with_implied_reward(self, rows: Sequence[Row]) -> Self:
         """Distillation needs no reward, so it has none if the config names none and no row has criteria."""

@@ -20,6 +20,11 @@ from cort_jax.models.spec import Lora
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.section import Location, Section
 
+MAX_STEPS = 2**31 - 1  # JAX counts in 32 bits
+_MAX_PROMPTS = 65_536
+_MAX_RESPONSES = 262_144
+_MAX_REPEATS = 1_000
+
 Decay = Annotated[float, Field(ge=0, lt=1)]
 Texts = Annotated[
     tuple[Annotated[str, Field(min_length=1)], ...],
@@ -72,7 +77,7 @@ class LossConfig(Section):
     """Divide advantages by the group's std. True except for `dr_grpo`."""
     advantage_eps: NonNegativeFloat = 1e-6
     """Added to that std. TRL adds 1e-4."""
-    sampling_rounds: PositiveInt | None = None
+    sampling_rounds: int | None = Field(default=None, ge=1, le=_MAX_REPEATS)
     """Above 1, new prompts replace constant groups for up to this many rounds. 10 for `dapo`, else 1."""
     overlong_buffer: NonNegativeInt | None = None
     """Rewards fall by up to 1 over this many last tokens. A fifth of `max_new_tokens` for `dapo`, else 0."""
@@ -91,7 +96,7 @@ class LossConfig(Section):
 
 
 class RolloutConfig(Section):
-    prompts: PositiveInt = 4
+    prompts: int = Field(default=4, ge=1, le=_MAX_PROMPTS)
     """Prompts in a step, over all devices. For `dpo` and `sft`, this is the batch size."""
     group_size: int = Field(default=8, ge=2, le=MAX_GROUP_SIZE)
     """Responses to each prompt that are trained on."""
@@ -132,7 +137,7 @@ class OptimConfig(Section):
     """The peak learning rate. Adafactor multiplies it by each tensor's root mean square."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the rate falls to 0 at `run.steps`, after the warm-up."""
-    warmup_steps: NonNegativeInt = 0
+    warmup_steps: int = Field(default=0, ge=0, le=MAX_STEPS)
     """Steps over which the rate rises linearly."""
     b1: Decay = 0.9
     """The decay of Adam's first moment. Muon's own momentum is always 0.95."""
@@ -146,7 +151,7 @@ class OptimConfig(Section):
     """Gradients are clipped to this norm before any optimiser sees them; null for no clipping."""
     mini_batches: PositiveInt = 1
     """Updates into which a step's groups are split."""
-    epochs: PositiveInt = 1
+    epochs: int = Field(default=1, ge=1, le=_MAX_REPEATS)
     """Passes over a step's groups."""
 
 
@@ -157,7 +162,7 @@ class ParallelConfig(Section):
     """How many devices of one host to use; all by default."""
     tensor: PositiveInt = 1
     """How many devices share one copy of the model and its cache in sampling. `cort plan` chooses it."""
-    processes: PositiveInt = 1
+    processes: int = Field(default=1, ge=1, le=65_536)
     """How many hosts take part, with one process on each."""
     process: NonNegativeInt = 0
     """This process's number, from 0."""
@@ -194,6 +199,12 @@ class AlgorithmConfig(Section):
         rollout = self.rollout
         if rollout.min_new_tokens > rollout.max_new_tokens:
             raise ValueError("rollout.min_new_tokens is over rollout.max_new_tokens. Lower it.")
+        responses = rollout.prompts * (rollout.votes or rollout.group_size)
+        if self.objective == "rl" and responses > _MAX_RESPONSES:
+            raise ValueError(
+                f"a step would sample {responses:,} responses, and the limit is {_MAX_RESPONSES:,}. "
+                "Lower rollout.prompts, rollout.group_size or rollout.votes."
+            )
         if rollout.include_stop and not rollout.stop:
             raise ValueError("rollout.include_stop has no string to keep. Set rollout.stop, or leave it out.")
         if (self.loss.overlong_buffer or 0) > rollout.max_new_tokens:

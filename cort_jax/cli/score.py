@@ -64,8 +64,10 @@ def agreement(
     say(f"Verdicts: {figures.pop('verdicts'):,}. Judge: {usage}.")
     for name, value in figures.items():
         say(f"  {name:<16}  {value:.{6 if name == 'best_threshold' else 4}f}")
-    if "auc" not in figures:
+    if "kappa" not in figures:
         say("All labels are the same, so there is no kappa, AUC or threshold.")
+    elif "auc" not in figures:
+        say("The judge gave no probabilities, so there is no AUC or threshold.")
 
 
 def _given(**settings: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import io
 import json
 import math
 import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -70,18 +71,46 @@ def _check_not_an_input(path: Path, source: str) -> None:
 
 @contextmanager
 def replacing(path: FilePath) -> Iterator[TextIO]:
-    """A text file that takes the place of `path` once it is whole. It is compressed if its name says so."""
+    """A text file that takes the place and the mode of `path` once it is whole.
+
+    It is compressed if its name says so.
+    """
     target = check_output(Path(path)).resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists():  # it may be private, so nobody else reads its successor meanwhile
+            partial.touch(mode=0o600)
         with io.TextIOWrapper(open_bytes(partial, "wb", codec_of(Path(path))), "utf-8", newline="\n") as file:
             yield file
+        if target.exists():
+            _copy_access(target, partial)
         partial.replace(target)
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror or error}.") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    status = old.stat()
+    with suppress(OSError):  # only the group's members may set it, and only root the owner
+        os.chown(new, -1, status.st_gid)
+        os.chown(new, status.st_uid, -1)
+    mode = stat.S_IMODE(status.st_mode)
+    new.chmod(mode if new.stat().st_gid == status.st_gid else mode & ~stat.S_IRWXG)
+
+
+def with_results(columns: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    """A row's columns and a command's results. A column with a result's name is kept as `given_NAME`."""
+    record: dict[str, Any] = {}
+    for name, value in columns.items():
+        kept_name = name
+        if name in results:
+            while kept_name in columns or kept_name in results or kept_name in record:
+                kept_name = f"given_{kept_name}"
+        record[kept_name] = value
+    return {**record, **results}
 
 
 def write_jsonl(path: FilePath, records: Iterable[Mapping[str, Any]]) -> None:

@@ -4,20 +4,25 @@ import dataclasses
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from cort_jax.data.writers import check_output
 from cort_jax.errors import UserError
 from cort_jax.judges.calls import Reply
 
+CACHE_FILE = "replies.sqlite"
+
 
 class ReplyCache:
     """An SQLite file that threads and processes can share. Prompts are stored only as hashes."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str | Path) -> None:
         self._path = check_output(Path(path))
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        # Replies may quote private data. SQLite gives its journal the same mode.
+        with suppress(FileExistsError):
+            self._path.touch(mode=0o600, exist_ok=False)
         with self._open() as database:
             database.execute("CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT)")
 

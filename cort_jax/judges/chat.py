@@ -5,13 +5,15 @@ import hashlib
 import json
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
 
+from cort_jax.data.writers import FilePath
 from cort_jax.engine.config import EngineConfig
 from cort_jax.errors import TrainingError
-from cort_jax.judges.cache import ReplyCache
+from cort_jax.judges.cache import CACHE_FILE, ReplyCache
 from cort_jax.judges.calls import Backend, Deliver, Reply, Request, Usage
-from cort_jax.judges.config import ChatConfig
+from cort_jax.judges.config import AUTO_CACHE, ChatConfig
 from cort_jax.judges.truncation import cut_prompt
 from cort_jax.judges.yes_no import find_verdict
 
@@ -36,21 +38,32 @@ class Chat:
     def __init__(self, config: ChatConfig, backend: Backend) -> None:
         self.config, self.backend, self.usage = config, backend, Usage()
         self.report: Callable[[str], None] = lambda _: None
-        self._cache = ReplyCache(config.cache) if config.cache else None
+        self._cache = ReplyCache(str(config.cache)) if config.cache not in (None, AUTO_CACHE) else None
         self._recent: deque[bool] = deque(maxlen=2 * config.patience)
         self._lock = threading.Lock()
+
+    def cache_in(self, path: Path) -> None:
+        """Gives the file that `cache: auto` stands for. Until then, that keeps no replies."""
+        if self.config.cache == AUTO_CACHE:
+            self._cache = ReplyCache(path)
 
     def write(self, requests: Sequence[Request]) -> list[Reply]:
         """Text. A reply that is cut off, empty or refused is still the model's reply, and is kept."""
         return self.ask("write", self.backend.write, requests, keep=("cut_off", "empty", "refused"))
 
-    def decide(self, requests: Sequence[Request]) -> list[Reply]:
-        """Verdicts. One that failed is asked for again on a rerun."""
+    def decide(self, requests: Sequence[Request], *, needs_probabilities: bool = False) -> list[Reply]:
+        """Verdicts. One that failed, or that lacks a needed probability, is asked for again on a rerun."""
 
         def readable(index: int, text: str) -> bool:  # a verdict that is read from logits has no text
             return not text or find_verdict(text, requests[index].graded) is not None
 
-        return self.ask("decide", self.backend.decide, requests, readable=readable)
+        return self.ask(
+            "decide",
+            self.backend.decide,
+            requests,
+            readable=readable,
+            needs_probabilities=needs_probabilities,
+        )
 
     def write_in_form(self, requests: Sequence[Request], readable: Callable[[int, str], bool]) -> list[Reply]:
         """Text that counts as a failed verdict unless `readable(index, text)`."""
@@ -63,10 +76,14 @@ class Chat:
         requests: Sequence[Request],
         keep: Sequence[str] = (),
         readable: Callable[[int, str], bool] = lambda *_: True,
+        needs_probabilities: bool = False,
     ) -> list[Reply]:
         """Has `run` answer what the cache lacks. `keep` lists the failures that count as replies."""
 
         def check(index: int, reply: Reply) -> Reply:
+            if needs_probabilities and reply.word_only:
+                detail = "a verdict came with no log-probabilities"
+                return dataclasses.replace(reply, yes=None, failure="unreadable", detail=detail)
             if reply.failure or readable(index, reply.text):
                 return reply
             return dataclasses.replace(reply, yes=None, failure="unreadable", detail=f"{reply.text!r:.80}")
@@ -126,3 +143,10 @@ class Chat:
         if reply.failure:
             usage.failures[reply.failure] += 1
             usage.last_failure = reply.detail or usage.last_failure
+
+
+def cache_beside(out: FilePath | None, chats: Iterable[Chat]) -> None:
+    """Keeps the replies behind a command's output next to it. Without an output, none are kept."""
+    if out is not None:
+        for chat in chats:
+            chat.cache_in(Path(f"{out}.{CACHE_FILE}"))

@@ -3,9 +3,13 @@
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_serializer, field_validator, model_validator
 
+from cort_jax.judges.secrets import without_secrets
 from cort_jax.section import Location, Section
+
+DEFAULT_KEY_ENV = "CORT_API_KEY"
+AUTO_CACHE = "auto"
 
 
 class ChatConfig(Section):
@@ -15,21 +19,22 @@ class ChatConfig(Section):
     """A Hub name or a folder, to run in this process; with `url`, the server's name for the model."""
     url: str | None = None
     """The base URL of an OpenAI-compatible server, such as `http://127.0.0.1:8000/v1`."""
-    key_env: str | None = "CORT_API_KEY"
-    """Servers: the environment variable that holds the key, if one is needed; null sends none."""
+    key_env: str | None = DEFAULT_KEY_ENV
+    """Servers: the environment variable that holds the key, if one is needed; null sends none. With
+    several servers, [set it for each](judges.md#keys)."""
     concurrency: int = Field(default=16, ge=1, le=1024)
     """Servers: the most calls in flight."""
-    timeout: PositiveFloat = 120.0
+    timeout: float = Field(default=120.0, gt=0, le=1e9)
     """Servers: seconds to wait for one attempt."""
     retries: NonNegativeInt = 4
     """Servers: further attempts after a time-out, a lost connection, a broken reply, a 429 or a 5xx."""
-    request: dict[str, Any] = Field(default_factory=dict)
-    """Servers: extra fields for each request. A null value removes one of ours."""
+    request: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Servers: extra fields for each request. A null value removes one of ours. Secrets are not stored."""
     chat_template_args: dict[str, Any] = Field(default_factory=lambda: {"enable_thinking": False})
     """In process: variables for the chat template. For a server, put them in `request`."""
-    cache: Location | None = "~/.cache/cort_jax/replies.sqlite"
-    """The file that keeps replies; null for none."""
-    patience: PositiveInt = 32
+    cache: Location | None = AUTO_CACHE
+    """The file that keeps replies; null for none. `auto` is in the run's folder, or beside the output."""
+    patience: int = Field(default=32, ge=1, le=10**18)
     """Work stops once this many of the last twice as many calls have failed, counting a response once."""
 
     @model_validator(mode="before")
@@ -62,6 +67,10 @@ class ChatConfig(Section):
         if taken := sorted(fields.keys() & {"model", "messages", "stream", "n"}):
             raise ValueError(f"'{taken[0]}' is set by each call. Leave it out.")
         return fields
+
+    @field_serializer("request", when_used="json")
+    def _as_stored(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return without_secrets(fields)
 
     @model_validator(mode="after")
     def _requests_need_a_server(self) -> Self:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cort_jax.data.rows import Message
 from cort_jax.engine.config import EngineConfig
+from cort_jax.errors import UserError
 from cort_jax.judges.calls import Backend, Failure, Reply, Request
 from cort_jax.judges.chat import Chat, open_backend
 from cort_jax.judges.config import JudgeConfig
@@ -16,6 +17,7 @@ from cort_jax.terminal import warn
 
 _DEFAULT_THRESHOLD = JudgeConfig.model_fields["threshold"].default
 _PROBE_SECONDS = 30.0
+_TRIAL_CALLS = 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Ruling(NamedTuple):
 
 
 class Judge:
-    """`needs_probabilities` names what a plain yes or no would defeat, if not `config.threshold`."""
+    """`needs_probabilities` names a setting that a plain yes or no would defeat, besides `threshold`."""
 
     def __init__(
         self,
@@ -47,17 +49,21 @@ class Judge:
     ) -> None:
         self.config = config
         has_threshold = config.threshold != _DEFAULT_THRESHOLD
-        self._to_warn_about = needs_probabilities or (
+        self._needs_probabilities = needs_probabilities or (
             f"threshold={config.threshold}" if has_threshold else None
         )
+        self._gave_probabilities = config.url is None
         self.template = Template(
             config.template or Path(__file__).with_name("prompts") / f"{config.per_call}.jinja",
             needs=["response", "criterion" if config.per_call == "criterion" else "criteria"],
             offers=["conversation"],
         )
         self.chat = Chat(config, backend or open_backend(config, engine))
-        if config.per_call == "rubric":
-            self._warn_once("per_call=rubric reads no log-probabilities")
+        if config.per_call == "rubric" and has_threshold:
+            raise UserError(
+                f"threshold={config.threshold} needs probabilities, and per_call=rubric reads none. "
+                f"Set per_call=criterion, or threshold={_DEFAULT_THRESHOLD}."
+            )
 
     def grade(self, cases: Sequence[Case]) -> list[list[Ruling]]:
         """One ruling for each criterion of each case."""
@@ -83,23 +89,23 @@ class Judge:
             for index, family in enumerate(families)
             for messages in family
         ]
-        replies = self.chat.decide(requests)
-        self._warn_if_word_only(replies)
+        # A few calls go first, so that a server with no probabilities is refused before the rest are paid.
+        first = _TRIAL_CALLS if self._needs_probabilities and not self._gave_probabilities else 0
+        replies = self._decide(self.chat, requests[:first]) + self._decide(self.chat, requests[first:])
         rulings = (self._ruling(reply.yes, reply.failure) for reply in replies)
         return [[next(rulings) for _ in family] for family in families]
 
     def check_threshold(self) -> None:
         """If a threshold is set, makes one short call to learn whether the server gives log-probabilities."""
-        if self._to_warn_about is None or self.config.url is None:
+        if self._needs_probabilities is None or self.config.url is None:
             return
         once = {"cache": None, "retries": 0, "timeout": min(self.config.timeout, _PROBE_SECONDS)}
         config = self.config.model_copy(update=once)
         question = [{"role": "user", "content": "Is snow cold? Answer Yes or No."}]
-        [reply] = Chat(config, open_backend(config)).decide([Request(question, config.max_new_tokens)])
-        self._warn_if_word_only([reply])
+        [reply] = self._decide(Chat(config, open_backend(config)), [Request(question, config.max_new_tokens)])
         if reply.failure:
             warn(
-                f"{self._to_warn_about} needs log-probabilities. Whether {config.model} gives them is "
+                f"{self._needs_probabilities} needs log-probabilities. Whether {config.model} gives them is "
                 f"unknown: a trial call failed ({reply.detail or reply.failure})."
             )
 
@@ -121,14 +127,19 @@ class Judge:
     def _ruling(self, yes: float | None, failure: Failure | None) -> Ruling:
         return Ruling(None, None, failure) if yes is None else Ruling(yes >= self.config.threshold, yes)
 
-    def _warn_if_word_only(self, replies: Sequence[Reply]) -> None:
-        if any(reply.word_only for reply in replies):
-            self._warn_once(f"The server of {self.config.model} gave no log-probabilities with a verdict")
-
-    def _warn_once(self, cause: str) -> None:
-        if self._to_warn_about:
-            warn(f"{cause}, so a yes counts as 1, a no as 0, and {self._to_warn_about} has no effect.")
-        self._to_warn_about = None
+    def _decide(self, chat: Chat, requests: Sequence[Request]) -> list[Reply]:
+        """Once the server has given probabilities, a verdict that lacks a needed one only fails itself."""
+        if not requests:
+            return []
+        replies = chat.decide(requests, needs_probabilities=self._needs_probabilities is not None)
+        self._gave_probabilities |= any(reply.yes is not None for reply in replies)
+        word_only = any(reply.word_only for reply in replies)
+        if self._needs_probabilities and word_only and not self._gave_probabilities:
+            raise UserError(
+                f"{self._needs_probabilities} needs log-probabilities, and the server of {self.config.model} "
+                "gives none with its verdicts. Leave that setting out, or use a server that gives them."
+            )
+        return replies
 
 
 def _verdicts_in(reply: str, case: Case) -> list[float]:

@@ -18,6 +18,8 @@ from cort_jax.errors import UserError
 from cort_jax.judges.calls import Deliver, Reply, Request
 from cort_jax.judges.completions import read_completion
 from cort_jax.judges.config import ChatConfig
+from cort_jax.judges.keys import read_key
+from cort_jax.judges.secrets import NOT_STORED, secrets_in
 from cort_jax.judges.server_errors import cause_to_check, failure_of, refused_field, seconds_to_wait
 from cort_jax.judges.templates import defuse_control_tokens
 from cort_jax.terminal import warn
@@ -29,13 +31,14 @@ class ServerBackend:
     def __init__(self, config: ChatConfig) -> None:
         self._config, self._lock = config, threading.Lock()
         self._refused: set[str] = set()  # the fields that this model does not take
-        self._key = os.environ.get(config.key_env or "", "").strip()
-        if not self._key and config.key_env not in (None, ChatConfig.model_fields["key_env"].default):
+        self._key = read_key(config)
+        secrets = secrets_in(config.request)
+        if lost := [name for name, value in secrets.items() if value == NOT_STORED]:
             raise UserError(
-                f"key_env names {config.key_env}, which is not set. Export the key under that name."
+                f"request.{lost[0]} of {config.model} is a secret, so it was not stored. "
+                f"Give it again, as in reward.judge.request.{lost[0]}=VALUE."
             )
-        if not re.fullmatch(r"[!-~]*", self._key):  # the HTTP library's own error would print it
-            raise UserError(f"{config.key_env} holds a space or a character that no key has. Set it again.")
+        self._secrets = [text for text in (self._key, *secrets.values()) if text]
         self.identity = json.dumps([config.url, config.model, config.request], sort_keys=True, default=str)
         # Left unset, these would be read from OPENAI_* variables and sent to whatever server this is.
         custom = re.findall(r"(?m)^\s*([^:\n]+?)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
@@ -155,9 +158,11 @@ class ServerBackend:
             )
 
     def _stop_if_hopeless(self, status: int, said: str) -> None:
-        if cause := cause_to_check(status, said, self._config.key_env or "key_env"):
+        if cause := cause_to_check(status, said, self._config.key_env):
             raise UserError(f"{self._config.url} answered {self._safe(said)}. Check {cause}.") from None
 
     def _safe(self, text: str) -> str:
         """A server's words, fit to print. Some servers repeat the key in their errors."""
-        return ascii(text.replace(self._key, "[key]")[:200] if self._key else text[:200])[1:-1]
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return ascii(text[:200])[1:-1]

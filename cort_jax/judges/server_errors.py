@@ -31,10 +31,12 @@ def refused_field(status: int, said: str, sent: Collection[str]) -> str | None:
     return next((name for name in ("top_p", "temperature") if name in sent and name in said), None)
 
 
-def cause_to_check(status: int, said: str, key_env: str) -> str | None:
+def cause_to_check(status: int, said: str, key_env: str | None) -> str | None:
     """What the user must put right, if no call can succeed until then."""
     if status == 402 or _NO_CREDIT.search(said):
         return "the account's credit"
+    if status in (401, 403) and key_env is None:
+        return "that this server should have your key, and then send it with reward.judge.key_env=VARIABLE"
     if status in (401, 403):
         return f"the key in {key_env}"
     return "the model's name, and the URL's /v1" if status in (404, 405) else None

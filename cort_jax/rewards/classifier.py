@@ -66,7 +66,10 @@ class Classifier:
             return ids
         if not self._warned:
             self._warned = True
-            warn(f"{self.files.name} reads at most {positions:,} tokens. Longer exchanges get no reward.")
+            warn(
+                f"{self.files.name} reads at most {positions:,} tokens. A longer exchange ranks last in its "
+                "group, and a group in which none fits has no reward."
+            )
         return ()
 
 
@@ -91,7 +94,7 @@ class ClassifierReward:
             ]
             for g in groups
         ]
-        return list(map(Scores, self._classifier(texts, templated=self._templated)))
+        return [Scores(_too_long_last(each)) for each in self._classifier(texts, templated=self._templated)]
 
     def _text(self, row: Row, response: str) -> str:
         turns = frame(as_messages(prompt_forms(row, self._prompt)[0]), self._prompt)
@@ -103,3 +106,9 @@ class ClassifierReward:
             return self._template.render(self._template.prepare(exchange), {})
         except UserError as error:
             raise UserError(f"{row.place}: for reward.model, {error}") from error.__cause__
+
+
+def _too_long_last(scores: np.ndarray) -> np.ndarray:
+    """`[G]`. Otherwise a bad response could escape its penalty by running on. The scale has no lower end."""
+    too_long = np.isnan(scores)
+    return scores if too_long.all() else np.where(too_long, np.nanmin(scores) - 1, scores)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from cort_jax.config import Config
+from cort_jax.judges.keys import without_keys
 from cort_jax.section import Section, parse_section
 
 # What a stored config means by a key that it lacks: the value that gives the behaviour from before that key.
@@ -61,9 +62,16 @@ def with_stored_settings(
         if chosen.intersection(deciding):
             skipped.update(deciding, dependent)
     kept = {key: value for key, value in _left_open(given, stored) if not _is_within(key, skipped)}
+    if stored.credit.kind == "cort" and "credit.ramp_steps" not in chosen:
+        kept["credit.ramp_steps"] = stored.credit.ramp_steps  # left unset, it would follow a new length
+    # Anyone may have written the folder, so only `given` says where a key goes.
+    kept = {key: without_keys(value) for key, value in kept.items() if key != "reward.judge.key_env"}
+    judge = given.reward.judge
+    if "reward.judge.url" in kept and judge and "key_env" not in judge.model_fields_set:
+        kept["reward.judge.key_env"] = None
     if not kept:
         return given, {}
-    settings = given.model_dump(mode="json", exclude_unset=True)
+    settings = given.model_dump(exclude_unset=True)  # as JSON, it would lose its secrets
     for key, value in kept.items():
         *sections, name = key.split(".")
         node = settings

@@ -60,7 +60,8 @@ class WeightsAndBiases:
                 reinit="create_new",
                 dir=folder,
                 config=config.model_dump(mode="json"),
-                settings=wandb.Settings(console="off"),
+                # W&B's metadata holds the command line, where a secret may have been typed.
+                settings=wandb.Settings(console="off", x_disable_meta=True),
             )
         except wandb.Error as error:
             raise UserError(f"run.wandb: {error} Run `wandb login`, or set WANDB_MODE=offline.") from error

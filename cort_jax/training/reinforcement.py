@@ -81,7 +81,8 @@ class Reinforcement:
             lambda *when: [self.examples[i] for i in self._order.rows(*when)], self._start_judging, steps
         )
         self._unscored_batches, open_model = 0, functools.partial(open_frozen, config=config)
-        rule.start(RunParts(config, self.policy, kept, self._reward, given.credit, open_model))
+        self._credit = config.with_steps_for(len(kept)).credit.rule()  # a ramp depends on the run's length
+        self._credit.start(RunParts(config, self.policy, kept, self._reward, given.credit, open_model))
 
     def evaluator(self, config: Config, policy: Policy, rows: Sequence[Row], what: str) -> Evaluator:
         return Evaluator(config, policy, rows, self._reward, self._rewards, what)

@@ -18,6 +18,8 @@ from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, describe_dropped, load_rows
 from cort_jax.engine.startup import cache_compiles
 from cort_jax.errors import UserError
+from cort_jax.judges.cache import CACHE_FILE
+from cort_jax.judges.keys import check_key_has_one_server
 from cort_jax.models.hub import open_model
 from cort_jax.rewards.build import Rewards
 from cort_jax.runs.folder import RunFolder
@@ -82,6 +84,7 @@ class Setup:
             )
         )
         self.evaluators = {name: self._evaluator(name, rows) for name, rows in self.held_out.items()}
+        check_key_has_one_server(chat.config for chat in self.rewards.chats)
         self.config = config.with_steps_for(len(self.objective.examples))
 
     def load(self, folder: RunFolder) -> tuple[Model, Optimizer]:
@@ -93,6 +96,11 @@ class Setup:
         if self.given.optimizer is not None:
             described = check_and_describe(optimizer.rule(), policy.files.spec)
         step, changes = folder.open(config, policy.files, examples, self.given.names(), described)
+        if folder.path == folder.home:  # not a scratch copy, as for a bucket or a second host
+            for chat in self.rewards.chats:
+                chat.cache_in(folder.path / CACHE_FILE)
+        for judge in self.rewards.judges if step < config.run.steps else ():
+            judge.check_threshold()
         if jax.process_count() > 1:
             cache_compiles(shared=str(folder.home / COMPILED))
         progress.say(

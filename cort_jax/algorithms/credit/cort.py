@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, PositiveFloat
 
+from cort_jax.algorithms.config import MAX_STEPS
 from cort_jax.algorithms.credit.base import CreditRule, require_one_prompt
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.rollouts import Rollout
@@ -23,8 +24,8 @@ class Credit(CreditRule):
     """The sharpness of CoRT's sigmoid."""
     bias: float = 0.0
     """The gain in log-probability from the criteria at which a token's weight is neutral."""
-    ramp_steps: NonNegativeInt = 100
-    """Steps over which CoRT's strength rises from 0. Short runs need fewer."""
+    ramp_steps: int = Field(default=100, ge=0, le=MAX_STEPS)
+    """Steps over which CoRT's strength rises from 0. Left out, it is a fifth of the run, and at most 100."""
     missing: Literal["error", "uniform"] = "error"
     """A row with no criteria-free prompt is an `error`, or is trained with `uniform` credit."""
 

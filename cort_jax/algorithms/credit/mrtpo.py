@@ -6,12 +6,15 @@ from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
 from cort_jax.algorithms.advantages import overlong_penalty
+from cort_jax.algorithms.config import MAX_STEPS
 from cort_jax.algorithms.credit.base import CreditRule, RunParts, require_one_prompt
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.data.row_problems import checking_row
+from cort_jax.data.rows import Prompt, Row
 from cort_jax.data.wording import with_and_without
 from cort_jax.errors import UserError
 from cort_jax.kernels.credit import smoothstep
@@ -24,7 +27,7 @@ class Credit(CreditRule):
 
     blend: float = Field(default=0.5, ge=0, le=1)
     """MRTPO: the share of a criterion's advantage that follows the tokens' dependence on it."""
-    blend_steps: NonNegativeInt = 10
+    blend_steps: int = Field(default=10, ge=0, le=MAX_STEPS)
     """MRTPO: steps over which that share rises from 0."""
 
     aggregate: ClassVar[str] = "token"
@@ -39,11 +42,13 @@ class Credit(CreditRule):
                 "credit.kind=mrtpo has no place for the overlong penalty. Set loss.overlong_buffer=0."
             )
         self._rubric = run.reward
-        fixed = [
-            row.place
-            for row in run.rows
-            if not all(with_and_without(row, each, config.prompt) for each in run.reward.criteria(row))
-        ]
+        fixed = []
+        for row in run.rows:
+            pairs = [with_and_without(row, each, config.prompt) for each in run.reward.criteria(row)]
+            if not all(pairs):
+                fixed.append(row.place)
+            with checking_row():
+                _check_replays_fit(row, [prompt for pair in pairs for prompt in pair or ()], run)
         if fixed:
             warn(
                 f"In {len(fixed):,} of {len(run.rows):,} rows, such as {fixed[0]}, a criterion cannot be "
@@ -118,3 +123,19 @@ class Credit(CreditRule):
             key: [np.sqrt(each / math.log(2), dtype=float) for each in own]
             for key, own in zip(wanted, found, strict=True)
         }
+
+
+def _check_replays_fit(row: Row, prompts: Sequence[Prompt], run: RunParts) -> None:
+    renderer = run.policy.renderer
+    new_tokens = run.config.rollout.max_new_tokens
+    room = run.policy.files.spec.max_positions - new_tokens
+    # A token holds a byte or more, so few prompts need to be tokenised.
+    frame_bytes = len(renderer.texts(row)[0].encode())
+    texts = [
+        renderer.text(prompt, row.place, row)
+        for prompt in prompts
+        if frame_bytes + len(str(prompt).encode()) > room
+    ]
+    for prompt in renderer.encode([(text, None, None) for text in texts]) if texts else ():
+        place = f"{row.place}, as credit.kind=mrtpo replays it with a criterion"
+        run.policy.check_length(place, len(prompt.sampled), new_tokens)

@@ -44,12 +44,12 @@ class ColdStartConfig(StageConfig):
 class SynthesisConfig(Section):
     rubrics: int = Field(default=16, ge=2, le=4096)
     """Rubrics sampled for a pair in one round."""
-    extra_rounds: NonNegativeInt = 5
+    extra_rounds: int = Field(default=5, ge=0, le=4096)
     """Further rounds while a pair lacks a helpful or a misleading rubric."""
     temperature: PositiveFloat = 1.0
     """For every rubric, at inference too."""
     top_p: float = Field(default=0.9, gt=0, le=1)
-    """Likewise."""
+    """The nucleus from which every rubric is sampled."""
     max_new_tokens: PositiveInt = 1024
     """The longest rubric. Synthesis drops those that are cut off."""
     analysis_tokens: NonNegativeInt = 1024

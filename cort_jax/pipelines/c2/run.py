@@ -13,6 +13,7 @@ from cort_jax.data.pairs import demonstration
 from cort_jax.data.sources import load_rows
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
+from cort_jax.judges.cache import CACHE_FILE
 from cort_jax.judges.chat import Chat
 from cort_jax.judges.config import ChatConfig
 from cort_jax.judges.local import LocalBackend
@@ -65,7 +66,7 @@ class _Pipeline:
         self._training = {
             name: training.training_config(config, name) for name in ("cold_start", "generator", "verifier")
         }
-        self._cache = str(self.folder.path / "replies.sqlite")
+        self._cache = str(self.folder.path / CACHE_FILE)
         progress.doing("reading the data")
         pairs = read_pairs(config, config.data.train, progress.say)
         held_out = {

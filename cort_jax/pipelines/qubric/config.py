@@ -29,12 +29,12 @@ class RewriteConfig(Section):
     without them, and `none`, which keeps the original."""
     points: int = Field(default=2, ge=1, le=2)
     """Key points that a scenario is built on."""
-    attempts: PositiveInt = 3
+    attempts: int = Field(default=3, ge=1, le=4096)
     """Scenarios written for each query. The first that is valid goes on."""
     temperature: NonNegativeFloat = 0.7
     """The writer's temperature for scenarios. All else that it writes is greedy."""
     threshold: float | None = Field(default=None, gt=0, lt=1)
-    """Replaces `judge.threshold` in the checks of a scenario, where the judge gives probabilities."""
+    """Replaces `judge.threshold` in the checks of a scenario. It needs a judge that gives probabilities."""
 
 
 class RubricConfig(Section):

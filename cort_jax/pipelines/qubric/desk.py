@@ -7,16 +7,17 @@ from typing import Any, TypeVar
 
 from cort_jax.data.rows import Prompt
 from cort_jax.data.wording import as_messages, as_plain_text
+from cort_jax.judges.cache import CACHE_FILE
 from cort_jax.judges.calls import Backend, Reply, Request
 from cort_jax.judges.chat import Chat, ModelFailure, open_backend
 from cort_jax.judges.config import ChatConfig
 from cort_jax.judges.judge import Judge, Ruling
+from cort_jax.judges.keys import check_key_has_one_server
 from cort_jax.judges.templates import load_templates
 from cort_jax.pipelines.qubric.config import QubricConfig
 from cort_jax.pipelines.stages import Record
 
 T = TypeVar("T")
-ConfigT = TypeVar("ConfigT", bound=ChatConfig)
 
 # Each template's variables: those that it must print, and those that it may.
 _TEMPLATES = {
@@ -41,17 +42,19 @@ class Desk:
         self.config = config
         self.templates = load_templates(Path(__file__).with_name("prompts"), config.prompts, _TEMPLATES)
         self._backends: dict[str, Backend] = {}
+        check_key_has_one_server([config.writer, config.policy, config.judge, *config.teachers])
         self.writer, self.policy, *self.teachers = (
-            Chat(self._cached_here(role), self._backend(role))
-            for role in (config.writer, config.policy, *config.teachers)
+            Chat(role, self._backend(role)) for role in (config.writer, config.policy, *config.teachers)
         )
         self.judge = Judge(
-            self._cached_here(config.judge),
+            config.judge,
             self._backend(config.judge),
             needs_probabilities="rewrite.threshold" if config.rewrite.threshold else None,
         )
         self.chats = {"writer": self.writer, "judge": self.judge.chat, "policy": self.policy}
         self.chats |= {f"teacher {number}": chat for number, chat in enumerate(self.teachers, 1)}
+        for chat in self.chats.values():
+            chat.cache_in(Path(config.dir) / CACHE_FILE)
 
     def report_to(self, report: Callable[[str], None]) -> None:
         for chat in self.chats.values():
@@ -103,13 +106,8 @@ class Desk:
             f"To drop rows that always fail, add 'skip_unanswered=[{','.join(map(str, [*skipped, *rows]))}]'."
         )
 
-    def _cached_here(self, role: ConfigT) -> ConfigT:
-        if "cache" in role.model_fields_set:
-            return role
-        return role.model_copy(update={"cache": str(Path(self.config.dir) / "replies.sqlite")})
-
     def _backend(self, role: ChatConfig) -> Backend:
-        key = role.model_dump_json(include=set(ChatConfig.model_fields) - {"cache", "patience"})
+        key = repr(role.model_dump(include=set(ChatConfig.model_fields) - {"cache", "patience"}))
         if key not in self._backends:
             self._backends[key] = open_backend(role, self.config.engine)
         return self._backends[key]

@@ -12,6 +12,7 @@ from cort_jax.config_files import ConfigSource, read_config
 from cort_jax.data.layout import other_columns
 from cort_jax.data.sources import load_rows
 from cort_jax.data.wording import PromptConfig, prompt_forms
+from cort_jax.data.writers import with_results
 from cort_jax.errors import UserError
 from cort_jax.pipelines.qubric import key_points, rubrics, scenarios
 from cort_jax.pipelines.qubric.config import QubricConfig
@@ -130,12 +131,10 @@ def _run_stage(
 def _training_rows(folder: PipelineFolder) -> list[Record]:
     kept = (record for record in folder.records("filter", **NEEDS["train"]) if not record.get("dropped"))
     return [
-        {
-            **r.get("columns", {}),
-            **rubrics.training_row(r),
-            "source_row": r.get("row"),
-            "pass_rate": r.get("pass_rate"),
-        }
+        with_results(
+            r.get("columns", {}),
+            {**rubrics.training_row(r), "source_row": r.get("row"), "pass_rate": r.get("pass_rate")},
+        )
         for r in kept
     ]
 
