@@ -9,9 +9,9 @@ from cort_jax.data.chat_template import ChatTemplate
 from cort_jax.data.contrast import contrast_fault
 from cort_jax.data.control_tokens import CUT
 from cort_jax.data.row_problems import checking_row, warn_about_rows
-from cort_jax.data.rows import Message, Prompt, Row
+from cort_jax.data.rows import Criterion, Message, Prompt, Row
 from cort_jax.data.turns import begun_turn, read_tools, template_variables
-from cort_jax.data.wording import PromptConfig, as_messages, frame, prompt_forms
+from cort_jax.data.wording import PromptConfig, as_messages, frame, prompt_forms, with_hidden
 from cort_jax.errors import UserError
 from cort_jax.verifiers.thinking import ends_in_opening, is_unclosed
 
@@ -44,10 +44,18 @@ class RenderedPrompt:
 class PromptRenderer:
     """Applies the `prompt` section and a `transformers` tokenizer to rows.
 
-    `now` is the time for templates that print the date, as Llama 3.2's does.
+    `now` is the time for templates that print the date, as Llama 3.2's does. The criteria of
+    `global_rubric` join x⁺ as hidden ones.
     """
 
-    def __init__(self, tokenizer: Any, config: PromptConfig, now: datetime | None = None) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        config: PromptConfig,
+        now: datetime | None = None,
+        global_rubric: Sequence[Criterion] = (),
+    ) -> None:
+        self.global_rubric = global_rubric
         self.tokenizer = tokenizer
         self.config = config
         self.template = ChatTemplate(tokenizer, config, now)
@@ -62,7 +70,7 @@ class PromptRenderer:
 
     def texts(self, row: Row) -> _Texts:
         """The sampling prompt, x⁺ and x⁻, in the form that `encode` takes."""
-        sampled, *replayed = prompt_forms(row, self.config)
+        sampled, *replayed = prompt_forms(with_hidden(row, self.global_rubric), self.config)
         text = self.text(sampled, row.place, row)
         plus, minus = (
             None if form is None else text if form == sampled else self.text(form, row.place, row)

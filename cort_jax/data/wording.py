@@ -1,6 +1,7 @@
 """What a row's prompt says, with and without its criteria. No tokenizer is involved."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -88,6 +89,16 @@ def prompt_forms(row: Row, config: PromptConfig) -> tuple[Prompt, Prompt | None,
     if (begun := begun_turn(row.prompt)) and not begun_turn(base):
         base = [*as_messages(base), begun]
     return base if hide else row.prompt, _with_criteria(row.prompt, hidden), base
+
+
+def with_hidden(row: Row, criteria: Sequence[Criterion]) -> Row:
+    """The row with `criteria` added as hidden ones, less any that it already states."""
+    if not criteria or row.prompt is None:
+        return row
+    stated = [each.text for each in row.rubric]
+    prompt = as_plain_text(row.prompt)
+    new = [each for each in criteria if each.text not in stated and each.text not in prompt]
+    return replace(row, rubric=(*row.rubric, *(replace(each, hidden=True) for each in new)))
 
 
 def with_and_without(row: Row, criterion: Criterion, config: PromptConfig) -> tuple[Prompt, Prompt] | None:

@@ -121,7 +121,8 @@ def text_config(folder: Path) -> Any:
         raise UserError(f"transformers refuses it ({error}). Correct that setting.") from error
     text, raw = config.get_text_config(), read_json(folder / "config.json")
     text.tie_word_embeddings = raw.get("tie_word_embeddings", text.tie_word_embeddings)
-    text.num_labels = config.num_labels
+    # A config that does not count its labels leaves that to the stored head, whose shape is checked later.
+    text.num_labels = config.num_labels if raw.keys() & {"id2label", "num_labels"} else 1
     return text
 
 

@@ -4,7 +4,8 @@ import functools
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from transformers import AutoTokenizer
 from cort_jax.data.chat_template import ChatTemplate
 from cort_jax.data.wording import PromptConfig
 from cort_jax.errors import UserError
+from cort_jax.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, read_adapter, read_settings
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.families import MULTIMODAL, read_json, read_spec, text_config
 from cort_jax.models.spec import Spec
@@ -29,6 +31,8 @@ from cort_jax.models.weights import build_decoder, tensor_shapes
 from cort_jax.terminal import warn
 
 _INDEX = "model.safetensors.index.json"
+_WEIGHTS = ["model.safetensors", "model*.safetensors", _INDEX]
+_WITH_ADAPTER = "+"  # in a fingerprint, between the hashes of a base and of its adapter
 _HEAD = "lm_head.weight"
 _CONFIGS = ["config.json", "generation_config.json"]
 _TOKENIZER = [
@@ -51,6 +55,7 @@ class ModelFiles:
     spec: Spec
     tokenizer: Any
     stop_ids: tuple[int, ...]
+    adapter_folder: Path | None = None  # if the model is an adapter alone; `folder` is then its base's
 
     @property
     def vocabulary(self) -> int:
@@ -60,30 +65,47 @@ class ModelFiles:
 
 @dataclass(frozen=True)
 class Weights:
-    """`fingerprint` hashes each tensor's first row, which tells models apart without reading them whole."""
+    """`fingerprint` hashes each tensor's first row, which tells models apart without reading them whole.
+
+    If the model has an `adapter`, `read` gives its weights with that merged in.
+    """
 
     read: Callable[[str], np.ndarray]
     fingerprint: str
+    adapter: Adapter | None = None
+    without_adapter: "Weights | None" = None
+
+
+def has_adapter(fingerprint: str) -> bool:
+    return _WITH_ADAPTER in fingerprint
 
 
 def open_spec(name: str) -> Spec:
-    return read_spec(_fetch(name, _CONFIGS))
+    return read_spec(_fetch_with_base(name, _CONFIGS)[0])
 
 
 def open_model(name: str, *, classifier: bool = False) -> ModelFiles:
-    """Reads the configs and the tokenizer of a Hub model or a folder."""
-    folder = _fetch(name, _CONFIGS + _TOKENIZER)
+    """Reads the configs and the tokenizer of a Hub model or a folder. Either may be a PEFT adapter."""
+    folder, adapter_folder = _fetch_with_base(name, _CONFIGS + _TOKENIZER)
     spec = read_spec(folder, classifier=classifier)
+    with ExitStack() as stack:
+        whole = folder
+        if adapter_folder:  # `transformers` reads a tokenizer from one folder
+            whole = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            _copy(_small_files(folder, adapter_folder), whole)
+        tokenizer = _read_tokenizer(name, whole)
+        declared = {*_declared_stops(whole), tokenizer.eos_token_id} - {None}
+    stop_ids = ChatTemplate(tokenizer, PromptConfig()).stop_ids(declared)
+    return ModelFiles(name, folder, spec, tokenizer, stop_ids, adapter_folder)
+
+
+def _read_tokenizer(name: str, folder: Path) -> Any:
     if not any(folder.glob("tokenizer*")):
         raise UserError(f"{name}: there is no tokenizer. Save the model's tokenizer into this folder.")
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # the tokenizers library raises plain Exception
         raise UserError(f"{name}: cannot read the tokenizer ({error}). Save or download it again.") from error
-    declared = {*_declared_stops(folder), tokenizer.eos_token_id} - {None}
-    return ModelFiles(
-        name, folder, spec, tokenizer, ChatTemplate(tokenizer, PromptConfig()).stop_ids(declared)
-    )
 
 
 def _declared_stops(folder: Path) -> set[int]:
@@ -95,8 +117,11 @@ def _declared_stops(folder: Path) -> set[int]:
 
 @contextmanager
 def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
-    """Opens safetensors weights, single or sharded, and checks their shapes."""
-    folder = _fetch(model, ["model.safetensors", "model*.safetensors", _INDEX])
+    """Opens safetensors weights, single or sharded, and any adapter, and checks their shapes."""
+    folder = own_folder = _fetch(model, [*_WEIGHTS, ADAPTER_CONFIG, ADAPTER_WEIGHTS])
+    is_adapted = any((folder / name).exists() for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS))
+    if is_adapted and not any((folder / name).exists() for name in _WEIGHTS):
+        model, folder = _fetch_base(folder, _WEIGHTS)
     shards = ["model.safetensors"]
     if not (folder / shards[0]).exists() and (folder / _INDEX).exists():
         shards = sorted(set(read_json(folder / _INDEX).get("weight_map", {}).values()))
@@ -122,10 +147,11 @@ def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
                     "Use the config and the weights of one model."
                 )
 
-        def read(name: str) -> np.ndarray:
-            if name in stored:
-                return stored[name][0].get_tensor(stored[name][1])
-            return np.stack(list(map(read, parts[name][0]))).reshape(shapes[name])
+        def read(name: str, adapter: Adapter | None = None) -> np.ndarray:
+            if name not in stored:
+                return np.stack([read(part, adapter) for part in parts[name][0]]).reshape(shapes[name])
+            tensor = stored[name][0].get_tensor(stored[name][1])
+            return adapter.applied(name, tensor) if adapter else tensor
 
         has_second_head = spec.tied and _HEAD in stored
         if has_second_head and not np.array_equal(read(_HEAD), read("model.embed_tokens.weight")):
@@ -144,10 +170,18 @@ def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
                 f"{model}: config.json has no place for {len(unused):,} of the stored tensors, so they are "
                 f"not used: {', '.join(map(repr, unused[:5]))}. Check that the two belong to one model."
             )
-        if (folder / "adapter_model.safetensors").exists():
-            _warn_once(f"{model}: adapter_model.safetensors is not used. To use it, merge it into the model.")
-        first_rows = (view(name)[:1].astype(np.float32) for name in sorted(wanted))
-        yield Weights(read, hashlib.sha256(b"".join(row.tobytes() for row in first_rows)).hexdigest())
+        weights = Weights(read, _hash(view(name)[:1] for name in sorted(wanted)))
+        if is_adapted:
+            adapter = read_adapter(own_folder, model, wanted, tied=spec.tied)
+            changes = [x[:1] for name in sorted(adapter.factors) for x in adapter.factors[name]]
+            changes += [adapter.replaced[name][:1] for name in sorted(adapter.replaced)]
+            fingerprint = weights.fingerprint + _WITH_ADAPTER + _hash(changes)
+            weights = Weights(functools.partial(read, adapter=adapter), fingerprint, adapter, weights)
+        yield weights
+
+
+def _hash(arrays: Iterable[np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.astype(np.float32).tobytes() for array in arrays)).hexdigest()
 
 
 @functools.cache
@@ -162,12 +196,37 @@ def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any]) -> Decod
 
 def copy_model_files(files: ModelFiles, folder: Path) -> None:
     """Copies the configs and the tokenizer."""
-    for pattern in _CONFIGS + _TOKENIZER:
-        for path in files.folder.glob(pattern):
-            if path.is_file():
-                copy = folder / path.relative_to(files.folder)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, copy)
+    _copy(_small_files(files.folder, files.adapter_folder), folder)
+
+
+def _small_files(folder: Path, adapter_folder: Path | None) -> dict[Path, Path]:
+    """The configs and the tokenizer, by their place in a model's folder. An adapter's replace its base's."""
+
+    def found(root: Path, patterns: list[str]) -> dict[Path, Path]:
+        return {
+            path.relative_to(root): path for each in patterns for path in root.glob(each) if path.is_file()
+        }
+
+    if adapter_folder is None:
+        return found(folder, _CONFIGS + _TOKENIZER)
+    has_tokenizer = any((adapter_folder / name).exists() for name in ("tokenizer.json", "vocab.json"))
+    inherited = found(folder, _CONFIGS if has_tokenizer else _CONFIGS + _TOKENIZER)
+    return inherited | found(adapter_folder, _CONFIGS + _TOKENIZER)
+
+
+def _copy(files: Mapping[Path, Path], folder: Path) -> None:
+    for place, path in files.items():
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / place)
+
+
+def write_adapter_files(files: ModelFiles, folder: Path) -> None:
+    """The tokenizer, the chat template and the stop tokens that go beside an adapter."""
+    copy_model_files(files, folder)
+    (folder / "config.json").unlink()  # with it, `transformers` would look for the base's weights here
+    path = folder / "generation_config.json"
+    settings = read_json(path) if path.exists() else {}
+    path.write_text(json.dumps(settings | {"eos_token_id": files.stop_ids}, indent=2))
 
 
 def write_model(
@@ -209,13 +268,37 @@ class _NoBar(tqdm):
         super().__init__(*args, **kwargs | {"disable": True})
 
 
-def _fetch(name: str, patterns: list[str]) -> Path:
+def _fetch_with_base(name: str, patterns: list[str]) -> tuple[Path, Path | None]:
+    """The model's folder and None or, for an adapter that needs its base's files, those two folders."""
+    folder = _fetch(name, [*patterns, ADAPTER_CONFIG])
+    if not (folder / ADAPTER_CONFIG).exists():
+        return folder, None
+    read_settings(folder)  # so that `cort check` refuses what training would
+    if (folder / "config.json").exists() and any(folder.glob("tokenizer*")):
+        return folder, None
+    return _fetch_base(folder, patterns)[1], folder
+
+
+def _fetch_base(adapter_folder: Path, patterns: list[str]) -> tuple[str, Path]:
+    """The name and the folder of an adapter's base model."""
+    settings = read_settings(adapter_folder)
+    place = f"{adapter_folder / ADAPTER_CONFIG}: base_model_name_or_path"
+    if not (name := settings.get("base_model_name_or_path")) or not isinstance(name, str):
+        raise UserError(f"{place} is empty. Set it to the model on which the adapter was trained.")
+    try:
+        return name, _fetch(name, patterns, settings.get("revision"))
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from error.__cause__
+
+
+def _fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     try:
         # The Hub's client draws its bars even when every file is cached.
         cached = any(isinstance(try_to_load_from_cache(name, pattern), str) for pattern in patterns)
-        return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=_NoBar if cached else None))
+        bar = _NoBar if cached else None
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=bar))
     except (OSError, HFValidationError) as error:
         raise UserError(
             f"The model '{name}' is not a folder, and the Hugging Face Hub did not supply it "

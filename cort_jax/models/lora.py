@@ -1,16 +1,12 @@
-"""LoRA (arXiv 2106.09685): a new adapter, a merged model, and the folder that PEFT loads."""
+"""LoRA (arXiv 2106.09685): a new adapter, and a merged model."""
 
-import json
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
 
 from cort_jax.errors import UserError
 from cort_jax.models.linear import STANDS_FOR
-from cort_jax.models.spec import Lora, Spec
+from cort_jax.models.spec import Spec
 from cort_jax.models.weights import is_trained, tensor_shapes
 
 
@@ -52,25 +48,3 @@ def merged(
         tensor = read(name).astype(np.float32)
         a, b = (f"{name.removesuffix('weight')}lora_{matrix}.weight" for matrix in "AB")
         yield name, tensor + scale * (adapter[b] @ adapter[a]) if a in adapter else tensor
-
-
-def write_adapter(
-    tensors: Mapping[str, np.ndarray], lora: Lora, base: str, folder: Path, *, beside_vision: bool = False
-) -> None:
-    """`beside_vision` is for a base that `transformers` loads with its vision tower, as it does Gemma 3."""
-    modules = adapted_modules(tensors)
-    if beside_vision:
-        tensors = {name.replace("model.", "model.language_model.", 1): x for name, x in tensors.items()}
-    settings = {
-        "peft_type": "LORA",
-        "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": base,
-        "r": lora.rank,
-        "lora_alpha": lora.alpha,
-        "target_modules": rf".*language_model.*\.({'|'.join(modules)})" if beside_vision else modules,
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "adapter_config.json").write_text(json.dumps(settings, indent=2))
-    named = {f"base_model.model.{name}": np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-    save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
-    shutil.copymode(folder / "adapter_config.json", folder / "adapter_model.safetensors")  # as in write_model

@@ -7,11 +7,14 @@ import jax.numpy as jnp
 
 from cort_jax.data.writers import FilePath
 from cort_jax.errors import UserError
+from cort_jax.models.adapters import joined, write_adapter
 from cort_jax.models.families import read_json
-from cort_jax.models.hub import open_model, write_model
-from cort_jax.models.lora import merged, write_adapter
+from cort_jax.models.hub import has_adapter, open_model, write_adapter_files, write_model
+from cort_jax.models.lora import merged
 from cort_jax.models.saving import check_new_folder, replacing_folder
+from cort_jax.models.weights import tensor_shapes
 from cort_jax.runs.folder import RunFolder
+from cort_jax.terminal import say
 
 
 def export(
@@ -22,9 +25,9 @@ def export(
     Args:
         run: A run's folder.
         folder: A new or empty folder.
-        step: The checkpoint; the newest by default.
+        step: The checkpoint; the newest by default. The step that is taken is printed.
         dtype: `float32` keeps every digit. `bfloat16` is half the size, but rounds small updates away.
-        adapter: For a LoRA run, write the adapter alone, as PEFT loads it, and not the merged model.
+        adapter: For a LoRA run, write the adapter and the tokenizer, as PEFT loads them, and not the base.
     """
     source = RunFolder(os.fspath(run))
     if dtype not in ("float32", "bfloat16"):
@@ -35,14 +38,31 @@ def export(
     if (lora := config.lora.adapter) is None and adapter:
         raise UserError(f"{run} was trained without lora.rank, so it has no adapter. Export the whole model.")
     tensors = source.checkpoints.tensors(step)
-    if lora and not adapter:
+    newest = source.saved_step()
+    which = "the newest" if step == newest else f"the newest is step {newest}"
+    others = [str(each) for each in source.checkpoints.steps() if each != step]
+    say(f"Exporting step {step} ({which})." + f" `--step` takes another: {', '.join(others)}." * bool(others))
+    if lora and adapter:
+        base_name = config.model.name
+        if _began_from_adapter(source):  # the export must hold that one too
+            with source.open_weights(base_name, files.spec) as base:
+                assert base.adapter is not None
+                tensors, lora = joined(base.adapter, tensors, lora, tensor_shapes(files.spec))
+                base_name = base.adapter.base
+    elif lora:
         with source.open_weights(config.model.name, files.spec) as base:
             tensors = dict(merged(files.spec, base.read, tensors, lora.alpha / lora.rank))
     tensors = {name: tensors.pop(name).astype(jnp.dtype(dtype), copy=False) for name in list(tensors)}
     with replacing_folder(target) as scratch:
         if lora and adapter:
-            beside_vision = read_json(source.base / "config.json")["model_type"] == "gemma3"
-            write_adapter(tensors, lora, config.model.name, scratch, beside_vision=beside_vision)
+            model_type = read_json(source.base / "config.json")["model_type"]
+            write_adapter(tensors, lora, base_name, scratch, model_type=model_type)
+            write_adapter_files(files, scratch)
         else:
             write_model(files, tensors.items(), scratch)
     return target
+
+
+def _began_from_adapter(run: RunFolder) -> bool:
+    path = run.base / "weights.json"
+    return path.exists() and has_adapter(read_json(path)["fingerprint"])

@@ -9,9 +9,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from cort_jax import UserError
+from cort_jax.models.adapters import write_adapter
 from cort_jax.models.families import read_spec
 from cort_jax.models.hub import load_decoder, open_model, write_model
-from cort_jax.models.lora import write_adapter
 from cort_jax.models.spec import Lora
 from cort_jax.models.weights import named_tensors
 from tests.tiny_models import EOS, TOKENS, VARIANTS, write_config, write_tiny_model
@@ -126,11 +126,9 @@ def test_weights_that_go_unused_are_named_once(tmp_path, caplog):
     path = write_tiny_model(tmp_path) / "model.safetensors"
     extra = ["score.weight", "model.layers.0.self_attn.q_proj.bias", "model.rotary_emb.inv_freq"]
     save_file({**load_file(path), **{name: np.ones(4, np.float32) for name in extra}}, path)
-    (tmp_path / "adapter_model.safetensors").touch()
     assert load(tmp_path).keys() == load(tmp_path).keys()
-    tensors, adapter = caplog.messages
+    [tensors] = caplog.messages
     assert "not used: 'model.layers.0.self_attn.q_proj.bias', 'score.weight'." in tensors
-    assert "adapter_model.safetensors is not used" in adapter
 
 
 @pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
