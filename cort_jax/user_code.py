@@ -1,5 +1,6 @@
 """Imports the code that a config or a command line names. A data file never names any."""
 
+import copy
 import functools
 import importlib.util
 import inspect
@@ -14,6 +15,7 @@ from typing import Any
 from cort_jax.errors import TrainingError, UserError, suggest
 from cort_jax.exiting import exit_status
 
+FUNCTION_SECONDS = 3600.0  # the default limit of a reward function on one batch
 _PLUMBING = (f"{Path(__file__).parent}{os.sep}", "importlib", "asyncio", "concurrent", "contextlib")
 
 
@@ -65,6 +67,20 @@ def load_object(spec: str, role: str) -> Any:
         hint = suggest(name, known) if known else "Define it there."
         raise UserError(f"{role} '{spec}': {location} has no '{name}'. {hint}")
     return getattr(module, name)
+
+
+def private_copy(value: Any) -> Any:
+    """For a user's function, which may change it. What cannot be copied, such as a lock, is shared."""
+    if type(value) in (str, int, float, bool, type(None)):
+        return value
+    if type(value) is dict:
+        return {key: private_copy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(private_copy, value))
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, RuntimeError, copy.Error):
+        return value
 
 
 def function_name(function: Callable[..., Any]) -> str:

@@ -126,6 +126,10 @@ class RolloutConfig(Section):
     """With tools: the most turns of the model in one response. Calls in the last are not run."""
     tool_seconds: float = Field(default=60.0, gt=0, le=86_400)
     """With tools: the time limit of one call."""
+    environment_seconds: float | None = Field(default=None, gt=0, le=864_000)
+    """The time limit of an environment's factory, `reset` or `get_reward`. By default 10 × `tool_seconds`."""
+    failing_tools: Literal["stop", "continue"] = "stop"
+    """What a run or an evaluation does when [its tools keep failing](tools.md#failures-and-limits)."""
     tool_characters: PositiveInt = 4000
     """With tools: a longer result is cut."""
 

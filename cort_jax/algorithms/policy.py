@@ -16,7 +16,7 @@ import numpy as np
 from cort_jax.algorithms.config import AlgorithmConfig, ParallelConfig
 from cort_jax.algorithms.divergence import check_logits
 from cort_jax.algorithms.rollouts import Rollout
-from cort_jax.algorithms.tool_use import ToolUse, open_toolbox, with_exchanges
+from cort_jax.algorithms.tool_use import ToolUse, cancelling_calls, open_toolbox, with_exchanges
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt, render_rows
 from cort_jax.data.row_problems import checking_row
 from cort_jax.data.rows import Row
@@ -184,20 +184,21 @@ class Policy:
             ]
             examples, turns = [Example(row, prompt) for row, prompt, _ in begun], [own for *_, own in begun]
         prompts, seeds = [each.prompt.sampled for each in examples], seeds_for(len(examples), n, seed)
-        for index, samples in self.sampler.as_finished(decoder, prompts, seeds, sampling, turns):
-            check_logits([sum(sample.logp) for sample in samples])
-            rollout = Rollout(
-                texts=[self.response_text(examples[index].prompt, sample.tokens) for sample in samples],
-                tokens=[sample.tokens for sample in samples],
-                logp=[np.array(sample.logp, np.float32) for sample in samples],
-                entropy=[np.array(sample.entropy, np.float32) for sample in samples],
-                truncated=[not sample.stopped for sample in samples],
-                loss_mask=[np.ones(len(sample.tokens), bool) for sample in samples],
-                temperature=float(sampling.temperature or 1),
-                max_new_tokens=sampling.max_new_tokens,
-                **examples[index].rollout_fields,
-            )
-            yield index, with_exchanges(rollout, samples) if turns else rollout
+        with cancelling_calls(turns):
+            for index, samples in self.sampler.as_finished(decoder, prompts, seeds, sampling, turns):
+                check_logits([sum(sample.logp) for sample in samples])
+                rollout = Rollout(
+                    texts=[self.response_text(examples[index].prompt, sample.tokens) for sample in samples],
+                    tokens=[sample.tokens for sample in samples],
+                    logp=[np.array(sample.logp, np.float32) for sample in samples],
+                    entropy=[np.array(sample.entropy, np.float32) for sample in samples],
+                    truncated=[not sample.stopped for sample in samples],
+                    loss_mask=[np.ones(len(sample.tokens), bool) for sample in samples],
+                    temperature=float(sampling.temperature or 1),
+                    max_new_tokens=sampling.max_new_tokens,
+                    **examples[index].rollout_fields,
+                )
+                yield index, with_exchanges(rollout, samples) if turns else rollout
 
     def logprobs(
         self, decoder: Decoder, groups: Sequence[TokenGroup], temperature: float

@@ -21,7 +21,8 @@ class Rollout:
     """One prompt and its G responses. Each list has one item for each response, whose length is T tokens.
 
     Attributes:
-        texts: The responses as rewards see them, without the stop token. With tools, the last turn of each.
+        texts: The responses as rewards see them, without the stop token. With tools, the last turn of each,
+            without its calls.
         tokens: Their token ids, with the stop token.
         logp: `[T]` each: the log-probabilities of those tokens when they were drawn.
         entropy: `[T]` each: the entropy of the distribution that each token was drawn from, in nats.
@@ -89,7 +90,12 @@ class Rollout:
         """The form that rewards take."""
         means = [sum(logp.tolist()) / max(len(logp), 1) for logp in self.own(self.logp)]
         exchanges: Sequence[Exchange | None] = self.exchanges or (None,) * len(means)
-        return Group(self.row, list(map(Response, self.texts, self.tokens, self.truncated, means, exchanges)))
+        # A response that ran out of turns was cut off too, before it could answer.
+        cut_off = [
+            truncated or bool(exchange and exchange.counts["out_of_turns"])
+            for truncated, exchange in zip(self.truncated, exchanges, strict=True)
+        ]
+        return Group(self.row, list(map(Response, self.texts, self.tokens, cut_off, means, exchanges)))
 
     def token_group(self, keep: Iterable[Any]) -> TokenGroup:
         """The form that the engine takes. A response that is not kept is left empty, and costs nothing."""

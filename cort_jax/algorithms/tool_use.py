@@ -1,6 +1,7 @@
 """Joins a toolbox to a policy: what the sampler needs for roll-outs with tools, and what comes back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +36,9 @@ def open_toolbox(
     factory = load_object(config.environment, "Environment") if config.environment else factory
     if (tools or factory) and (config.stop or config.min_new_tokens):
         raise UserError("With tools, only the model ends a turn. Leave out rollout.stop and min_new_tokens.")
-    return Toolbox(tools, factory, config.tool_seconds) if tools or factory else None
+    if not (tools or factory):
+        return None
+    return Toolbox(tools, factory, config.tool_seconds, config.environment_seconds)
 
 
 class ToolUse:
@@ -97,11 +100,22 @@ class ToolUse:
     def _text(self, before: Tokens, tokens: Tokens) -> str:
         decode = self._renderer.template.controls.decode
         written = tokens[:-1] if tokens[-1] in self._files.stop_ids else tokens
-        return "<think>" * ends_in_opening(decode(before[-_TAIL:])) + decode(written)
+        return "<think>" * ends_in_opening(decode(before[-_TAIL:])) + decode(written, self._format.markers)
+
+
+@contextmanager
+def cancelling_calls(turns: Sequence[Sequence[tuple[Episode, Tokens]]]) -> Iterator[None]:
+    """If sampling ends early, as on Ctrl-C, the calls that it has queued do not go on running."""
+    try:
+        yield
+    finally:
+        for group in turns:
+            for episode, _ in group:
+                episode.cancel()
 
 
 def with_exchanges(rollout: Rollout, samples: Sequence[Sample]) -> Rollout:
-    """Each text becomes its response's last turn, and the tools' tokens leave the loss."""
+    """Each text becomes its response's last turn without its calls, and the tools' tokens leave the loss."""
     episodes: list[Any] = [sample.turns for sample in samples]
     for episode, sample in zip(episodes, samples, strict=True):
         episode.finish(sample)

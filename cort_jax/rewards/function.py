@@ -1,6 +1,5 @@
 """Users' own reward functions, called as TRL calls them."""
 
-import copy
 import functools
 import inspect
 import itertools
@@ -18,7 +17,8 @@ from cort_jax.errors import UserError, suggest
 from cort_jax.rewards.awaiting import await_together
 from cort_jax.rewards.base import Group, Response, Scores, TrainerState
 from cort_jax.rewards.verl import call_verl, is_verl
-from cort_jax.user_code import describe_error, exits_as_errors
+from cort_jax.time_limit import Overdue, TimeLimit
+from cort_jax.user_code import FUNCTION_SECONDS, describe_error, exits_as_errors, private_copy
 
 RewardFunction: TypeAlias = Callable[..., Any]
 
@@ -53,7 +53,9 @@ class Functions:
         state: TrainerState,
         taken: Sequence[str],
         has_environments: bool = False,
+        seconds: float = FUNCTION_SECONDS,
     ) -> None:
+        self._limit = TimeLimit(seconds, "reward.function_seconds")
         self._functions: dict[str, RewardFunction] = {}
         for number, function in enumerate(functions, 1):
             if not callable(function):
@@ -113,27 +115,28 @@ class Functions:
     def _run(self, names: Sequence[str], groups: Sequence[Group]) -> dict[str, tuple[list[float], _Notes]]:
         places = [group.row.place for group in groups for _ in group.responses]
         notes = {name: _Notes() for name in names}
+
+        def limited(name: str, work: Callable[[], Any]) -> Any:
+            return self._limit.call(work, f"reward function '{name}'", _where(groups))
+
         results: dict[str, Any] = {}
         for name in names:
-            function, own = self._functions[name], notes[name]
             try:
-                with exits_as_errors():
-                    if is_verl(_parameters(function)):
-                        results[name] = call_verl(function, groups, own.log_metric, own.log_extra)
-                    else:
-                        results[name] = function(**self._arguments(groups, own))
+                results[name] = limited(name, functools.partial(self._call, name, groups, notes[name]))
+            except Overdue:
+                for coroutine in filter(inspect.iscoroutine, results.values()):
+                    coroutine.close()
+                raise  # looking for the row would take as long again
             except Exception as error:
                 results[name] = error
         if waiting := {name: result for name, result in results.items() if inspect.isawaitable(result)}:
-            results |= await_together(waiting)
+            results |= await_together(waiting, limited)
         checked = {}
         for name, result in results.items():
             try:
-                with exits_as_errors():  # a generator runs only now
-                    if isinstance(result, BaseException):
-                        raise result
-                    is_list = np.iterable(result) and not isinstance(result, str | dict)
-                    values = list(result) if is_list else None
+                values = limited(name, functools.partial(_as_list, result))
+            except Overdue:
+                raise
             except Exception as error:
                 self._blame(name, groups, error)
             if values is None or len(values) != len(places):
@@ -145,6 +148,13 @@ class Functions:
             rewards = [_as_reward(value, name, place) for value, place in zip(values, places, strict=True)]
             checked[name] = rewards, notes[name]
         return checked
+
+    def _call(self, name: str, groups: Sequence[Group], notes: _Notes) -> Any:
+        function = self._functions[name]
+        with exits_as_errors():
+            if is_verl(_parameters(function)):
+                return call_verl(function, groups, notes.log_metric, notes.log_extra)
+            return function(**self._arguments(groups, notes))
 
     def _blame(self, name: str, groups: Sequence[Group], error: Exception) -> NoReturn:
         if len(groups) > 1:  # halve the batch until one row is left to name
@@ -161,11 +171,11 @@ class Functions:
         if row.prompt is None:
             return None
         messages = frame(prompt_forms(row, self._prompt)[0], self._prompt)
-        return messages[-1]["content"] if isinstance(row.prompt, str) else messages
+        return messages[-1]["content"] if isinstance(row.prompt, str) else private_copy(messages)
 
     def _arguments(self, groups: Sequence[Group], notes: _Notes) -> dict[str, Any]:
         pairs = [(group.row, response) for group in groups for response in group.responses]
-        columns = [_columns(row) for row, _ in pairs]
+        columns = [private_copy(_columns(row)) for row, _ in pairs]
         names = sorted(self._columns.union(*columns))
         arguments = {name: [each.get(name) for each in columns] for name in names}
         if self._has_environments:
@@ -182,9 +192,16 @@ class Functions:
         }
 
 
+def _as_list(result: Any) -> list[Any] | None:
+    with exits_as_errors():  # a generator runs only now
+        if isinstance(result, BaseException):
+            raise result
+        return list(result) if np.iterable(result) and not isinstance(result, str | dict) else None
+
+
 def _completion(row: Row, response: Response) -> Prompt:
     if response.exchange:
-        return copy.deepcopy(response.exchange.messages)  # the logs keep the original
+        return private_copy(response.exchange.messages)  # the logs keep the original
     return (
         [{"role": "assistant", "content": response.text}] if isinstance(row.prompt, list) else response.text
     )

@@ -2,14 +2,16 @@
 
 import asyncio
 import inspect
+import itertools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cort_jax.data.fields import from_json_text
 from cort_jax.data.layout import nested
-from cort_jax.data.rows import Row
-from cort_jax.rewards.base import Group
+from cort_jax.data.rows import Message, Row
+from cort_jax.rewards.base import Group, Response
+from cort_jax.user_code import private_copy
 
 Log = Callable[[str, Any], None]
 
@@ -22,7 +24,7 @@ def call_verl(function: Callable[..., Any], groups: Sequence[Group], log_metric:
     """A score for each response, or something to await for them."""
     parameters = inspect.signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    cases = [_case(group.row, response.text) for group in groups for response in group.responses]
+    cases = [_case(group.row, response) for group in groups for response in group.responses]
     batched = "solution_strs" in parameters
     calls = [{f"{name}s": [case[name] for case in cases] for name in cases[0]}] if batched else cases
     results = [function(**{k: v for k, v in call.items() if takes_any or k in parameters}) for call in calls]
@@ -36,16 +38,27 @@ def call_verl(function: Callable[..., Any], groups: Sequence[Group], log_metric:
     return finish_later() if inspect.isawaitable(results[0]) else finish(results)
 
 
-def _case(row: Row, text: str) -> dict[str, Any]:
+def _case(row: Row, response: Response) -> dict[str, Any]:
     answer, extra_info = row.targets.get("answer"), nested(row.columns, "extra_info")
     if isinstance(extra_info, str) and extra_info.lstrip().startswith("{"):  # from a CSV cell
         extra_info = from_json_text("extra_info", extra_info)
-    return {
+    text = response.text
+    if exchange := response.exchange:
+        text = exchange.text or text  # an earlier release's checkpoint has only the last turn
+        if isinstance(extra_info, Mapping | None):
+            extra_info = {**(extra_info or {}), "num_turns": _count_turns(exchange.messages)}
+    case = {
         "data_source": row.targets.get("data_source"),
         "solution_str": text,
         "ground_truth": nested(row.columns, "ground_truth") if answer is None else answer,
         "extra_info": {} if extra_info is None else extra_info,
     }
+    return private_copy(case)
+
+
+def _count_turns(messages: Sequence[Message]) -> int:
+    """As verl counts: the prompt, each of the model's turns, and each turn's results together."""
+    return 1 + len(list(itertools.groupby(message["role"] for message in messages)))
 
 
 def _scores(results: list[Any], log_metric: Log, log_extra: Log) -> list[Any]:

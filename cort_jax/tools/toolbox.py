@@ -2,9 +2,7 @@
 
 import functools
 import inspect
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -12,20 +10,35 @@ from transformers.utils import get_json_schema
 
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError, suggest
+from cort_jax.time_limit import TimeLimit
 from cort_jax.tools.runner import Runner
-from cort_jax.user_code import function_name, reporting_errors
+from cort_jax.tools.threads import Job, TimedOut
+from cort_jax.user_code import function_name, private_copy, reporting_errors
 
 Tool: TypeAlias = Callable[..., Any]
 Factory: TypeAlias = Callable[[], Any]
 
+_ENVIRONMENT_TIME = 10  # in limits of a call. An environment may have to start a container or run tests
+
 
 class Toolbox:
-    """`factories` is one function that makes environments, or a dict of them by the rows' `environment`."""
+    """`factories` is one function that makes environments, or a dict of them by the rows' `environment`.
+
+    `seconds` limits the model's calls, and `environment_seconds` the factories, `reset` and `get_reward`.
+    """
 
     def __init__(
-        self, tools: Sequence[Tool], factories: Factory | Mapping[str, Factory] | None, seconds: float
+        self,
+        tools: Sequence[Tool],
+        factories: Factory | Mapping[str, Factory] | None,
+        seconds: float,
+        environment_seconds: float | None = None,
     ) -> None:
-        self.runner, self._tools = Runner(seconds), list(tools)
+        self.runner = Runner(TimeLimit(seconds, "rollout.tool_seconds"))
+        self._limit = TimeLimit(
+            environment_seconds or _ENVIRONMENT_TIME * seconds, "rollout.environment_seconds"
+        )
+        self._tools = list(tools)
         self._by_name = isinstance(factories, Mapping)
         self._factories: dict[Any, Any] = (
             dict(factories) if isinstance(factories, Mapping) else {None: factories} if factories else {}
@@ -34,13 +47,13 @@ class Toolbox:
             if not callable(each):
                 raise UserError(f"A tool or an environment's factory must be a function, not {each!r:.60}.")
         first = {name: self._make(name) for name in self._factories}
-        # By the runner's thread too, since an environment may hold objects that belong to one.
-        self._idle = defaultdict(list, {(name, 1): [environment] for name, environment in first.items()})
+        self._idle = {name: [environment] for name, environment in first.items()}
+        self._idle_threads = self.runner.threads
         self._schemas = {
             name: _schemas(self.tools_of(each)) for name, each in (first or {None: None}).items()
         }
         rewarding = dict.fromkeys(type(each) for each in first.values() if hasattr(each, "get_reward"))
-        self.reward_functions = list(map(self._reward_function, rewarding))
+        self.reward_functions = [_reward_function(kind, self.runner, self._limit) for kind in rewarding]
 
     @property
     def has_environments(self) -> bool:
@@ -65,24 +78,26 @@ class Toolbox:
         if not self.has_environments:
             return None, ""
         name = self._environment_name(row)
-        idle = self._idle[name, self.runner.threads]
+        if self._idle_threads != self.runner.threads:
+            self._idle = {key: [] for key in self._factories}
+            self._idle_threads = self.runner.threads
+        idle = self._idle[name]
         environment = idle.pop() if idle else self._make(name)
-        columns = {str(key): value for key, value in row.columns.items()}
+        columns = {str(key): private_copy(value) for key, value in row.columns.items()}
         if self._by_name:
             del columns["environment"]
-        with reporting_errors(f"{row.place}: {type(environment).__name__}.reset"):
-            observation = self._start(environment.reset, **columns).result()
+        title = f"{type(environment).__name__}.reset"
+        job = self.runner.submit(functools.partial(environment.reset, **columns), title, self._limit)
+        with reporting_errors(f"{row.place}: {title}"):
+            observation = _needed_result(self.runner, job, row.place)
         if not isinstance(observation, str | None):
             raise UserError(f"{row.place}: `reset` returned {observation!r:.60}. Return text or None.")
         return environment, observation or ""
 
-    def take_back(self, row: Row, environment: Any, thread: int) -> None:
-        """For another roll-out, once this one is scored."""
-        self._idle[self._environment_name(row), thread].append(environment)
-
-    def _start(self, function: Callable[..., Any], /, **arguments: Any) -> Future[Any]:
-        """With no time limit, since the run could not go on without the result."""
-        return self.runner.submit(functools.partial(function, **arguments), limited=False)
+    def take_back(self, row: Row, environment: Any, threads: Any) -> None:
+        """For another roll-out, once this one is scored, unless the `threads` that it ran on are retired."""
+        if threads == self._idle_threads:
+            self._idle[self._environment_name(row)].append(environment)
 
     def _environment_name(self, row: Row) -> Any:
         if self._by_name and (name := row.get("environment")) not in list(self._factories):
@@ -92,19 +107,40 @@ class Toolbox:
 
     def _make(self, name: Any) -> Any:
         factory = self._factories[name]
-        with reporting_errors(f"The environment's factory '{function_name(factory)}'"):
-            environment = self._start(factory).result()
+        title = f"environment's factory '{function_name(factory)}'"
+        with reporting_errors(f"The {title}"):
+            environment = _needed_result(
+                self.runner, self.runner.submit(factory, f"the {title}", self._limit)
+            )
         if not callable(getattr(environment, "reset", None)):
             raise UserError(f"The environment {type(environment).__name__} needs a method `reset`. Add one.")
         return environment
 
-    def _reward_function(self, kind: Any) -> Callable[..., Any]:
-        def get_reward(environments: Sequence[Any], **_: Any) -> list[Any]:
-            calls = [self._start(each.get_reward) if type(each) is kind else None for each in environments]
-            return [call and call.result() for call in calls]
 
-        get_reward.__name__ = kind.__name__
-        return get_reward
+def _needed_result(runner: Runner, job: Job, place: str = "") -> Any:
+    """The run cannot go on without it."""
+    try:
+        return runner.wait(job).result()
+    except TimedOut:
+        raise job.limit.overdue(job.title, place) from None
+
+
+def _reward_function(kind: Any, runner: Runner, limit: TimeLimit) -> Callable[..., Any]:
+    title = f"{kind.__name__}.get_reward"
+
+    def get_reward(environments: Sequence[Any], **_: Any) -> list[Any]:
+        jobs = [
+            runner.submit(each.get_reward, title, limit) if type(each) is kind else None
+            for each in environments
+        ]
+        try:
+            return [job and _needed_result(runner, job) for job in jobs]
+        finally:
+            for job in filter(None, jobs):
+                job.future.cancel()
+
+    get_reward.__name__ = kind.__name__
+    return get_reward
 
 
 def _schemas(tools: Sequence[Tool]) -> list[dict[str, Any]]:

@@ -28,6 +28,7 @@ from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.runs import hosts
 from cort_jax.runs.load import WeightSource, open_frozen
 from cort_jax.runs.progress import Progress
+from cort_jax.tools.outage import ToolOutage
 from cort_jax.training.data_order import DataOrder
 from cort_jax.training.evaluation import Evaluator
 from cort_jax.training.from_python import FromPython
@@ -64,6 +65,7 @@ class Reinforcement:
             part for part in parts_of(self._reward) if isinstance(part, RubricReward) and part.early
         ]
 
+        self._tool_outage = ToolOutage() if config.rollout.failing_tools == "stop" else None
         self.policy = open_policy()
         limit = config.rollout.max_new_tokens
         self.examples = self.policy.examples(rows, limit, rule.criteria_free_prompts, "training rows")
@@ -122,7 +124,9 @@ class Reinforcement:
             part.start(rollout.group)
 
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
-        """Scores the groups. If a judge has stopped giving scores, it raises before the update."""
+        """Scores the groups. If the tools or a judge are down, it raises before the update."""
+        if self._tool_outage:
+            self._tool_outage.check(groups)
         scores = hosts.score_across_hosts(self._reward, groups, before_sharing=self.batches.wait)
         require_verdicts(self._reward, groups, scores)
         unscorable = [np.isnan(each.rewards) for each in scores]

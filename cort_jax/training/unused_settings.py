@@ -84,7 +84,8 @@ def unused_settings(
     elif config.optim.kind == "muon" and config.lora.rank:
         flag("optim", _ADAM, "that is for Adam, and Muon takes all of an adapter's matrices")
     if not tools:
-        flag("rollout", ("max_turns", "tool_seconds", "tool_characters"), "there are no tools")
+        for_tools = "max_turns", "tool_seconds", "environment_seconds", "failing_tools", "tool_characters"
+        flag("rollout", for_tools, "there are no tools")
     if not held_out:
         flag("eval", None, "there are no held-out rows. Set data.eval")
     if config.parallel.processes == 1:

@@ -11,7 +11,7 @@ from cort_jax.models.weights import named_tensors, with_params
 from tests.engine import plain
 from tests.tiny_models import TOKENS
 from tests.tiny_runs import RUBRIC, Runs, column, loaded, read, same_tensors, saved
-from tests.tool_model import SOUND, Game, add, turns, write_tool_model
+from tests.tool_model import SOUND, Game, add, call, turns, write_tool_model
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 ROWS = [{"prompt": [{"role": "user", "content": "Go."}], "level": level} for level in (1, 2)]
@@ -216,7 +216,8 @@ def test_trl_gives_the_same_tokens_messages_and_rewards(tmp_path, parser):
     from trl import GRPOConfig, GRPOTrainer
     from trl.chat_template_utils import add_response_schema, qwen2_5_chat_template
 
-    folder = write_tool_model(tmp_path / "model", SOUND, qwen2_5_chat_template)
+    pieces = [SOUND[0], call("add", a=5), *SOUND[2:]]  # TRL would run a tool on a value of the wrong type
+    folder = write_tool_model(tmp_path / "model", pieces, qwen2_5_chat_template)
     tokenizer = add_response_schema(AutoTokenizer.from_pretrained(folder))
     if parser:
         tokenizer.save_pretrained(folder)
