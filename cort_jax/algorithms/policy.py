@@ -17,9 +17,10 @@ from cort_jax.algorithms.config import AlgorithmConfig, ParallelConfig
 from cort_jax.algorithms.divergence import check_logits
 from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.algorithms.tool_use import ToolUse, cancelling_calls, open_toolbox, with_exchanges
+from cort_jax.data.criteria import parse_rubric
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt, render_rows
 from cort_jax.data.row_problems import checking_row
-from cort_jax.data.rows import Row
+from cort_jax.data.rows import Criterion, Row
 from cort_jax.data.token_ends import TokenEnds
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.decode import BURST
@@ -37,6 +38,7 @@ from cort_jax.models.hub import ModelFiles
 from cort_jax.models.lora import remarks_on_targets
 from cort_jax.models.spec import Spec
 from cort_jax.models.split import check_split
+from cort_jax.rewards.config import RewardConfig
 from cort_jax.terminal import say, warn
 from cort_jax.tools.toolbox import Toolbox
 
@@ -93,6 +95,13 @@ def _open_devices(parallel: ParallelConfig, spec: Spec) -> Devices:
     return MeshDevices(present[:wanted], sharded=parallel.kind == "fsdp", tensor=parallel.tensor)
 
 
+def _global_rubric(reward: RewardConfig) -> tuple[Criterion, ...]:
+    """The criteria that every row is rewarded for, and that the prompt with all criteria therefore states."""
+    if not (reward.global_rubric and reward.alpha and "rubric" in reward.kinds):
+        return ()
+    return parse_rubric(reward.global_rubric, in_prompt=False, own=reward.own_checkers())
+
+
 class Policy:
     def __init__(
         self,
@@ -104,7 +113,8 @@ class Policy:
         """`toolbox` takes the place of the tools that the config names."""
         claim_gpu_memory()
         cache_compiles()
-        self._now, self.renderer = now, PromptRenderer(files.tokenizer, config.prompt, now)
+        self._now = now
+        self.renderer = PromptRenderer(files.tokenizer, config.prompt, now, _global_rubric(config.reward))
         spec = replace(files.spec, lora=config.lora.adapter)
         for remark in remarks_on_targets(spec):
             warn(remark)
@@ -120,7 +130,7 @@ class Policy:
     def with_prompt(self, config: PromptConfig) -> "Policy":
         """The same model and programs, with prompts rendered another way."""
         other = copy.copy(self)
-        other.renderer = PromptRenderer(self.files.tokenizer, config, self._now)
+        other.renderer = PromptRenderer(self.files.tokenizer, config, self._now, self.renderer.global_rubric)
         if (stop_ids := other.renderer.template.stop_ids(self.files.stop_ids)) != self.files.stop_ids:
             other.files = replace(self.files, stop_ids=stop_ids)
             other.sampler = Sampler(self.files.vocabulary, stop_ids, self._engine, self.devices)

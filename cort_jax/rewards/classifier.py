@@ -103,7 +103,9 @@ class ClassifierReward:
         begun = turns.pop()["content"] if turns[-1]["role"] == "assistant" else ""
         exchange = [*turns, {"role": "assistant", "content": begun + response}]
         try:
-            return self._template.render(self._template.prepare(exchange), {})
+            prepared = self._template.prepare(exchange)
+            self._template.check_turns(prepared, {})
+            return self._template.render(prepared, {})
         except UserError as error:
             raise UserError(f"{row.place}: for reward.model, {error}") from error.__cause__
 

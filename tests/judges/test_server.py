@@ -137,22 +137,24 @@ def test_bad_settings_are_refused_without_printing_a_secret(settings):
     assert "secret" not in str(caught.value)
 
 
-def test_the_cache_pays_once_and_keeps_samples_apart(server):
+def test_the_cache_pays_once_and_keeps_samples_apart(server, tmp_path):
+    cache = tmp_path / "replies.sqlite"
     numbers = itertools.count()
     server.script = lambda _: f"reply {next(numbers)}"
     requests = [asking("Go", temperature=1.0, sample=sample) for sample in (0, 1, 2, 0)]
-    first, second = judge(server).chat, judge(server).chat
+    first, second = judge(server, cache=cache).chat, judge(server, cache=cache).chat
     texts = [reply.text for reply in first.write(requests)]
     assert len(set(texts)) == 3 and texts[0] == texts[3]
     assert [reply.text for reply in second.write(requests)] == texts
     assert str(first.usage) == "3 calls and 1 cached replies; 30 prompt and 6 reply tokens"
     assert (second.usage.calls, len(server.requests)) == (0, 3)
-    assert judge(server, name="another").chat.write(requests[:1])[0].text == "reply 3"
+    assert judge(server, name="another", cache=cache).chat.write(requests[:1])[0].text == "reply 3"
 
 
-def test_a_failed_verdict_is_asked_for_again(server):
+def test_a_failed_verdict_is_asked_for_again(server, tmp_path):
     server.script = lambda _: (503, "") if len(server.requests) == 1 else "Yes"
-    assert [judge(server).grade([CASE])[0][0].met for _ in range(2)] == [None, True]
+    cache = tmp_path / "replies.sqlite"
+    assert [judge(server, cache=cache).grade([CASE])[0][0].met for _ in range(2)] == [None, True]
 
 
 def test_a_judge_that_keeps_failing_stops_early(server):
@@ -162,11 +164,11 @@ def test_a_judge_that_keeps_failing_stops_early(server):
     assert len(server.requests) < 100
 
 
-def test_scattered_failures_stop_neither_a_run_nor_its_rerun(server):
+def test_scattered_failures_stop_neither_a_run_nor_its_rerun(server, tmp_path):
     server.script = lambda request: "Perhaps" if "bad" in prompt_of(request) else "Yes"
     cases = [Case([], f"{n} {'bad' * (n % 4 == 0)}", list("wxyz")) for n in range(16)]
     for _ in range(2):
-        rulings = judge(server, patience=3, concurrency=1).grade(cases)
+        rulings = judge(server, patience=3, concurrency=1, cache=tmp_path / "replies.sqlite").grade(cases)
         assert [each[0].met for each in rulings] == [None, True, True, True] * 4
 
 

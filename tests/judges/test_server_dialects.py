@@ -226,26 +226,6 @@ def test_a_null_log_probability_is_a_probability_of_zero(server):
 
 
 @pytest.mark.parametrize(
-    ("script", "settings", "cause"),
-    [
-        (lambda _: "Yes", {"threshold": 0.9}, "gave no log-probabilities"),
-        (reasoning_model, {"threshold": 0.9}, "gave no log-probabilities"),
-        (lambda _: "1: Yes", {"threshold": 0.9, "per_call": "rubric"}, "per_call=rubric"),
-        (lambda _: "Yes", {}, None),
-        (lambda _: completion("Yes", logprobs=chances({"Yes": 1})), {"threshold": 0.9}, None),
-    ],
-)
-def test_a_threshold_without_probabilities_warns_once(server, caplog, script, settings, cause):
-    server.script = script
-    for _ in ("asked", "cached"):
-        caplog.clear()
-        asked = judge(server, **settings)
-        assert asked.grade([CASE])[0][0].met and asked.grade([Case([], "a", ["b"])])[0][0].met
-        warnings = [text for text in caplog.messages if "threshold=0.9 has no effect" in text]
-        assert [cause in text for text in warnings] == [True] * bool(cause)
-
-
-@pytest.mark.parametrize(
     ("per_call", "stored", "calls"),
     [
         ("criterion", {"text": "Yes, it does.", "yes": 1.0}, 0),

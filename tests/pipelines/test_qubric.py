@@ -219,9 +219,9 @@ def test_a_judge_that_repeats_a_scenario_does_not_validate_it(config, server):
     assert fates(folder)["good"] == ("the judge failed (unreadable)", "validate")
 
 
-def test_a_scenarios_threshold_without_probabilities_warns_once(config, caplog):
-    cort_jax.qubric(config, overrides=["limit=1", "rewrite.threshold=0.7"])
-    assert caplog.text.count("rewrite.threshold has no effect") == 1
+def test_a_scenarios_threshold_without_probabilities_is_refused(config):
+    with pytest.raises(cort_jax.UserError, match=r"rewrite\.threshold needs log-probabilities"):
+        cort_jax.qubric(config, overrides=["limit=1", "rewrite.threshold=0.7"])
 
 
 def test_single_stages_edits_and_changed_settings(config, cort, runs):

@@ -47,10 +47,10 @@ def test_without_a_template_the_text_begins_with_bos_as_in_transformers(tmp_path
     assert scores(folder, [" Yes."], "Hello?") == [pytest.approx(expected, abs=1e-4)]
 
 
-def test_thinking_is_left_out_and_a_text_past_the_models_length_gets_no_reward(tmp_path, caplog):
+def test_thinking_is_left_out_and_a_text_past_the_models_length_ranks_last(tmp_path, caplog):
     model = write_tiny_model(tmp_path, max_position_embeddings=100, **ONE_SCORE)
     plain, thought, other, long = scores(model, ["Yes.", "<think>Hm.</think>Yes.", "No.", "a" * 100])
-    assert plain == pytest.approx(thought, abs=1e-5) != other and long is None
+    assert plain == pytest.approx(thought, abs=1e-5) != other and long < min(plain, other)
     assert "at most 100 tokens" in caplog.text
 
 

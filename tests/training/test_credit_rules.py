@@ -7,14 +7,12 @@ from safetensors.numpy import load_file
 from scipy.spatial.distance import jensenshannon
 
 import cort_jax
-from cort_jax import UserError
 from cort_jax.data.sources import load_rows
 from cort_jax.data.wording import PromptConfig, with_and_without
 from tests.credit_groups import credit_of
 from tests.engine import plain
 from tests.tiny_models import write_narrow_model, write_tiny_model
 from tests.tiny_runs import ENGINE, RUBRIC_ROWS, column, read, same_tensors, saved
-from tests.tiny_tokenizer import make_tokenizer
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 
@@ -129,10 +127,6 @@ def test_distillation_adds_the_teachers_log_ratio_and_needs_no_reward(runs, tmp_
     run = runs.train(*distill, "run.steps=12", "optim.lr=1e-2", rows=rows, name="alone")
     kl = column(run, "distill/kl")
     assert set(column(run, "reward")) == {0} and np.mean(kl[-3:]) < 0.5 * np.mean(kl[:3])
-
-    make_tokenizer(special=["<extra>"]).save_pretrained(teacher)
-    with pytest.raises(UserError, match="another tokenizer"):
-        runs.train(*distill, name="refused")
 
 
 @pytest.mark.parametrize("kind", ["splice", "mrtpo", "distill", "by_criterion"])

@@ -8,7 +8,8 @@ from cort_jax.data.layout import Columns
 from cort_jax.data.pairs import TIE, Pair, read_pair
 from cort_jax.data.sources import Data, read_rows
 from cort_jax.data.wording import PromptConfig, prompt_forms
-from cort_jax.data.writers import FilePath, to_json, write_jsonl
+from cort_jax.data.writers import FilePath, to_json, with_results, write_jsonl
+from cort_jax.judges.chat import cache_beside
 from cort_jax.judges.pairwise import Comparison
 from cort_jax.judges.reward_model import open_reward_model
 from cort_jax.pipelines.c2.evaluation import in_both_orders, picks
@@ -37,20 +38,23 @@ def prefer(
     ]
     with Progress() as progress:
         judge = open_reward_model(model)
+        cache_beside(out, judge.chats)
         for chat in judge.chats:
             chat.report = progress.working
         results = in_both_orders(judge, cases)
         progress.usage(judge.chats)
     records = [
-        {
-            **{name: value for name, value in pair.row.columns.items() if plain_name(name) not in _REPLACED},
-            "prompt": pair.row.prompt,
-            "output_1": _as_given(pair, 0),
-            "output_2": _as_given(pair, 1),
-            "label": _LABELS.get(picks(judged), TIE),
-            **({} if pair.label is None else {"given_label": pair.label}),
-            "judgements": [asdict(each) for each in judged],
-        }
+        with_results(
+            {name: value for name, value in pair.row.columns.items() if plain_name(name) not in _REPLACED},
+            {
+                "prompt": pair.row.prompt,
+                "output_1": _as_given(pair, 0),
+                "output_2": _as_given(pair, 1),
+                "label": _LABELS.get(picks(judged), TIE),
+                **({} if pair.label is None else {"given_label": pair.label}),
+                "judgements": [asdict(each) for each in judged],
+            },
+        )
         for pair, judged in zip(pairs, results, strict=True)
     ]
     if out is not None:

@@ -9,7 +9,7 @@ import yaml
 from cort_jax.algorithms.config import ModelConfig
 from cort_jax.config_files import ConfigSource, read_config
 from cort_jax.data.config import DataConfig
-from cort_jax.data.pairs import demonstration
+from cort_jax.data.imitation import replies_to_learn
 from cort_jax.data.sources import load_rows
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
@@ -73,7 +73,10 @@ class _Pipeline:
             name: read_pairs(config, source, progress.say, held_out=True)
             for name, source in config.data.eval.items()
         }
-        own = map(demonstration, load_rows(config.cold_start.data)) if config.cold_start.data else ()
+        given = load_rows(config.cold_start.data) if config.cold_start.data else []
+        own, left_out = replies_to_learn(given, all_turns=False)
+        for sort, count in left_out.items():
+            progress.say(f"Left out of the cold start: {count:,} {sort}.")
         self._own_demonstrations = [{"prompt": row.prompt, "response": row.responses[0]} for row in own]
         self._has_cold_start = bool(config.cold_start.pairs or self._own_demonstrations)
 
