@@ -23,6 +23,7 @@ class Rewards:
     """Makes the rewards of one run. They share its `state`, and each model that they ask is opened once.
 
     `report` hears how far those models are. The `get_reward` of `toolbox`'s environments joins every sum.
+    `for_scoring` says that the responses were written elsewhere, and that nothing is trained on them.
     """
 
     def __init__(
@@ -30,7 +31,10 @@ class Rewards:
         engine: EngineConfig | None = None,
         report: Callable[[str], None] = lambda _: None,
         toolbox: Toolbox | None = None,
+        *,
+        for_scoring: bool = False,
     ) -> None:
+        self._for_scoring = for_scoring
         self._engine, self._report, self._toolbox = engine, report, toolbox
         self._opened: dict[str, Any] = {}
         self.state = TrainerState()
@@ -125,7 +129,7 @@ class Rewards:
             return VotingReward(config)
         from cort_jax.rewards.rubric import RubricReward
 
-        return RubricReward(config, self.judge(config), prompt)
+        return RubricReward(config, self.judge(config), prompt, for_scoring=self._for_scoring)
 
     def _listen(self, chats: Sequence[Chat]) -> None:
         for chat in chats:

@@ -22,8 +22,7 @@ from cort_jax.rewards.supervised import SupervisedReward
 class CombinedReward:
     """A function skips a response with None. A built-in part skips the rows that lack its fields.
 
-    If a built-in part fails on only some of a group, those responses are unscorable: counting the part as 0
-    would rank them below the rest.
+    A response on which a built-in part fails is unscorable: counting the part as 0 would blame it.
     """
 
     built_in: Mapping[str, Reward]
@@ -50,8 +49,12 @@ class CombinedReward:
     def _combine(self, parts: Mapping[str, Scores]) -> Scores:
         values = np.array([scores.rewards for scores in parts.values()], float)  # [parts, G]
         weights, skipped = np.array([self.weights[name] for name in parts]), np.isnan(values)
-        partly_failed = [name in self.built_in for name in parts] & ~skipped.all(1) & (weights != 0)
-        unscorable = skipped.all(0) | skipped[partly_failed].any(0)
+        # A process reward does not fail on a gold solution without steps: it has nothing to score there.
+        needed = [
+            name in self.built_in and self.weights[name] != 0 and scores.metrics.get("no_gold_steps") != [1]
+            for name, scores in parts.items()
+        ]
+        unscorable = skipped.all(0) | skipped[needed].any(0)
         details: dict[str, list[Any]] = {"reward_parts": [dict.fromkeys(parts) for _ in unscorable]}
         metrics: dict[str, list[float]] = {}
         for (name, scores), own in zip(parts.items(), values, strict=True):

@@ -59,10 +59,14 @@ class RewardConfig(Section):
     """Rubrics: criteria for every row, written as in a row's `rubric`. The policy never sees them."""
 
     alpha: float = Field(0.3, ge=0)
-    """With a global rubric: α in `α · global + β · the row's own`."""
+    """With a global rubric: α in `α · global + β · the row's own`. A row with no rubric earns `global`."""
 
     beta: float = Field(0.7, ge=0)
     """With a global rubric: β."""
+
+    reading: Literal["auto", "wording", "published"] = "auto"
+    """Rubrics: whether a built-in check means what its `wording` says, or follows the benchmark's `published`
+    checker. `auto` is `wording`, except in `cort score` on rows in a benchmark's layout."""
 
     loose: bool = False
     """Rubrics: IFEval's loose mode, which forgives a first line, a last line and asterisks."""
@@ -73,8 +77,9 @@ class RewardConfig(Section):
     process_weight: float = Field(0.9, ge=0, le=1)
     """Hybrid: λ in `λ · process + (1 − λ) · outcome`."""
 
-    process_mode: Literal["faithful", "strict"] = "faithful"
-    """Process and hybrid: `strict` matches steps one to one, so that listing many numbers does not pay."""
+    process_mode: Literal["faithful", "strict"] = "strict"
+    """Process and hybrid: `strict` matches steps one to one. `faithful` is the paper's rule, under which
+    listing many numbers pays."""
 
     mix: float = Field(0.5, ge=0, le=1)
     """Consensus: the weight of reasoning similarity in an edge."""

@@ -1,4 +1,4 @@
-"""Keeps a judge's outage from using up a step's rows or an evaluation."""
+"""Keeps a judge's outage or a broken checker from using up a step's rows or an evaluation."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from cort_jax.rewards.combined import parts_of
 
 
 def require_verdicts(reward: Reward, groups: Sequence[Group], results: Sequence[Scores]) -> None:
-    """Raises `ModelFailure` if a judged part of `reward` lost most of `groups`. Every host raises alike."""
+    """Raises if a judge or a checker of `reward` lost most of `groups`. Every host raises alike."""
     for part in parts_of(reward):
         if hasattr(part, "require_verdicts"):
             part.require_verdicts(groups, results)

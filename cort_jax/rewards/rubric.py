@@ -11,20 +11,24 @@ from cort_jax.data.rows import Criterion, Message, Row
 from cort_jax.data.turns import REASONING_KEYS
 from cort_jax.data.wording import PromptConfig, frame, prompt_forms
 from cort_jax.errors import UserError
+from cort_jax.judges.calls import Failure
 from cort_jax.judges.chat import ModelFailure
 from cort_jax.judges.early import EarlyGrading
 from cort_jax.judges.judge import Case, Judge, Ruling
 from cort_jax.kernels.rubric import rubric_reward
 from cort_jax.rewards.base import Group, Scores, padded_size
+from cort_jax.rewards.checker_watch import CheckerWatch
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.terminal import warn
 from cort_jax.verifiers import constraints
+from cort_jax.verifiers.constraints import unfinished
+from cort_jax.verifiers.loops import loops
 from cort_jax.verifiers.thinking import visible_text
 
 NEEDS_A_JUDGE = (
     "it has no `check`, so a judge must decide it. Name one with reward.judge.model=MODEL (in `cort score`, "
     "--judge MODEL), or give the criterion a `check` such as 'keywords:existence'."
 )
+_MOST_TOO_LONG_BATCHES = 5
 
 
 class RubricReward:
@@ -32,13 +36,24 @@ class RubricReward:
 
     A blank response, an unfinished thinking block included, earns the least that the rubric can give:
     it counts as missing every requirement and incurring every penalty. Otherwise silence would be
-    the best answer to a rubric of penalties.
+    the best answer to a rubric of penalties. So does a response that makes the judge or a checker fail,
+    since with no reward it would escape the negative advantage that other bad responses get.
     """
 
     def __init__(
-        self, config: RewardConfig, judge: Judge | None = None, prompt: PromptConfig | None = None
+        self,
+        config: RewardConfig,
+        judge: Judge | None = None,
+        prompt: PromptConfig | None = None,
+        *,
+        for_scoring: bool = False,
     ) -> None:
-        self.config, self.judge, self.prompt = config, judge, prompt or PromptConfig()
+        self.config = config
+        self.judge = judge
+        self.prompt = prompt or PromptConfig()
+        self._for_scoring = for_scoring
+        self._checker_watch = CheckerWatch()
+        self._too_long_batches = 0
         self.early = EarlyGrading(judge.grade) if judge and judge.config.url else None
         self._own = config.own_checkers()
         try:
@@ -68,9 +83,8 @@ class RubricReward:
             raise UserError(f"{row.place}: every criterion has weight 0. Give at least one a weight.")
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
-        texts = [[visible_text(response.text) for response in group.responses] for group in groups]
         rulings = self._ask_judge(groups)
-        return [self._score(group.row, *rest) for group, *rest in zip(groups, texts, rulings, strict=True)]  # type: ignore[arg-type]
+        return [self._score(group, own) for group, own in zip(groups, rulings, strict=True)]
 
     def start(self, group: Group) -> None:
         """Has a judge on a server begin with a group that will be scored later."""
@@ -82,16 +96,28 @@ class RubricReward:
             self.early.abandon()
 
     def require_verdicts(self, groups: Sequence[Group], results: Sequence[Scores]) -> None:
-        """Raises if the judge graded no response, or if its server was down for most of the groups."""
-        if self.judge is None or self.judge.config.unanswered == "skip":
+        """Raises if a checker always raises, or the judge graded no response or was down for most groups."""
+        rubrics = [self.criteria(group.row) for group in groups]
+        self._checker_watch.require_verdicts(groups, rubrics, results)
+        if self.judge is None:
             return
         asked = [
             (group.row, failures)
             for group, scores in zip(groups, results, strict=True)
             if (failures := self._judge_failures(group, scores))
         ]
-        lost = [row for row, failures in asked if failures.count("unavailable") > len(failures) / 2]
         causes = {failure for _, failures in asked for failure in failures}
+        if asked:
+            self._too_long_batches = self._too_long_batches + 1 if causes == {"too_long"} else 0
+        if self._too_long_batches >= _MOST_TOO_LONG_BATCHES:
+            raise ModelFailure(
+                f"Every response was too long for {self.judge.config.model}, in {self._too_long_batches} "
+                f"batches in a row: {self.judge.chat.usage}. Give the judge a longer context, or shorten the "
+                "prompts or the responses."
+            )
+        if self.judge.config.unanswered == "skip":
+            return
+        lost = [row for row, failures in asked if failures.count("unavailable") > len(failures) / 2]
         # Length is the responses' own doing, and asking again would not change it.
         if None not in causes and causes - {"too_long"}:
             lost = [row for row, _ in asked]
@@ -113,21 +139,40 @@ class RubricReward:
         return row.rubric + self._global
 
     def weights(self, row: Row) -> np.ndarray:
-        """`[C]`: the criteria's weights, times α or β where there is a global rubric."""
-        own, shared = (self.config.beta, self.config.alpha) if self._global else (1, 0)
+        """`[C]`: the criteria's weights, times α or β where both a global rubric and the row have some."""
+        own, shared = self._shares(row)
         return np.array(
             [own * each.weight for each in row.rubric] + [shared * each.weight for each in self._global]
         )
 
     def counted(self, group: Group, verdicts: Sequence[Sequence[bool | None]]) -> np.ndarray:
         """`[G, C]` of 0 and 1: the verdicts as the reward counts them."""
-        texts = [visible_text(response.text) for response in group.responses]
-        return _counted(self.criteria(group.row), texts, verdicts).astype(float)
+        criteria = self.criteria(group.row)
+        counted = np.zeros((len(group.responses), len(criteria)))
+        for values, response, own in zip(counted, group.responses, verdicts, strict=True):
+            text = visible_text(response.text)
+            is_lost = None in own or not text.strip()
+            values[:] = [
+                criterion.weight < 0
+                if is_lost or self._is_void(group.row, criterion, bool(verdict), text, response.truncated)
+                else verdict
+                for criterion, verdict in zip(criteria, own, strict=True)
+            ]
+        return counted
 
-    def verdict_of(self, row: Row, criterion: Criterion) -> Callable[[str], bool | None]:
-        """From a response without its thinking to that value, for a criterion that has a check."""
+    def verdict_of(self, row: Row, criterion: Criterion) -> Callable[..., bool | None]:
+        """From a response without its thinking, and whether it was cut off, to that value of a check."""
         check = self._checker(row, criterion)
-        return lambda text: check(text) if text.strip() else criterion.weight < 0
+
+        def count(text: str, truncated: bool = False) -> bool | None:
+            if not text.strip():
+                return criterion.weight < 0
+            verdict = check(text)
+            if verdict is not None and self._is_void(row, criterion, verdict, text, truncated):
+                return criterion.weight < 0
+            return verdict
+
+        return count
 
     def rewards_of(self, row: Row, counted: np.ndarray) -> np.ndarray:
         """`[N, C] -> [N]`."""
@@ -150,23 +195,29 @@ class RubricReward:
             cases.append(Case(turns, whole, judged if text.strip() else []))
         return cases
 
-    def _score(self, row: Row, texts: list[str], rulings: list[list[Ruling]]) -> Scores:
+    def _score(self, group: Group, rulings: list[list[Ruling]]) -> Scores:
+        row = group.row
         criteria = self.criteria(row)
+        texts = [visible_text(response.text) for response in group.responses]
         verdicts = [self._verdicts(row, *pair) for pair in zip(texts, rulings, strict=True)]
-        scorable = np.array([None not in each for each in verdicts], bool)
-        weights, own = np.array([criterion.weight for criterion in criteria], np.float32), len(row.rubric)
-        counted = _counted(criteria, texts, verdicts)
-        reward, totals = self._reward_and_totals(row, counted)
-        metrics = {name: total[scorable].tolist() for name, total in totals.items() if name != "sum"}
-        met = (counted != (weights < 0))[scorable].astype(float)  # a penalty is met by avoiding it
-        for index, (criterion, column) in enumerate(zip(criteria, met.T, strict=True)):
-            name = f"global_{index - own + 1}" if index >= own else criterion.check or "judged"
-            metrics.setdefault(f"pass/{name}", []).extend(column.tolist())
         failures = [[ruling.failure for ruling in each if ruling.failure] for each in rulings]
+        scorable = _scorable(criteria, texts, verdicts, failures)
+        counted = self.counted(group, verdicts).astype(bool)
+        reward, totals = self._reward_and_totals(row, counted)
+
+        metrics = {name: total[scorable].tolist() for name, total in totals.items() if name != "sum"}
+        met = counted != [criterion.weight < 0 for criterion in criteria]  # a penalty is met by avoiding it
+        names = [criterion.check or "judged" for criterion in row.rubric]
+        names += [f"global/{' '.join(criterion.text.split())}" for criterion in self._global]
+        for name, column in zip(names, met[scorable].astype(float).T, strict=True):
+            metrics.setdefault(f"pass/{name}", []).extend(column.tolist())
         metrics["checker_errors"] = [
             float(v.count(None) > len(f)) for v, f in zip(verdicts, failures, strict=True)
         ]
+
         details: dict[str, list] = {"verdicts": verdicts}
+        if any(discounts := _discounts(group, texts, verdicts, counted)):
+            details["discounted"] = discounts
         if self.judge:
             metrics["judge_failures"] = [float(bool(each)) for each in failures]
             metrics["judge_too_long"] = [float("too_long" in each) for each in failures]
@@ -180,14 +231,39 @@ class RubricReward:
         parts = [(weight, values, 1.0, 0.0) for weight, values in by_criterion if self.config.standardize]
         return Scores(np.where(scorable, reward, np.nan), details, metrics, parts=parts)
 
+    def _shares(self, row: Row) -> tuple[float, float]:
+        """Of the row's own rubric and of the global one. Either alone is the whole reward."""
+        return (self.config.beta, self.config.alpha) if self._global and row.rubric else (1, 1)
+
     def _reward_and_totals(self, row: Row, counted: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        weights, own = np.array([each.weight for each in self.criteria(row)], np.float32), len(row.rubric)
+        weights = np.array([each.weight for each in self.criteria(row)], np.float32)
+        own = len(row.rubric)
         totals = self._totals(counted[:, :own], weights[:own]) if own else {}
         reward = totals.get(self.config.aggregate, np.zeros(len(counted), np.float32))
         if self._global:
             totals["global"] = self._totals(counted[:, own:], weights[own:])[self.config.aggregate]
-            reward = self.config.alpha * totals["global"] + self.config.beta * reward
+            own_share, global_share = self._shares(row)
+            reward = global_share * totals["global"] + own_share * reward
         return reward, totals
+
+    def _reading(self, row: Row, criterion: Criterion) -> constraints.Reading:
+        if self.config.reading == "published":
+            return "published"
+        is_global = any(criterion is each for each in self._global)
+        if is_global or not (row.ifeval or row.rubric_is_implied):
+            return "wording"
+        return "published" if self._for_scoring and self.config.reading == "auto" else "prompts"
+
+    def _is_void(self, row: Row, criterion: Criterion, verdict: bool, text: str, truncated: bool) -> bool:
+        """Whether the check needs a whole response, and this one was cut off or loops."""
+        check = criterion.check
+        if check is None or constraints.is_users(check, self._own):
+            return False
+        if self._reading(row, criterion) == "published":
+            return False
+        if truncated and unfinished.is_void_when_cut_off(check, criterion.args, verdict):
+            return True
+        return verdict != (criterion.weight < 0) and unfinished.is_void_in_a_loop(check) and loops(text)
 
     def _verdicts(self, row: Row, text: str, rulings: list[Ruling]) -> list[bool | None]:
         """One for each criterion: None where its checker raised or the judge failed."""
@@ -198,14 +274,21 @@ class RubricReward:
         ]
 
     def _checker(self, row: Row, criterion: Criterion) -> Callable[[str], bool | None]:
-        name, loose = criterion.check or "", self.config.loose
-        passes = constraints.checker(name, criterion.args, loose=loose, own=self._own, prompt=row.prompt)
+        name = criterion.check or ""
+        passes = constraints.checker(
+            name,
+            criterion.args,
+            reading=self._reading(row, criterion),
+            loose=self.config.loose,
+            own=self._own,
+            prompt=row.prompt,
+        )
 
         def check(text: str) -> bool | None:
             try:
                 return passes(text)
             except Exception as error:  # one response must not end a long run
-                warn(f"{row.place}: the checker '{name}' raised {error!r}")
+                self._checker_watch.report(row, name, error)
                 return None
 
         return check
@@ -229,9 +312,37 @@ def _transcript(messages: Sequence[Message]) -> str:
     return json.dumps(turns, ensure_ascii=False, indent=1)
 
 
-def _counted(
-    criteria: Sequence[Criterion], texts: Sequence[str], verdicts: Sequence[Sequence[bool | None]]
+def _scorable(
+    criteria: Sequence[Criterion],
+    texts: Sequence[str],
+    verdicts: Sequence[Sequence[bool | None]],
+    failures: Sequence[Sequence[Failure]],
 ) -> np.ndarray:
-    counted = np.array(verdicts, bool).reshape(len(texts), len(criteria))
-    counted[[not text.strip() for text in texts]] = [criterion.weight < 0 for criterion in criteria]
-    return counted
+    """`[G]`: the responses that have every verdict, or that are themselves to blame for a missing one.
+
+    A response is to blame for being too long. It is to blame for a checker's exception or a judge's refusal
+    if another response to the same prompt got that verdict.
+    """
+    missing = np.array([[verdict is None for verdict in own] for own in verdicts], bool)
+    missing = missing.reshape(len(texts), len(criteria))
+    written = np.array([bool(text.strip()) for text in texts], bool)
+    decided_for_another = ~missing[written].all(0)
+    is_checked = np.array([criterion.check is not None for criterion in criteria], bool)
+    only_refused = np.array([set(own) == {"refused"} for own in failures], bool)
+    too_long = np.array(["too_long" in own for own in failures], bool)
+    blamed = missing & decided_for_another & (is_checked | only_refused[:, None])
+    return ~missing.any(1) | blamed.any(1) | too_long
+
+
+def _discounts(
+    group: Group, texts: Sequence[str], verdicts: Sequence[Sequence[bool | None]], counted: np.ndarray
+) -> list[str | None]:
+    """For each response, why a verdict on its text was not counted, if one was not."""
+    return [
+        None
+        if None in own or not text.strip() or list(own) == values
+        else ("cut off" if response.truncated else "loops")
+        for response, text, own, values in zip(
+            group.responses, texts, verdicts, counted.tolist(), strict=True
+        )
+    ]

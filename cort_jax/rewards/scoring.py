@@ -76,7 +76,7 @@ def score_and_summarize(
     """What `score` returns, and its summary."""
     settings = {"kind": reward} if isinstance(reward, str) else reward or {}
     config = parse_section(RewardConfig, settings, where="score", prefix="reward")
-    checkers, rewards = config.own_checkers(), Rewards(report=report)
+    checkers, rewards = config.own_checkers(), Rewards(report=report, for_scoring=True)
     rows = read_rows(data, columns, out, transform, checkers, config.skipping)
     scorer = rewards.build(config, reward_functions)
     if reward_functions and "kind" not in config.model_fields_set:

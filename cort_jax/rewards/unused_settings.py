@@ -14,6 +14,7 @@ _KINDS_THAT_READ = {
         ("consensus",),
     ),
     "uncheckable": ("rubric",),
+    "reading": ("rubric",),
     "process_weight": ("hybrid",),
     "process_mode": ("process", "hybrid"),
     "model": ("preference", "classifier"),

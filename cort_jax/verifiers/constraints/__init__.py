@@ -5,33 +5,50 @@ paper, adds 29 to IFEval's for training.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from cort_jax.errors import UserError, suggest
-from cort_jax.verifiers.constraints import checks
+from cort_jax.verifiers.constraints import as_worded, checks
 from cort_jax.verifiers.constraints.arguments import clean_arguments
 from cort_jax.verifiers.constraints.own import REGISTERED, OwnChecker, OwnCheckers
-from cort_jax.verifiers.constraints.registry import CHECKERS, ids_of
+from cort_jax.verifiers.constraints.registry import (
+    AS_PROMPTED,
+    AS_WORDED,
+    CHECKERS,
+    Test,
+    ids_of,
+    reads_prompt,
+)
 from cort_jax.verifiers.constraints.rlvr import RLVR_CHECKERS
 from cort_jax.verifiers.constraints.wording import instruction
 
 __all__ = [
     "CHECKERS",
     "OwnCheckers",
+    "Reading",
+    "as_worded",
     "checker",
     "checks",
     "describe",
     "ids_of",
     "is_built_in",
     "is_known",
+    "is_users",
     "passes",
     "validate",
 ]
 
+# The published checker's rule, what our wording of the check says, or what the benchmark's prompts say.
+Reading: TypeAlias = Literal["published", "wording", "prompts"]
+
+
+def is_users(check: str, own: OwnCheckers | None = None) -> bool:
+    return check in REGISTERED or check in (own or ())
+
 
 def is_built_in(check: str | None, own: OwnCheckers | None = None) -> bool:
     """False also where a user's checker has taken a built-in one's id. `own` are a config's checkers."""
-    return isinstance(check, str) and check in CHECKERS and check not in {**REGISTERED, **(own or {})}
+    return isinstance(check, str) and check in CHECKERS and not is_users(check, own)
 
 
 def validate(check: str, args: Mapping[str, Any] | None, own: OwnCheckers | None = None) -> dict[str, Any]:
@@ -64,24 +81,33 @@ def checker(
     check: str,
     args: Mapping[str, Any] | None,
     *,
+    reading: Reading = "published",
     loose: bool = False,
     own: OwnCheckers | None = None,
     prompt: object = "",
 ) -> Callable[[str], bool]:
     """Tells whether a text meets the constraint. Blank text meets none. `prompt` is text or messages."""
     cleaned = validate(check, args, own)
-    if is_built_in(check, own):
-        test = CHECKERS[check].test
-        if CHECKERS[check].reads_prompt:
-            cleaned["prompt"] = str(prompt)
+    if is_users(check, own):
+        test: Test = _own_checker(check, own).test
     else:
-        test = _own_checker(check, own).test
+        test = _built_in_test(check, reading)
+        if reads_prompt(test):
+            cleaned["prompt"] = str(prompt)
 
     def meets(text: str) -> bool:
         forms = dict.fromkeys(_loose_forms(text)) if loose else [text]
         return any(test(form, **cleaned) for form in forms if form.strip())
 
     return meets
+
+
+def _built_in_test(check: str, reading: Reading) -> Test:
+    if reading == "prompts" and check in AS_PROMPTED:
+        return AS_PROMPTED[check]
+    if reading != "published" and check in AS_WORDED:
+        return AS_WORDED[check]
+    return CHECKERS[check].test if check in CHECKERS else RLVR_CHECKERS[check].test
 
 
 def _own_checker(check: str, own: OwnCheckers | None) -> OwnChecker:

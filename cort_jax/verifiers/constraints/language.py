@@ -25,11 +25,16 @@ def _factory() -> DetectorFactory:
     return factory
 
 
-def is_written_in(text: str, language: str) -> bool:
-    """Text with nothing to detect, such as bare digits, counts as every language."""
+def detect(text: str) -> str | None:
+    """The language's code, or None for text with nothing to detect, such as bare digits."""
     detector = _factory().create()
     detector.append(text)
     try:
-        return detector.detect() == language
+        return detector.detect()
     except LangDetectException:
-        return True
+        return None
+
+
+def is_written_in(text: str, language: str) -> bool:
+    """As published, text with nothing to detect counts as every language."""
+    return detect(text) in (language, None)

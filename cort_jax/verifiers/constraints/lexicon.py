@@ -47,6 +47,17 @@ STOP_WORDS = (
     | _words("a an the can should will")
 )
 
+# Common words that no other language of the detector uses often.
+ONLY_ENGLISH = _words("""
+    the and you that this with have has are were they she his what which would there their from it it's
+    not yes hello thanks""")
+# Those that a title leaves in lower case.
+MINOR_WORDS = COORDINATING_CONJUNCTIONS | _PREPOSITIONS | _words("a an the as if per via vs")
+# They end as participles do.
+NOT_VERBS = _words("""
+    morning evening spring string ceiling sibling pudding wedding darling lightning viking beijing hundred
+    sacred naked wicked hatred kindred rugged alfred mohammed""")
+
 # A dot after one of these ends a sentence only before one of the openers, written with a capital.
 ABBREVIATIONS = _words("""
     mr mrs ms dr prof st jr sr gen sen rep lt col maj adm  inc corp co ltd bros  vs ft ave jan feb aug

@@ -1,12 +1,25 @@
-"""The several things that the published checkers mean by a word."""
+"""The several things that the published checkers mean by a word, and other parts that checks share."""
 
 import re
 import string
+
+import regex
 
 from cort_jax.verifiers.constraints.splitting import split_tokens
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 PUNCTUATION_AND_SPACE = string.punctuation + " "
+# Digits and the halves of flags have Unicode's Emoji property, but are no emoji alone.
+EMOJI = regex.compile(r"(?![0-9#*]|\p{Regional_Indicator})\p{Emoji}")
+
+
+def meets(count: int, relation: str, threshold: int) -> bool:
+    return count < threshold if relation == "less than" else count >= threshold
+
+
+def nth(items: list[str], number: int) -> str:
+    """Counting from 1; "" past the end."""
+    return items[number - 1] if number <= len(items) else ""
 
 
 def count_words(text: str) -> int:

@@ -13,9 +13,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from cort_jax.verifiers.constraints.language import is_written_in
 from cort_jax.verifiers.constraints.own import OwnChecker
-from cort_jax.verifiers.constraints.registry import CHECKERS, Test
+from cort_jax.verifiers.constraints.registry import Test
 
-_Quantifier: TypeAlias = Literal["at least", "around", "at most"]
+Quantifier: TypeAlias = Literal["at least", "around", "at most"]
 _Text: TypeAlias = Annotated[str, Field(min_length=1)]
 
 _ABBREVIATION = re.compile(r"(?:\w\.\w.|[A-Z][a-z]\.)\Z")
@@ -35,17 +35,17 @@ def _function(name: str) -> Any:
     return register
 
 
-def _meets(count: int, quantifier: _Quantifier, n: int, tolerance: int) -> bool:
+def fits(count: int, quantifier: Quantifier, n: int, tolerance: int) -> bool:
     return {"at least": count >= n, "at most": count <= n, "around": abs(count - n) <= tolerance}[quantifier]
 
 
-def _a_tenth(n: int) -> int:
+def a_tenth(n: int) -> int:
     return max(round(n * 0.1), 1)
 
 
 @_function("verify_keywords")
 def _has_keywords(text: str, keyword_list: list[_Text]) -> bool:
-    return CHECKERS["keywords:existence"].test(text, keywords=keyword_list)
+    return all(map(text.lower().__contains__, map(str.lower, keyword_list)))
 
 
 @_function("verify_keyword_frequency")
@@ -75,16 +75,16 @@ def _paragraph_count(text: str, n: NonNegativeInt) -> bool:
 
 
 @_function("validate_word_constraint")
-def _word_count(text: str, n: NonNegativeInt, quantifier: _Quantifier) -> bool:
-    return _meets(len(text.split()), quantifier, n, _a_tenth(n))
+def _word_count(text: str, n: NonNegativeInt, quantifier: Quantifier) -> bool:
+    return fits(len(text.split()), quantifier, n, a_tenth(n))
 
 
 @_function("verify_sentence_constraint")
-def _sentence_count(text: str, n: NonNegativeInt, quantifier: _Quantifier) -> bool:
+def _sentence_count(text: str, n: NonNegativeInt, quantifier: Quantifier) -> bool:
     """White space after . ? or ! ends a sentence, except after the likes of "e.g." and "Dr."."""
     marks = (mark.end() for mark in re.finditer(r"[.?!](?=\s)", text))
     ends = sum(not _ABBREVIATION.search(text, max(0, end - 4), end) for end in marks)
-    return _meets(ends + 1, quantifier, n, 1)
+    return fits(ends + 1, quantifier, n, 1)
 
 
 @_function("validate_paragraphs")
@@ -162,9 +162,9 @@ def _has_no_capitals(text: str) -> bool:
 
 
 @_function("validate_frequency_capital_words")
-def _capital_word_count(text: str, n: NonNegativeInt, quantifier: _Quantifier) -> bool:
+def _capital_word_count(text: str, n: NonNegativeInt, quantifier: Quantifier) -> bool:
     count = sum(word.isascii() and word.isalpha() and word.isupper() for word in re.findall(r"\w+", text))
-    return _meets(count, quantifier, n, _a_tenth(n))
+    return fits(count, quantifier, n, a_tenth(n))
 
 
 @_function("validate_end")
@@ -177,4 +177,6 @@ def _is_quoted(text: str) -> bool:
     return text[:1] == text[-1:] == '"'
 
 
-_function("validate_no_commas")(CHECKERS["punctuation:no_comma"].test)
+@_function("validate_no_commas")
+def _has_no_comma(text: str) -> bool:
+    return "," not in text

@@ -3,14 +3,10 @@
 import json
 import re
 
-from cort_jax.verifiers.constraints import prose
+from cort_jax.verifiers.constraints import multilingual, prose
 from cort_jax.verifiers.constraints.language import is_written_in
+from cort_jax.verifiers.constraints.prose import meets
 from cort_jax.verifiers.constraints.registry import ifeval, ifevalg
-from cort_jax.verifiers.constraints.splitting import split_sentences
-
-
-def _meets(count: int, relation: str, threshold: int) -> bool:
-    return count < threshold if relation == "less than" else count >= threshold
 
 
 def _parts(text: str, divider: str) -> list[str]:
@@ -27,7 +23,7 @@ def _has_keywords(text: str, keywords: list[str]) -> bool:
 @ifevalg("keywords:word_count_different_numbers", 'Use the word "{keyword}" {relation} {frequency:time}.')
 @ifeval("keywords:frequency", 'Use the word "{keyword}" {relation} {frequency:time}.')
 def _keyword_count(text: str, keyword: str, frequency: int, relation: str) -> bool:
-    return _meets(text.lower().count(keyword.lower()), relation, frequency)
+    return meets(text.lower().count(keyword.lower()), relation, frequency)
 
 
 @ifeval("keywords:forbidden_words", "Do not use {forbidden_words:word}.")
@@ -46,17 +42,17 @@ ifeval("language:response_language", "Write your response in {language}.")(is_wr
 
 @ifevalg("letters:letter_counting", "Use {relation} {N:letter} in all.")
 def _total_letter_count(text: str, N: int, relation: str) -> bool:
-    return _meets(len(re.findall("[a-zA-Z]", text)), relation, N)
+    return meets(len(re.findall("[a-zA-Z]", text)), relation, N)
 
 
 @ifeval("length_constraints:number_words", "Use {relation} {num_words:word}.")
 def _word_count(text: str, num_words: int, relation: str) -> bool:
-    return _meets(prose.count_words(text), relation, num_words)
+    return meets(multilingual.count_words(text), relation, num_words)
 
 
 @ifeval("length_constraints:number_sentences", "Write {relation} {num_sentences:sentence}.")
 def _sentence_count(text: str, num_sentences: int, relation: str) -> bool:
-    return _meets(len(split_sentences(text)), relation, num_sentences)
+    return meets(multilingual.count_sentences(text), relation, num_sentences)
 
 
 @ifeval(
@@ -180,7 +176,7 @@ def _is_quoted(text: str) -> bool:
     "Write {capital_relation} {capital_frequency:word} entirely in capital letters.",
 )
 def _capital_word_count(text: str, capital_frequency: int, capital_relation: str) -> bool:
-    return _meets(prose.count_capital_words(text), capital_relation, capital_frequency)
+    return meets(prose.count_capital_words(text), capital_relation, capital_frequency)
 
 
 @ifeval("change_case:english_capital", "Write in English, using only capital letters.")

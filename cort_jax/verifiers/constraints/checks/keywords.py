@@ -3,6 +3,7 @@
 import re
 import string
 
+from cort_jax.verifiers.constraints.prose import nth
 from cort_jax.verifiers.constraints.registry import ifbench, ifevalg
 from cort_jax.verifiers.constraints.splitting import split_at_marks, split_sentences, split_tokens
 
@@ -10,10 +11,6 @@ from cort_jax.verifiers.constraints.splitting import split_at_marks, split_sente
 def _counts(text: str, *keywords: str) -> list[int]:
     """Inside longer words too."""
     return [text.lower().count(keyword.lower()) for keyword in keywords]
-
-
-def _nth(items: list[str], number: int) -> str:
-    return items[number - 1] if number <= len(items) else ""
 
 
 @ifevalg("keywords:word_once", 'Use the word "{keyword}" exactly once.')
@@ -44,13 +41,13 @@ def _avoids_spaced_word(text: str, keyword: str) -> bool:
 
 @ifbench("sentence:keyword", 'Use the word "{word}" in sentence {N}.')
 def _sentence_has_word(text: str, word: str, N: int) -> bool:
-    return bool(re.search(rf"\b{re.escape(word)}\b", _nth(split_sentences(text), N), re.IGNORECASE))
+    return bool(re.search(rf"\b{re.escape(word)}\b", nth(split_sentences(text), N), re.IGNORECASE))
 
 
 @ifbench("words:keywords_specific_position", 'Make "{keyword}" word {m} of sentence {n}.')
 def _has_word_at(text: str, keyword: str, n: int, m: int) -> bool:
-    words = [token for token in split_tokens(_nth(split_sentences(text), n)) if any(map(str.isalnum, token))]
-    return _nth(words, m).lower() == keyword.lower()
+    words = [token for token in split_tokens(nth(split_sentences(text), n)) if any(map(str.isalnum, token))]
+    return nth(words, m).lower() == keyword.lower()
 
 
 @ifevalg(
@@ -58,7 +55,7 @@ def _has_word_at(text: str, keyword: str, n: int, m: int) -> bool:
     'Make "{keyword}" word {m} of sentence {n}, counting punctuation marks as words.',
 )
 def _has_token_at(text: str, keyword: str, n: int, m: int) -> bool:
-    return _nth(split_tokens(_nth(split_at_marks(text), n)), m) == keyword
+    return nth(split_tokens(nth(split_at_marks(text), n)), m) == keyword
 
 
 @ifbench("words:words_position", 'Make "{keyword}" both your second word and your last word but one.')

@@ -60,7 +60,7 @@ def _nests_quotes(text: str) -> bool:
     return False
 
 
-@ifbench("format:quote_unquote", "After anything in double quotes, explain it outside the quotes.")
+@ifbench("format:quote_unquote", "Use double quotes, and explain each quotation after it, outside them.")
 def _explains_quotes(text: str) -> bool:
     packed = "".join(text.replace("'\"'", "").split())  # '"' names the mark, and quotes nothing
     ending = packed.rstrip(string.digits + string.punctuation.replace('"', ""))

@@ -3,9 +3,8 @@
 from collections import Counter
 from itertools import groupby, pairwise
 
-import regex
-
 from cort_jax.verifiers.constraints.prose import (
+    EMOJI,
     PUNCTUATION_AND_SPACE,
     bare_words,
     trimmed,
@@ -13,9 +12,6 @@ from cort_jax.verifiers.constraints.prose import (
 )
 from cort_jax.verifiers.constraints.registry import ifbench, ifevalg
 from cort_jax.verifiers.constraints.splitting import split_at_marks, split_sentences, split_tokens
-
-# Digits and the halves of flags have Unicode's Emoji property, but are no emoji alone.
-_EMOJI = regex.compile(r"(?![0-9#*]|\p{Regional_Indicator})\p{Emoji}")
 
 
 def _closing_marks(text: str) -> Counter[str]:
@@ -34,7 +30,9 @@ def _balances_sentence_kinds(text: str) -> bool:
     return marks["."] == marks["?"] == marks["!"]
 
 
-@ifbench("ratio:sentence_words", "Write exactly three sentences, equally long in characters.")
+@ifbench(
+    "ratio:sentence_words", "Write exactly three sentences, equally long in characters, with no word twice."
+)
 def _has_three_equal_sentences(text: str) -> bool:
     lengths = [len(sentence) for sentence in split_sentences(text)]
     return lengths == lengths[:1] * 3
@@ -78,7 +76,7 @@ def _lines_close_as_they_open(text: str) -> bool:
 def _sentences_close_with_emoji(text: str) -> bool:
     """An emoji after the closing mark falls at the start of the next sentence."""
     sentences = [without_punctuation(sentence).strip() for sentence in split_sentences(text)]
-    return all(one and _EMOJI.search(one[-2:] + other[:1]) for one, other in pairwise([*sentences, ""]))
+    return all(one and EMOJI.search(one[-2:] + other[:1]) for one, other in pairwise([*sentences, ""]))
 
 
 @ifevalg(

@@ -22,7 +22,7 @@ _LATITUDES = {
 _LAST_DAYS = (99, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)  # month 00 has any day
 
 
-def _unaccented(text: str) -> str:
+def unaccented(text: str) -> str:
     # By character, since normalising a long run of accents takes quadratic time.
     plain = {ord(each): unicodedata.normalize("NFKD", each) for each in set(text)}
     return text.translate(plain).encode("ascii", "ignore").decode()
@@ -56,7 +56,7 @@ def _is_lengthening_quiz(text: str) -> bool:
 def _lists_lines_backwards(text: str) -> bool:
     lines = [line for line in map(trimmed, text.split("\n")) if line]
     start = next((number for number, line in enumerate(lines) if "Zimbabwe" in line), len(lines))
-    names = [_unaccented(line) for line in lines[start:]]
+    names = [unaccented(line) for line in lines[start:]]
     return len(names) >= 52 and all(one >= other for one, other in pairwise(names))
 
 
@@ -83,7 +83,7 @@ def _sentences_follow_the_alphabet(text: str) -> bool:
     "between them.",
 )
 def _lists_capitals(text: str) -> bool:
-    cities = [city.strip() for city in _unaccented(text).split(",") if city.strip()]
+    cities = [city.strip() for city in unaccented(text).split(",") if city.strip()]
     return cities == sorted(_LATITUDES, key=_LATITUDES.__getitem__, reverse=True)
 
 
@@ -101,7 +101,7 @@ def _lists_dates(text: str) -> bool:
     return all(is_in_his_lifetime(date.strip()) for date in text.split(","))
 
 
-def _table(text: str, delimiter: str = ",", *, keep_quotes: bool = False) -> list[list[str]]:
+def read_table(text: str, delimiter: str = ",", *, keep_quotes: bool = False) -> list[list[str]]:
     """The rows of CSV text, or none if it cannot be parsed."""
     if keep_quotes:  # a doubled quote inside a quoted field is read as one
         text = text.replace('"', '"' * 3)
@@ -118,7 +118,7 @@ def _has_header(text: str, names: str, divider: str) -> bool:
 
 @ifbench("custom:csv_city", "Write only CSV: the header ID,Country,City,Year,Count and then 7 rows.")
 def _is_city_table(text: str) -> bool:
-    rows = _table(text)
+    rows = read_table(text)
     return [len(row) for row in rows] == [5] * 8 and rows[0] == ["ID", "Country", "City", "Year", "Count"]
 
 
@@ -129,7 +129,7 @@ def _is_city_table(text: str) -> bool:
 )
 def _is_product_table(text: str) -> bool:
     """The width of the rows after the one with the symbol is not checked."""
-    rows = _table(text, keep_quotes=True)
+    rows = read_table(text, keep_quotes=True)
     if len(rows) != 15 or not _has_header(text, "ProductID Category Brand Price Stock", r",[ \t]*"):
         return False
     for row in rows[1:]:
@@ -147,7 +147,7 @@ def _is_product_table(text: str) -> bool:
     "Subject, Grade, Semester, Score, and then 3 rows.",
 )
 def _is_student_table(text: str) -> bool:
-    rows = _table(text, "\t", keep_quotes=True)
+    rows = read_table(text, "\t", keep_quotes=True)
     return (
         _has_header(text, "StudentID Subject Grade Semester Score", r"\t *")
         and [len(row) for row in rows] == [5] * 4

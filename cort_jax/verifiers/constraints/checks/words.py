@@ -49,7 +49,7 @@ def _lengths_are_prime(text: str) -> bool:
     return all(len(word) in _PRIMES for word in bare_words(text))
 
 
-@ifbench("words:palindrome", "Use 10 or more words of five letters or more that read the same backwards.")
+@ifbench("words:palindrome", "Use 10 different words of five letters or more that read the same backwards.")
 def _has_ten_palindromes(text: str) -> bool:
     return sum(len(word) >= 5 and word == word[::-1] for word in bare_words(text.lower())) >= 10
 
