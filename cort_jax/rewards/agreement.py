@@ -12,9 +12,10 @@ from cort_jax.data.layout import Columns
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, read_rows
 from cort_jax.data.wording import PromptConfig, frame, prompt_forms
-from cort_jax.data.writers import FilePath, write_jsonl
+from cort_jax.data.writers import FilePath, with_results, write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.judges.calls import Usage
+from cort_jax.judges.chat import cache_beside
 from cort_jax.judges.judge import Case, Judge
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.section import parse_section
@@ -43,14 +44,15 @@ def measure_judge(
         )
         for row in rows
     ]
-    judge = Judge(config, needs_probabilities="the choice of a threshold")
+    judge = Judge(config)
+    cache_beside(out, [judge.chat])
     judge.chat.report = report
     rulings = judge.grade(cases)
     if out is not None:
         write_jsonl(
             out,
             (
-                {**row.columns, "judged": [r.met for r in each], "p_yes": [r.yes for r in each]}
+                with_results(row.columns, {"judged": [r.met for r in each], "p_yes": [r.yes for r in each]})
                 for row, each in zip(rows, rulings, strict=True)
             ),
         )
@@ -80,13 +82,15 @@ def agreement(labels: np.ndarray, yes: np.ndarray, threshold: float) -> dict[str
     }
     if labels.all() or not labels.any():
         return figures
+    figures["kappa"] = metrics.cohen_kappa_score(labels, verdicts)
+    if np.isin(yes, (0, 1)).all():  # a plain yes or no has no ranking to measure or cut
+        return figures
     false_rate, true_rate, _ = metrics.roc_curve(labels, yes, drop_intermediate=False)
     # Cuts lie halfway between scores, in the curve's order, so that a rounded one still separates them.
     edges = np.r_[1, np.unique(yes)[::-1], 0]
     cuts = (edges[:-1] + edges[1:]) / 2
     best = float(np.clip(cuts[np.argmax(true_rate - false_rate)], 1e-6, 1 - 1e-6))
     return figures | {
-        "kappa": metrics.cohen_kappa_score(labels, verdicts),
         "auc": metrics.roc_auc_score(labels, yes),
         "best_threshold": best,
         "accuracy_at_best": ((yes >= best) == labels).mean(),

@@ -16,6 +16,7 @@ from cort_jax.rewards.base import Group, Reward, Scores
 from cort_jax.rewards.function import Functions
 from cort_jax.rewards.rubric import RubricReward
 from cort_jax.rewards.supervised import SupervisedReward
+from cort_jax.rewards.voting import VotingReward
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,9 @@ def check_rows(reward: Reward, rows: Sequence[Row], *, all_parts: bool = False) 
     for row in rows:
         with checking_row():
             reward.check_row(row)
-    check_golds(rows, graded=any(isinstance(part, SupervisedReward) for part in parts_of(reward)))
+    has_functions = isinstance(reward, CombinedReward) and reward.functions.names
+    if has_functions or any(isinstance(part, SupervisedReward | VotingReward) for part in parts_of(reward)):
+        check_golds(rows)
     if isinstance(reward, CombinedReward):
         reward.functions.check_arguments()
         for name, part in reward.built_in.items():

@@ -10,7 +10,7 @@ from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import read_rows
 from cort_jax.data.spreadsheets import check_golds
-from cort_jax.data.writers import write_jsonl
+from cort_jax.data.writers import with_results, write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.scoring import Summary, as_group, summarize
@@ -41,16 +41,18 @@ def label_file(
     rows = read_rows(source, columns, out, transform)
     for row in rows:
         _check_row(row)
-    check_golds(rows, graded=False)
+    check_golds(rows)
     votes = VotingReward(config).vote([as_group(row) for row in rows])
     records = [
-        {
-            **row.columns,
-            "label": vote.label,
-            "majority": vote.majority,
-            "rewards": vote.scores.rewards.tolist(),
-            "gate": vote.scores.gate,
-        }
+        with_results(
+            row.columns,
+            {
+                "label": vote.label,
+                "majority": vote.majority,
+                "rewards": vote.scores.rewards.tolist(),
+                "gate": vote.scores.gate,
+            },
+        )
         for row, vote in zip(rows, votes, strict=True)
     ]
     if out is not None:

@@ -221,6 +221,7 @@ class RubricReward:
         if self.judge:
             metrics["judge_failures"] = [float(bool(each)) for each in failures]
             metrics["judge_too_long"] = [float("too_long" in each) for each in failures]
+            details["p_yes"] = [_probabilities(criteria, each) for each in rulings]
             # An outage comes first: it is the one cause that says nothing about the response.
             details["judge_failure"] = [
                 "unavailable" if "unavailable" in each else next(iter(each), None) for each in failures
@@ -310,6 +311,12 @@ def _transcript(messages: Sequence[Message]) -> str:
     """As JSON, so that a turn's text cannot pass for a call or a result."""
     turns = [{key: value for key, value in each.items() if key not in REASONING_KEYS} for each in messages]
     return json.dumps(turns, ensure_ascii=False, indent=1)
+
+
+def _probabilities(criteria: Sequence[Criterion], rulings: Sequence[Ruling]) -> list[float | None]:
+    """One for each criterion: the judge's probability of yes, where it gave one."""
+    judged = (ruling.yes for ruling in rulings)
+    return [next(judged, None) if criterion.check is None else None for criterion in criteria]
 
 
 def _scorable(

@@ -12,8 +12,8 @@ from cort_jax.data.layout import Columns
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, Transform, read_rows
-from cort_jax.data.writers import to_json, write_jsonl
-from cort_jax.judges.chat import Chat
+from cort_jax.data.writers import to_json, with_results, write_jsonl
+from cort_jax.judges.chat import Chat, cache_beside
 from cort_jax.rewards.base import Group, Response, Scores
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import check_rows
@@ -89,6 +89,7 @@ def score_and_summarize(
         if not row.responses:
             raise missing_field(row, "response")
     check_rows(scorer, rows, all_parts=True)
+    cache_beside(out, rewards.chats)
     scores: list[Scores] = []
     for start in range(0, len(rows), _BATCH_ROWS):
         scores += scorer([as_group(row) for row in rows[start : start + _BATCH_ROWS]])
@@ -115,7 +116,7 @@ def _record(row: Row, scores: Scores, gated: bool) -> dict[str, Any]:
         results = {name: values[0] for name, values in results.items()}
     if gated:  # the metric, since in a sum the gate belongs to one part
         results["gate"] = scores.metrics["gate"][0]
-    return {**row.columns, **results}
+    return with_results(row.columns, results)
 
 
 def summarize(scores: Sequence[Scores], chats: Sequence[Chat] = ()) -> Summary:

@@ -127,13 +127,13 @@ def numbers(text, N: int):
 def test_a_registered_checker_serves_ifbench_rows(registry, count):
     cort_jax.register_checker("count:numbers", numbers)
     row = {"instruction_id_list": ["count:numbers"], "kwargs": [{"N": count, "other": None}]}
-    assert score([row | {"responses": ["1 2", "1", "boom"]}])[0]["reward"] == [1, 0, None]
+    assert score([row | {"responses": ["1 2", "1", "boom"]}])[0]["reward"] == [1, 0, 0]
 
 
 def test_a_failed_part_is_not_counted_as_zero(registry):
     cort_jax.register_checker("numbers", numbers)
-    row = {"rubric": [{"text": "One.", "check": "numbers", "args": {"n": 1}}], "responses": ["1", "boom"]}
-    assert score([row], reward={"parts": "rubric"}, reward_functions=[length])[0]["reward"] == [2, None]
+    row = {"rubric": [{"text": "One.", "check": "numbers", "args": {"n": 1}}], "responses": ["", "boom"]}
+    assert score([row], reward={"parts": "rubric"}, reward_functions=[length])[0]["reward"] == [0, None]
 
 
 @pytest.mark.parametrize("named", ["{shouts: mine.py:shouts}", "mine.py:TABLE"])

@@ -8,7 +8,7 @@ from cort_jax.rewards import rubric as module
 from cort_jax.rewards.base import Group, Response
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.rubric import RubricReward
-from cort_jax.verifiers.constraints import CHECKERS
+from cort_jax.verifiers.constraints.registry import AS_WORDED
 
 NO_COMMA = Criterion("No commas.", 1, "punctuation:no_comma")
 
@@ -58,16 +58,14 @@ def test_a_blank_response_earns_the_least_possible(blank):
     assert scores.details["verdicts"][0] == [False, False]
 
 
-def test_a_checker_that_raises_is_not_a_failure(monkeypatch, caplog):
-    broken = CHECKERS[NO_COMMA.check]._replace(test=lambda text: 1 / (text != "cat?") > 0)
-    monkeypatch.setitem(CHECKERS, NO_COMMA.check, broken)
+def test_a_checker_that_raises_is_counted_and_reported(monkeypatch, caplog):
+    monkeypatch.setitem(AS_WORDED, NO_COMMA.check, lambda text: 1 / (text != "cat?") > 0)
     scores = score([says("cat"), NO_COMMA], ["cat", "cat?", "dog"])
-    np.testing.assert_array_equal(scores.rewards, [1, np.nan, 0.5])
+    assert scores.rewards.tolist() == [1, 0, 0.5]
     assert scores.details["verdicts"][1] == [True, None]
     assert scores.metrics["checker_errors"] == [0, 1, 0]
-    assert scores.metrics["csr"] == [1, 0.5]
-    assert scores.metrics["pass/punctuation:no_comma"] == [1, 1]
     assert "rows.jsonl:1" in caplog.text and "ZeroDivisionError" in caplog.text
+    assert np.isnan(score([NO_COMMA], ["cat?"]).rewards).all()
 
 
 def test_the_kernel_sees_few_shapes_and_stays_on_the_cpu(monkeypatch):

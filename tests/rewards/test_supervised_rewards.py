@@ -33,10 +33,10 @@ def scores(texts, answer=GOLD, **settings):
     ("settings", "expected"),
     [
         ({"kind": "outcome"}, [1, 0, 1, 0]),
-        ({"kind": "process"}, [1, 0.5, 0, 0.95]),
-        ({"kind": "process", "process_mode": "strict"}, [1, 0.5, 0, 0.5]),
-        ({"kind": "hybrid"}, [1, 0.45, 0.1, 0.855]),
-        ({"kind": "hybrid", "process_weight": 0.5, "process_mode": "strict"}, [1, 0.25, 0.5, 0.25]),
+        ({"kind": "process", "process_mode": "faithful"}, [1, 0.5, 0, 0.95]),
+        ({"kind": "process"}, [1, 0.5, 0, 0.5]),
+        ({"kind": "hybrid", "process_mode": "faithful"}, [1, 0.45, 0.1, 0.855]),
+        ({"kind": "hybrid", "process_weight": 0.5}, [1, 0.25, 0.5, 0.25]),
     ],
 )
 def test_worked_rewards_with_accuracy_apart(settings, expected):
