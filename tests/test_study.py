@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tiny_runs import RUBRIC_ROWS, read
+from tests.tiny_runs import HELD_ROWS, read
 
 ROOT = Path(__file__).parents[1]
 SCRIPT = [sys.executable, ROOT / "benchmarks" / "study_results.py"]
@@ -32,7 +32,7 @@ def test_the_studys_final_scores_are_those_of_its_runs(task, against_control):
 @pytest.mark.slow
 def test_a_control_is_stored_under_its_own_name_and_never_replaces_a_record(runs, traced_once, tmp_path):
     settings = "loss.aggregate=token", "loss.kl_coef=0.04", "run.steps=1"
-    run = runs.train(f"data.eval={runs.file(RUBRIC_ROWS)}", *settings)
+    run = runs.train(f"data.eval={runs.file(HELD_ROWS)}", *settings)
     records = tmp_path / "records.jsonl"
     command = [*SCRIPT, "constraints", "--add", run, "--records", records]
     subprocess.run(command, check=True)

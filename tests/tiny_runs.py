@@ -19,6 +19,7 @@ RUBRIC = [
     {"text": "Say 1.", "check": "keywords:existence", "args": {"keywords": ["1"]}},
 ]
 RUBRIC_ROWS = [{"prompt": f"Task {name}.", "rubric": RUBRIC, "tag": name} for name in "ABCD"]
+HELD_ROWS = [{"prompt": f"Task {name}.", "rubric": RUBRIC, "tag": name} for name in "EF"]
 MATH_ROWS = [
     {"prompt": f"Sum {name}?", "answer": "So 1+1=<<1+1=2>>2 and 2-1=<<2-1=1>>1.\n#### 1"} for name in "ABCD"
 ]

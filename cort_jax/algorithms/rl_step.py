@@ -32,7 +32,7 @@ def rl_step(
     config, record = model.config, StepRecord()
     group_size, rounds = config.rollout.group_size, config.loss.preset.sampling_rounds
 
-    batch: list[Rollout] = []
+    kept: list[Rollout] = []
     for round_ in range(rounds):
         # 1. Sample a group of responses to each prompt. Voting rewards may draw more than `group_size`.
         with record.timed("sample"):
@@ -47,14 +47,15 @@ def rl_step(
         record.sampled += rollouts
 
         # A group whose rewards are all equal teaches nothing, so a loss that resamples replaces it.
-        batch += [rollout.first(group_size) for rollout in rollouts if rounds == 1 or not rollout.constant]
-        if len(batch) >= config.rollout.prompts:
+        kept += [rollout for rollout in rollouts if rounds == 1 or not rollout.constant]
+        if len(kept) >= config.rollout.prompts:
             break
-    batch = batch[: config.rollout.prompts]
+    batch = [rollout.first(group_size) for rollout in kept[: config.rollout.prompts]]
 
     # 3. Credit each token: the rule turns a response's advantage into one for each of its tokens.
     with record.timed("replay"):
         advantages = credit.by_token(batch, model)
+        record.advantages = dict(zip(kept, advantages, strict=False))
         # Later updates need the sampling weights' log-probabilities, for the importance ratio.
         several_updates = config.optim.mini_batches * config.optim.epochs > 1
         groups = loss.prepare(batch, advantages, model.decoder if several_updates else None)

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from cort_jax.algorithms.rollouts import Rollout
 
 
@@ -24,9 +26,13 @@ class Update(NamedTuple):
 
 @dataclass
 class StepRecord:
-    """Every rollout that was sampled, trained on or not; each update; and the step's metrics."""
+    """Every rollout that was sampled, trained on or not; each update; and the step's metrics.
+
+    `advantages` has, for each of `sampled` that was trained on, a `[T]` array for each trained response.
+    """
 
     sampled: list[Rollout] = field(default_factory=list)
+    advantages: dict[Rollout, list[np.ndarray]] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=lambda: defaultdict(int))
 

@@ -93,7 +93,10 @@ class DataConfig(Section):
         Annotated[Annotated[Location | None, SHORT] | Annotated[dict[str, EvalSet], LONG], BY_FORM],
         BeforeValidator(_by_name),
     ] = None
-    """Held-out rows, or several [sets](#sources) of them. Without them nothing is evaluated."""
+    """Held-out rows, or several [sets](#sources) of them. A training row that is among them is left out."""
+    holdout: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
+    """Without `data.eval`: the share of the training rows that is [held back](quality.md#held-out-rows) for
+    evaluation. `auto` is a tenth, from 8 to 64 rows, or none of under 40. 0 turns it off."""
     columns: dict[str, str | None] = Field(default_factory=dict)
     """Maps a row field to a column or a dotted path, as in `{prompt: task.text}`. Null ignores the field."""
     transform: str | None = None

@@ -7,6 +7,7 @@ from cort_jax.reports.charts import Series, chart
 from cort_jax.reports.history import History
 from cort_jax.reports.page import write_page
 from cort_jax.reports.symptoms import warnings_for
+from cort_jax.reports.verdict import QUALITY
 
 _TRAINING = {
     "length": "Response length, tokens",
@@ -23,7 +24,9 @@ _TRAINING = {
     "majority_overturned": "Overturned to a wrong answer",
 }
 _BREAKDOWNS = {"pass/": "Pass rate", "reward/": "Reward part", "tools/": "Tools, for each response"}
+_SCORES = ("reward", "csr", "aon", "accuracy", "loss")
 _MOST_OVERTURNED = 50
+_PAIRED_RESPONSES = 4
 
 
 def write_report_page(path: str | os.PathLike[str], runs: Sequence[History]) -> None:
@@ -57,12 +60,20 @@ def write_report_page(path: str | os.PathLike[str], runs: Sequence[History]) -> 
         for index, run in enumerate(runs)
         if not run.curve("reward")
     ]
+    # Rows that are trained on are not held out, so no title may call them so.
+    kind = "Evaluation" if any(name.endswith("trained_on") for name in evaluated) else "Held-out"
+    sets = [name.removesuffix("quality/loops") for name in evaluated if name.endswith("/quality/loops")]
     sections = {
         "Progress": [
             training("Training reward", "reward"),
             chart("Training loss", losses),
-            held_out("Held-out reward, with its 95% interval", "reward"),
-            *(held_out(f"Held-out {name}", name) for name in headlines),
+            held_out(f"{kind} reward, with its 95% interval", "reward"),
+            *(held_out(f"{kind} {name}", name) for name in headlines),
+        ],
+        "Quality of the answers": [
+            held_out(f"{prefix.replace('/', ': ')}{title}", prefix + name)
+            for prefix in sets or [""]
+            for name, title in QUALITY.items()
         ],
         "Criteria, parts and sources": [
             *(
@@ -86,5 +97,7 @@ def write_report_page(path: str | os.PathLike[str], runs: Sequence[History]) -> 
         sections={
             title: drawn for title, charts in sections.items() if (drawn := list(filter(None, charts)))
         },
+        figure_names=[*_SCORES, *QUALITY],
+        paired_responses=_PAIRED_RESPONSES,
         most_overturned=_MOST_OVERTURNED,
     )

@@ -1,14 +1,18 @@
 """The signs that a run is going wrong, in plain words."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 
 from cort_jax.reports.charts import Point
 from cort_jax.reports.history import History, Line
+from cort_jax.reports.verdict import failure, stock_phrase
 
 _MOSTLY = 0.5
 _COLLAPSED = {"length": 0.4, "entropy": 0.25}
 _EARLY_STEPS = 5
+_RECENT_STEPS = 10
+_NEAR_AN_END = 0.25
 _FLAT_WEIGHTS = 1e-4  # a std; real rubrics give about 0.05
 
 
@@ -19,6 +23,7 @@ class SymptomWatch:
         self._steps, self._evaluations, self._last_step = list(steps), evaluations, last_step
         self._given: set[str] = set()
         self._next_look = _EARLY_STEPS
+        self._first_step = steps[-1]["step"] + 1 if steps else 1
 
     def after_step(self, line: Line) -> list[str]:
         self._steps.append(line)
@@ -29,42 +34,66 @@ class SymptomWatch:
 
     def after_evaluation(self, evaluations: Sequence[Line]) -> list[str]:
         self._evaluations = evaluations
-        return self._new_warnings() if len(self._steps) >= min(_EARLY_STEPS, self._last_step) else []
+        found = self._new_warnings() if len(self._steps) >= min(_EARLY_STEPS, self._last_step) else []
+        failed = failure(evaluations)
+        # At the last step, the closing summary says it.
+        if failed and "failed" not in self._given and evaluations[-1]["step"] < self._last_step:
+            self._given.add("failed")
+            return [failed, *found]
+        return found
 
     def _new_warnings(self) -> list[str]:
         # One unlucky step must not raise an alarm. At the end, the rule is that of the report.
         fewest = 1 if len(self._steps) >= self._last_step else _EARLY_STEPS
-        found = _symptoms(History("", self._steps, self._evaluations), fewest)
+        found = _symptoms(History("", self._steps, self._evaluations), fewest, self._first_step)
         new = [text for name, text in found.items() if name not in self._given]
         self._given |= found.keys()
         return new
 
 
 def warnings_for(run: History) -> list[str]:
-    return list(_symptoms(run, fewest=1).values())
+    changed = max((line["first_step"] for line in run.settings), default=1)
+    found = list(_symptoms(run, fewest=1, first_step=changed).values())
+    return [failed, *found] if (failed := failure(run.evaluations)) else found
 
 
-def _symptoms(run: History, fewest: int) -> dict[str, str]:
+def _symptoms(run: History, fewest: int, first_step: int) -> dict[str, str]:
+    """Steps before `first_step` may have had other settings, so they say nothing of how it is now."""
     found = {}
-    if (share := _early_and_late(run.curve("unscorable"), fewest)[1]) > _MOSTLY:
+
+    def recent(name: str) -> tuple[float, str]:
+        """The mean over the last few steps, and which those are. It is 0 while they are too few."""
+        points = [point for point in run.curve(name) if point[0] >= first_step]
+        points = points[-max(fewest, min(_RECENT_STEPS, round(len(run.steps) / 5))) :]
+        if len(points) < fewest:
+            return 0, ""
+        first, last = points[0][0], points[-1][0]
+        return fmean(
+            value for _, value in points
+        ), f"steps {first} to {last}" if first < last else f"step {last}"
+
+    unscorable, steps = recent("unscorable")
+    if unscorable > _MOSTLY:
         found["unscorable"] = (
-            f"Mostly unscorable responses: {share:.0%} of late ones got no reward, so they taught nothing. "
+            f"Mostly unscorable responses: in {steps}, {unscorable:.0%} got no reward, and taught nothing. "
             "Look for a reward function that returns None or NaN, or a judge or checker that fails."
         )
-    elif run.curve("distill/kl"):
-        pass  # a teacher also teaches a group whose rewards are all equal
-    elif (share := _early_and_late(run.curve("constant_groups"), fewest)[1]) > _MOSTLY:
+    constant, steps = recent("constant_groups")
+    # A teacher also teaches a group whose rewards are all equal.
+    if constant > _MOSTLY and not (found or run.curve("distill/kl")):
         found["constant_groups"] = (
-            f"Mostly constant groups: in {share:.0%} of late groups all responses got the same reward, so "
-            "they taught nothing. The prompts are too easy or too hard. Change them, raise "
-            "rollout.group_size, or resample with loss.sampling_rounds."
+            f"Mostly constant groups: in {steps}, all responses got the same reward in {constant:.0%} of the "
+            f"groups, so those taught nothing. {_why_constant(run)}"
         )
-    if (share := _early_and_late(run.curve("truncated"), fewest)[1]) > _MOSTLY:
+    truncated, steps = recent("truncated")
+    if truncated > _MOSTLY:
         found["truncated"] = (
-            f"Mostly truncated responses: {share:.0%} of late ones hit the length limit, so the reward "
+            f"Mostly truncated responses: in {steps}, {truncated:.0%} hit the length limit, so the reward "
             "judges unfinished text. Raise rollout.max_new_tokens, or reward stopping with "
             "loss.overlong_buffer."
         )
+    if phrase := stock_phrase(run.evaluations):
+        found["stock_phrase"] = phrase
     early, late = _early_and_late(run.curve("length"), fewest)
     if late < _COLLAPSED["length"] * early:
         found["length"] = (
@@ -78,6 +107,31 @@ def _symptoms(run: History, fewest: int) -> dict[str, str]:
             "nearly stopped exploring. Lower optim.lr, or raise loss.kl_coef."
         )
     return found | _flat_credit(run, fewest) | _held_out_falls(run, fewest)
+
+
+def _why_constant(run: History) -> str:
+    """Places the constant groups' reward between 0 and 1, or else in the range of the run's rewards."""
+    rewards = [value for _, value in run.curve("reward")]
+    levels = [value for _, value in run.curve("constant_reward")] or rewards or [math.nan]
+    level = fmean(levels[-_EARLY_STEPS:])
+    low, high = min(rewards + levels), max(rewards + levels)
+    if low >= 0 and high <= 1:
+        low, high = 0, 1
+    place = (level - low) / (high - low) if high > low else math.nan
+    if place >= 1 - _NEAR_AN_END:
+        return (
+            f"That reward is high, {level:.2f}, so the prompts are too easy for the model as it is now. "
+            "Stop here, or add harder prompts or criteria."
+        )
+    if place <= _NEAR_AN_END:
+        return (
+            f"That reward is low, {level:.2f}, so the prompts are too hard. Add easier ones, give partial "
+            "credit, raise rollout.group_size, or resample with loss.sampling_rounds."
+        )
+    return (
+        f"That reward averages {level:.2f}: either each prompt is always or never solved, or the reward "
+        "cannot tell responses apart. Read samples.jsonl, and raise rollout.temperature or group_size."
+    )
 
 
 def _flat_credit(run: History, fewest: int) -> dict[str, str]:

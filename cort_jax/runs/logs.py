@@ -6,12 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.config import Config
 from cort_jax.data.writers import to_json, write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.runs.hosts import is_first
-from cort_jax.runs.records import Evaluation, group_record
+from cort_jax.runs.records import Evaluation, advantage_record, group_record
 from cort_jax.runs.trackers import TensorBoard, Tracker, WeightsAndBiases
 
 
@@ -31,26 +33,39 @@ class Logs:
         if config.run.wandb and is_first():
             self._trackers.append(WeightsAndBiases(config, folder, identity))
 
-    def step(self, step: int, metrics: Mapping[str, float], groups: Sequence[Rollout]) -> None:
+    def step(
+        self,
+        step: int,
+        metrics: Mapping[str, float],
+        groups: Sequence[Rollout],
+        advantages: Sequence[Sequence[np.ndarray] | None],
+    ) -> None:
+        """`advantages` has each group's `[T]` arrays, or None for a group that was not trained on."""
         self._append("metrics", step, [metrics])
-        records = (group_record(each, each.scores) | {"advantages": each.advantages} for each in groups)
+        records = (
+            group_record(each, each.scores) | advantage_record(each, own)
+            for each, own in zip(groups, advantages, strict=True)
+        )
         self._append("samples", step, records)
         self._plot("train", step, metrics)
 
-    def evaluation(self, step: int, results: Mapping[str, Evaluation]) -> dict[str, float]:
-        """Logs and returns the means: the first set's as they are, and each named set's under its name."""
-        records: list[dict[str, Any]] = []
-        first = next(iter(results.values()))
-        means, intervals = dict(first.means), dict(first.intervals)
+    def evaluation(
+        self, step: int, results: Mapping[str, Evaluation], start: Mapping[str, Evaluation] | None = None
+    ) -> dict[str, float]:
+        """Logs and returns the means: the first set's as they are, and each named set's under its name.
+
+        `start` has the starting model's results, if this evaluation measures in another way than the last.
+        """
         for name, result in results.items():
-            records += [({"set": name} if name else {}) | record for record in result.records]
             if result.responses:
                 write_jsonl(self._folder / "responses" / f"{step}-{name or 'eval'}.jsonl", result.responses)
-            if name:
-                means |= {f"{name}/{key}": value for key, value in result.means.items()}
-                intervals |= {f"{name}/{key}": value for key, value in result.intervals.items()}
-        write_jsonl(self._folder / "eval_samples" / f"{step}.jsonl", records)
-        self._append("eval", step, [{**means, "intervals": intervals}])
+        write_jsonl(self._folder / "eval_samples" / f"{step}.jsonl", set_records(results))
+        line = _line(results)
+        means = {name: value for name, value in line.items() if name != "intervals"}
+        if start is not None:
+            write_jsonl(self._folder / "eval_samples" / f"{step}-start.jsonl", set_records(start))
+            line["start"] = _line(start) if start else {}
+        self._append("eval", step, [line])
         self._plot("eval", step, means)
         return means
 
@@ -60,15 +75,10 @@ class Logs:
     def evaluations(self) -> list[dict[str, Any]]:
         return read_log(self._folder / "eval.jsonl")
 
-    def held_out_rewards(self) -> dict[int, float]:
-        """By step, for each evaluation that is logged whole."""
-        rewards = {line["step"]: line.get("reward") for line in self.evaluations()}
-        return {step: -math.inf if reward is None else reward for step, reward in rewards.items()}
-
-    def evaluated_rows(self, step: int) -> list[dict[str, Any]]:
-        """The first set's rows in that step's evaluation; none if it had no evaluation."""
-        rows = read_log(self._folder / "eval_samples" / f"{step}.jsonl")
-        return [row for row in rows if row.get("set") == rows[0].get("set")]
+    def changes_since(self, step: int) -> list[str]:
+        """The settings that resumes have changed after that step. Each text begins with its key."""
+        records = read_log(self._folder / "settings.jsonl")
+        return [change for record in records if record["first_step"] > step for change in record["changes"]]
 
     def close(self) -> None:
         for tracker in self._trackers:
@@ -82,6 +92,43 @@ class Logs:
         finite = {f"{prefix}/{name}": value for name, value in values.items() if math.isfinite(value)}
         for tracker in self._trackers:
             tracker.plot(step, finite)
+
+
+def set_records(results: Mapping[str, Evaluation]) -> list[dict[str, Any]]:
+    """The rows of `eval_samples/`: every set's records, each with its set's name if that has one."""
+    return [
+        ({"set": name} if name else {}) | record
+        for name, result in results.items()
+        for record in result.records
+    ]
+
+
+def _line(results: Mapping[str, Evaluation]) -> dict[str, Any]:
+    first = next(iter(results.values()))
+    means, intervals = dict(first.means), dict(first.intervals)
+    for name, result in results.items():
+        if name:
+            means |= {f"{name}/{key}": value for key, value in result.means.items()}
+            intervals |= {f"{name}/{key}": value for key, value in result.intervals.items()}
+    return {**means, "intervals": intervals}
+
+
+def starting_records(folder: Path) -> list[dict[str, Any]]:
+    """The starting model's evaluated rows, measured as the run's last evaluation was."""
+    again = [line["step"] for line in read_log(folder / "eval.jsonl") if "start" in line]
+    return read_log(folder / "eval_samples" / (f"{again[-1]}-start.jsonl" if again else "0.jsonl"))
+
+
+def first_and_last_records(folder: Path) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """The first set's rows, from the starting model and from the last evaluation after it."""
+    last = max((line["step"] for line in read_log(folder / "eval.jsonl")), default=0)
+    if not last:
+        return [], []
+    before, after = (
+        [row for row in rows if row.get("set") == rows[0].get("set")]
+        for rows in (starting_records(folder), read_log(folder / "eval_samples" / f"{last}.jsonl"))
+    )
+    return before, after
 
 
 def read_log(path: Path) -> list[dict[str, Any]]:

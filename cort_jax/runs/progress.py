@@ -18,6 +18,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from cort_jax.judges.chat import Chat
+from cort_jax.reports.verdict import QUALITY
 from cort_jax.runs.before_after import headlines
 from cort_jax.runs.hosts import is_first
 from cort_jax.runs.records import Evaluation
@@ -114,7 +115,10 @@ class Progress:
         for title, result in results.items():
             names = headlines(result.means)
             names += [name for name in result.means if name.startswith(("ifeval/", "ifbench/"))]
-            figures = "  ".join(f"{name} {result.means[name]:.3f}" for name in names)
+            names += [name for name in QUALITY if np.isfinite(result.means.get(name, np.nan))]
+            figures = "  ".join(f"{name.removeprefix('quality/')} {result.means[name]:.3f}" for name in names)
+            if share := result.means.get("trained_on"):
+                title = f"{title or 'evaluation'} ({share:.0%} of its rows are trained on)"
             self.say(f"{title or 'held-out'} at step {step}: {figures}")
 
     def _show(self, activity: str, announce: bool) -> None:

@@ -2,9 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
+
+import numpy as np
 
 from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.criteria import logged_criteria
@@ -46,6 +48,22 @@ class Evaluation:
             intervals[name] = as_reported(name, low), as_reported(name, high)
         return cls(means, intervals, counts, to_json(records), to_json(responses))
 
+    def with_trained_rows(self, places: Collection[str]) -> Self:
+        """With `trained_on`: the share of its rows that the run also trains on, which are at `places`."""
+        flags = [float(record["place"] in places) for record in self.records]
+        records = [
+            record | {"metrics": record["metrics"] | {"trained_on": flag}}
+            for record, flag in zip(self.records, flags, strict=True)
+        ]
+        share = known_mean(flags)
+        return replace(
+            self,
+            means=self.means | {"trained_on": share},
+            intervals=self.intervals | {"trained_on": (share, share)},
+            counts=self.counts | {"trained_on": len(flags)},
+            records=records,
+        )
+
 
 def group_record(rollout: Rollout, scores: Scores) -> dict[str, Any]:
     """A group as it is logged. `cort consensus` reads these, and `cort score` those with an answer."""
@@ -62,4 +80,20 @@ def group_record(rollout: Rollout, scores: Scores) -> dict[str, Any]:
         "truncated": rollout.truncated,
         "rewards": scores.rewards,
         **scores.details,
+    }
+
+
+def advantage_record(rollout: Rollout, by_token: Sequence[np.ndarray] | None) -> dict[str, Any]:
+    """The advantages that were trained on: a number for each response, or else one for each of its tokens.
+
+    `by_token` has a `[T]` array for each trained response. None means that the group was not trained on.
+    """
+    if by_token is None:
+        return {"advantages": [0.0] * len(rollout.advantages)}
+    counted = [values[mask] for values, mask in zip(by_token, rollout.loss_mask, strict=False)]
+    if all((values == values[:1]).all() for values in counted):
+        return {"advantages": [float(values[0]) if len(values) else 0.0 for values in counted]}
+    return {
+        "advantages": [values.tolist() for values in by_token],
+        "token_ids": rollout.tokens[: len(by_token)],
     }

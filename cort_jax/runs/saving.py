@@ -11,6 +11,7 @@ from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.config import Config
 from cort_jax.errors import TrainingError, UserError
 from cort_jax.models.weights import trained
+from cort_jax.reports.verdict import best_step, stretches
 from cort_jax.runs import hosts
 from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.logs import Logs
@@ -52,11 +53,11 @@ class Saver:
         self._saving = True
         hosts.gather(self.folder.storage.publish)
         self._saved_step, self._saved_updates = step, optimizer.updates
-        best = hosts.gather(self.best_step)[0] if self.config.run.keep_best else None
+        spared = hosts.gather(self._best_steps)[0] if self.config.run.keep_best else []
         parts = {"weights": trained(self.model.decoder), **optimizer_parts(optimizer, self.model.decoder)}
         if sampled := self.batches and self.batches.to_save(step):
             parts["sampled"] = sampled
-        self.folder.checkpoints.save(step, parts, optimizer.updates, keep, [best] if best else [])
+        self.folder.checkpoints.save(step, parts, optimizer.updates, keep, spared)
         self._saving = False
 
     def finish(self, *, wait: bool = True) -> None:
@@ -82,10 +83,29 @@ class Saver:
             self.progress.say(f"Saved step {self._saved_step}. The same command resumes from it.")
 
     def best_step(self) -> int | None:
-        """Of the steps that have a checkpoint, the one with the highest held-out reward."""
-        rewards = self.logs.held_out_rewards()
-        steps = rewards.keys() & {*self.folder.checkpoints.steps(), self._saved_step} - {0}
-        return max(steps, key=lambda step: (rewards[step], step), default=None)
+        """Of the steps that have a checkpoint, the best by `verdict.best_step`."""
+        return best_step(self.logs.evaluations(), self._saved_steps())
+
+    def is_new_best(self) -> bool:
+        """Whether `run.keep_best` wants the step that has just been evaluated. All hosts must ask."""
+
+        def beats_the_saved() -> bool:
+            lines, step = self.logs.evaluations(), self.model.step
+            rewards = {line["step"]: line.get("reward") for line in lines}
+            earlier = self.best_step()
+            is_best = best_step(lines, {*self._saved_steps(), step}) == step
+            return is_best and (earlier is None or rewards[earlier] != rewards[step])
+
+        return self.config.run.keep_best and hosts.gather(beats_the_saved)[0]
+
+    def _best_steps(self) -> list[int]:
+        """The best under each reward that the run has had, since their scores cannot be compared."""
+        saved = self._saved_steps()
+        found = (best_step(lines, saved) for lines in stretches(self.logs.evaluations()))
+        return [step for step in found if step]
+
+    def _saved_steps(self) -> set[int]:
+        return {*self.folder.checkpoints.steps(), self._saved_step}
 
     def explain(self, error: Diverged) -> str:
         """What went wrong, what to change, and where the run will resume."""
@@ -103,7 +123,7 @@ class Saver:
                 f"These weights were not saved, so with run.dir={home} the run resumes from step {saved}."
             )
         else:
-            outlook = f"checkpoints/{saved} has these weights. Delete it, and run.dir={home} resumes an earlier one."
+            outlook = f"checkpoints/{saved} has these weights. Delete it to resume run.dir={home} earlier."
         rate = f"optim.lr from {config.optim.lr:g}" if optimizer.kind else "the learning rate of `optimizer`"
         return (
             f"Step {max(self.model.step, optimizer.last_step)}: training has diverged. {error} "

@@ -11,7 +11,9 @@ from cort_jax.section import Section, parse_section
 
 # What a stored config means by a key that it lacks: the value that gives the behaviour from before that key.
 # Add each new key whose default changes a result. It is skipped if its section is null, as a judge can be.
-BEFORE_THE_KEY: dict[str, Any] = {}
+BEFORE_THE_KEY: dict[str, Any] = {
+    "data.holdout": 0,
+}
 
 # These suit the machine at hand, so a resumed run does not inherit them.
 _OF_THE_MACHINE = ("parallel", "engine.attention", "run.dir")

@@ -11,7 +11,7 @@ import numpy as np
 from cort_jax.algorithms.divergence import Diverged, RunDiverged
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
-from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.data.writers import to_json
 from cort_jax.exiting import abandoning_workers
 from cort_jax.reports.symptoms import SymptomWatch
@@ -20,19 +20,19 @@ from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.logs import Logs
 from cort_jax.runs.saving import Saver
 from cort_jax.stopping import Stopped, Stopping
-from cort_jax.training.evaluation import Evaluator
+from cort_jax.training.held_out import HeldOutSets
 from cort_jax.training.metrics import update_metrics
 from cort_jax.training.setup import Setup
 from cort_jax.user_code import function_name, reporting_errors
 
 
-def take_step(setup: Setup, model: Model, optimizer: Optimizer) -> tuple[dict[str, float], list[Rollout]]:
-    """The step's metrics, and what it sampled. The caller advances `model.step`, once the step is logged."""
+def take_step(setup: Setup, model: Model, optimizer: Optimizer) -> tuple[dict[str, float], StepRecord]:
+    """The step's metrics, and its record. The caller advances `model.step`, once the step is logged."""
     started = time.perf_counter()
     record = setup.objective.step(model, optimizer)
     seconds = time.perf_counter() - started
     metrics = {**update_metrics(record.updates), **record.metrics, **optimizer.metrics(model.step)}
-    return metrics | {"seconds": seconds, "tokens_per_second": metrics["tokens"] / seconds}, record.sampled
+    return metrics | {"seconds": seconds, "tokens_per_second": metrics["tokens"] / seconds}, record
 
 
 class Loop:
@@ -45,6 +45,7 @@ class Loop:
             setup.config, model, optimizer, folder, logs, setup.progress, setup.objective.batches
         )
         self._stopping = Stopping(self.saver.save_early, before_exit=setup.progress.close)
+        self._held_out = HeldOutSets(setup, model, logs, folder.path)
         self._symptoms = SymptomWatch(logs.history(), logs.evaluations(), setup.config.run.steps)
         self._tell_rewards(logs.history())
 
@@ -63,9 +64,10 @@ class Loop:
         self._evaluate_if_due()
         last = model.step >= settings.steps
         while not last:
-            metrics = self._step() | self._evaluate_if_due()
-            last = self._call_back(metrics) or model.step == settings.steps
-            if due := last or model.step % settings.save_every == 0:
+            metrics = self._step()
+            means = self._evaluate_if_due()
+            last = self._call_back(metrics | means) or model.step == settings.steps
+            if due := last or model.step % settings.save_every == 0 or (means and self.saver.is_new_best()):
                 self.saver.check_weights(last=last)
             with self._uninterrupted():
                 if due:
@@ -78,16 +80,18 @@ class Loop:
         progress, step = self._progress, self._model.step + 1
         progress.doing(f"step {step}", announce=False)
         compiles, seconds = progress.compiles, progress.compile_seconds
-        metrics, sampled = take_step(self._setup, self._model, self._optimizer)
+        metrics, record = take_step(self._setup, self._model, self._optimizer)
+        sampled = record.sampled
         metrics["compiles"] = progress.compiles - compiles
         metrics["compile_seconds"] = progress.compile_seconds - seconds
         count = self._config.run.logged_groups
         # Groups whose consensus overturned their majority are rare and telling, so all of those are logged.
         overturned = [each for each in sampled[count:] if any(each.scores.metrics.get("label_differs", ()))]
         logged = sampled[:count] + overturned if count else []
+        advantages = [record.advantages.get(each) for each in logged]
         with self._uninterrupted():
             hosts.gather(lambda: self._folder.record_settings(step))
-            hosts.gather(lambda: self._logs.step(step, metrics, logged))
+            hosts.gather(lambda: self._logs.step(step, metrics, logged, advantages))
             self._model.step = step
             progress.step(step, self._config.run.steps, metrics)
         if metrics["skipped_updates"]:
@@ -101,18 +105,13 @@ class Loop:
         """The means, each under `eval/`; none if no evaluation was due."""
         step, last, evaluators = self._model.step, self._config.run.steps, self._setup.evaluators
         due = step == last or step % (self._config.eval.every or last) == 0
-        if not (evaluators and due) or step in self._logs.held_out_rewards():
+        if not (evaluators and due) or any(line["step"] == step for line in self._logs.evaluations()):
             return {}
         self.saver.check_weights(last=step == last)
-        decoder, report = self._model.decoder, self._progress.doing
-        results = {
-            name: evaluator(decoder, report, self._model.starting_weights)
-            if isinstance(evaluator, Evaluator)
-            else evaluator(decoder, report)
-            for name, evaluator in evaluators.items()
-        }
+        start = self._held_out.new_start()
+        results = self._held_out.evaluate()
         with self._uninterrupted():
-            means = hosts.gather(lambda: self._logs.evaluation(step, results))[0]
+            means = hosts.gather(lambda: self._logs.evaluation(step, results, start))[0]
             self._progress.evaluation(step, results)
         self._progress.warn(self._symptoms.after_evaluation(self._logs.evaluations()))
         return {f"eval/{name}": mean for name, mean in means.items()}
@@ -147,8 +146,10 @@ class Loop:
     def _tell_rewards(self, new_lines: Sequence[dict[str, Any]]) -> None:
         """Keeps up the `trainer_state` that reward functions get, as they do from TRL."""
         state, config, step = self._setup.rewards.state, self._config, self._model.step
-        epochs_a_step = config.rollout.prompts / len(self._setup.objective.examples)
-        state.global_step, state.epoch = step, step * epochs_a_step
+        objective = self._setup.objective
+        epochs_a_step = config.rollout.prompts / len(objective.examples)
+        state.global_step = step
+        state.epoch = step * epochs_a_step
         state.max_steps = config.run.steps
         state.num_train_epochs = math.ceil(config.run.steps * epochs_a_step)
         state.eval_steps, state.save_steps = config.eval.every or config.run.steps, config.run.save_every

@@ -51,6 +51,8 @@ def sampling_metrics(sampled: Sequence[Rollout]) -> dict[str, float]:
             pooled[name] += values
         pooled["entropy"] += np.concatenate(rollout.own(rollout.entropy)).tolist()
         pooled["constant_groups"].append(rollout.constant)
+        if rollout.constant and not np.isnan(rollout.scores.rewards).all():
+            pooled["constant_reward"].append(float(np.nanmean(rollout.scores.rewards)))
     means = {name: known_mean(values) for name, values in pooled.items()}
     return means | {
         "max_length": max(pooled["length"]),

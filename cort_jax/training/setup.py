@@ -29,6 +29,7 @@ from cort_jax.runs.storage import COMPILED
 from cort_jax.runs.trackers import check_trackers
 from cort_jax.training.evaluation import Evaluator
 from cort_jax.training.from_python import FromPython
+from cort_jax.training.holdout import Split, divide_rows
 from cort_jax.training.offline import LossEvaluator, Offline
 from cort_jax.training.reinforcement import Reinforcement
 from cort_jax.training.unused_settings import unused_settings
@@ -40,11 +41,18 @@ class Setup:
     Attributes:
         objective: Holds the training rows as tokens, and takes the steps.
         held_out: The rows of each held-out set, by its name. `evaluators` has the same keys.
+        split: Which rows are not trained on. A resumed run is given its own as `stored_split`.
+        trained_on: For each held-out set that shares rows with training, the places of those rows.
         dropped: The places of the records that a transform dropped.
     """
 
     def __init__(
-        self, config: Config, given: FromPython, started: Callable[[], datetime], progress: Progress
+        self,
+        config: Config,
+        given: FromPython,
+        started: Callable[[], datetime],
+        progress: Progress,
+        stored_split: Split | None = None,
     ) -> None:
         check_trackers(config)
         config = given.applied_to(config)
@@ -67,6 +75,14 @@ class Setup:
         config = self.config = config.with_implied_reward(self.rows)
         if config.reward.kind == "none":
             progress.say("There is no reward, so the credit rule alone trains.")
+        by_columns = bool(toolbox and toolbox.has_environments)
+        divided = divide_rows(
+            config, self.rows, self.held_out, progress.say, stored=stored_split, by_columns=by_columns
+        )
+        self.rows = divided.training
+        self.held_out = divided.held_out
+        self.split = divided.split
+        self.trained_on = divided.trained_on
 
         def open_policy() -> Policy:
             progress.doing("downloading or reading the tokenizer")

@@ -12,13 +12,15 @@ from cort_jax.config import Config, load_config
 from cort_jax.config_files import ConfigSource
 from cort_jax.engine.startup import claim_gpu_memory
 from cort_jax.errors import TrainingError, UserError
+from cort_jax.reports.verdict import failure
 from cort_jax.runs import hosts
 from cort_jax.runs.before_after import before_and_after
 from cort_jax.runs.folder import RunFolder, changed_settings
-from cort_jax.runs.logs import Logs
+from cort_jax.runs.logs import Logs, first_and_last_records
 from cort_jax.runs.progress import Progress
 from cort_jax.training.default_folder import with_folder
 from cort_jax.training.from_python import FromPython
+from cort_jax.training.holdout import Split
 from cort_jax.training.loop import Loop
 from cort_jax.training.memory import explaining_memory_errors
 from cort_jax.training.resuming import resumed
@@ -74,7 +76,7 @@ def train(
         stack.callback(folder.storage.release)
         stack.enter_context(explaining_memory_errors(config))
         config = resumed(config, given, folder, progress.say)
-        setup = Setup(config, given, lambda: folder.started, progress)
+        setup = Setup(config, given, lambda: folder.started, progress, Split.stored_in(folder))
         stack.callback(setup.objective.close)
         model, optimizer = setup.load(folder)
         if hosts.gather(lambda: _is_finished(setup, folder, model.step))[0]:
@@ -82,27 +84,39 @@ def train(
             return folder.home
         _announce_restart(setup.config, folder, model.step, progress)
         hosts.gather(folder.storage.take_over)
+        if not model.step:
+            setup.split.store(folder)
         logs = Logs(folder.path, model.step, setup.config, folder.started.isoformat())
         stack.callback(logs.close)
         loop = Loop(setup, model, optimizer, folder, logs)
         loop.run()
 
-        for line in before_and_after(logs.evaluated_rows(0), logs.evaluated_rows(model.step)):
+        for line in before_and_after(*first_and_last_records(folder.path)):
             progress.say(line)
         progress.usage(setup.rewards.chats)
-        if (best := loop.saver.best_step()) not in (None, model.step):
-            progress.say(f"The checkpoint with the best held-out reward is that of step {best}.")
-        progress.say(
-            f"The run is in {folder.home}, saved at step {model.step}. `cort export` makes it a model folder."
-        )
+        for line in _last_words(folder, model.step, failure(logs.evaluations()), loop.saver.best_step()):
+            progress.say(line)
         return folder.home
+
+
+def _last_words(folder: RunFolder, step: int, failed: str | None, best: int | None) -> Iterator[str]:
+    if failed:
+        yield failed
+    if best not in (None, step):
+        among = ", of those whose answers held," if failed else ""
+        yield f"The checkpoint with the best held-out reward{among} is that of step {best}."
+    elif failed and best is None:
+        yield "No checkpoint is known to have kept the answers. Set eval.every to find one that does."
+    advice = "" if failed else " `cort export` makes it a model folder."
+    yield f"The run is in {folder.home}, saved at step {step}.{advice}"
 
 
 def _is_finished(setup: Setup, folder: RunFolder, done: int) -> bool:
     """A run that was stopped in its last evaluation still has that to do."""
     if done != setup.config.run.steps:
         return done > setup.config.run.steps
-    return not (setup.evaluators and folder.had_held_out_rows()) or done in folder.logged_steps("eval")
+    had_held_out_rows = folder.had_held_out_rows() or setup.split.held_back
+    return not (setup.evaluators and had_held_out_rows) or done in folder.logged_steps("eval")
 
 
 def _describe_finished(config: Config, folder: RunFolder, done: int) -> str:

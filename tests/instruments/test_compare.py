@@ -61,8 +61,9 @@ def config(runs, traced_once, tmp_path, monkeypatch):
     monkeypatch.setattr(compared_runs.jax, "clear_caches", lambda: None)  # the tests share their programs
     (tmp_path / "ones.py").write_text(ONES)
     rows = runs.file([{"prompt": f"Task {name}."} for name in "ABCD"])
+    held = runs.file([{"prompt": f"Task {name}."} for name in "EFGH"], "held.jsonl")
     settings = runs.config(
-        *(f"data.train={rows}", f"data.eval={rows}", "reward.functions=ones.py:ones"),
+        *(f"data.train={rows}", f"data.eval={held}", "reward.functions=ones.py:ones"),
         *("eval.samples=8", "eval.every=2", "run.steps=4", "optim.lr=3e-3"),
     )
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(settings))

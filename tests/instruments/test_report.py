@@ -66,7 +66,8 @@ def test_points_stay_inside_the_chart(values):
 
 def test_a_page_of_two_runs(runs, traced_once, cort, open_page, tmp_path):
     rows = [row | {"prompt": "<script>alert(1)</script>"} for row in RUBRIC_ROWS]
-    runs.train(f"data.eval={runs.file(rows)}", rows=rows, name="rubric")
+    held = [row | {"prompt": f"<script>alert({row['tag']})</script>"} for row in RUBRIC_ROWS]
+    runs.train(f"data.eval={runs.file(held)}", rows=rows, name="rubric")
     votes = runs.train("reward.kind=consensus", rows=MATH_ROWS, name="<b>votes")
     group = read(votes / "samples.jsonl")[0]
     assert group["in_label"] == [reward > 0 for reward in group["rewards"]]
@@ -87,11 +88,14 @@ def test_a_page_of_two_runs(runs, traced_once, cort, open_page, tmp_path):
         "length",
         "Entropy",
         "a second",
+        "Share of responses that loop",
     ):
         assert wanted in titles
     assert page.locator("figure").first.locator("polyline").count() == 2
     assert page.locator("summary").inner_text().startswith("Step 1: 8 (2 votes) over 7 (3 votes)")
     assert page.locator(".pair").first.locator(".prompt").all_inner_texts() == [rows[0]["prompt"]] * 2
+    assert page.locator(".before-after .prompt").first.inner_text() == held[0]["prompt"]
+    assert "quality/kl" in page.inner_text(".figures")
     assert page.locator("script").count() == 1 and "<b>votes" in page.inner_text("body")
 
 

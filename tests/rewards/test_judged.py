@@ -132,7 +132,8 @@ def test_training_can_pass_rows_on_which_the_server_always_fails(server, judged,
 
 @pytest.mark.slow
 def test_an_evaluation_without_verdicts_is_not_logged(server, judged, runs):
-    settings = *judged, f"data.eval={runs.file(ROWS)}", "eval.samples=8", "reward.judge.patience=999"
+    held = runs.file([row | {"prompt": f"Held {row['prompt']}"} for row in ROWS])
+    settings = *judged, f"data.eval={held}", "eval.samples=8", "reward.judge.patience=999"
     server.script = lambda _: (503, "")
     with pytest.raises(ModelFailure, match="4 of 4 rows"):
         runs.train(*settings, rows=ROWS)

@@ -143,7 +143,7 @@ def test_the_commands_work_on_a_run_whose_config_names_an_environment(runs, cort
     data = runs.file(ROWS)
     settings = (
         f"data.train={data}",
-        f"data.eval={data}",
+        f"data.eval={runs.file([ROWS[0] | {'level': 3}], 'held.jsonl')}",
         "rollout.environment=tests.tool_model:Game",
         "run.steps=1",
     )

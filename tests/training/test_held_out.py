@@ -92,7 +92,7 @@ def test_training_and_cort_eval_score_the_same_transformed_rows(cort, runs, trac
     held = [{"q": row["prompt"], "tag": row["tag"], "rubric": RUBRIC} for row in RUBRIC_ROWS]
     for name in ("held.jsonl", "other.jsonl"):
         runs.file(held, name)
-    runs.file(held[:3], "train.jsonl")
+    runs.file([row | {"q": f"Train {row['q']}"} for row in held[:3]], "train.jsonl")
     config = runs.config("run.steps=1", "eval.samples=8")
     config["data"] = {"train": "train.jsonl", "eval": "held.jsonl"}
     config["data"] |= {"columns": {"prompt": "q"}, "transform": "shape.py:f"}

@@ -14,7 +14,7 @@ from cort_jax.engine.passes import Passes
 from cort_jax.errors import TrainingError
 from cort_jax.reports.symptoms import SymptomWatch
 from tests.tiny_models import EOS
-from tests.tiny_runs import RUBRIC, RUBRIC_ROWS, column, read, same_tensors, saved
+from tests.tiny_runs import HELD_ROWS, RUBRIC, RUBRIC_ROWS, column, read, same_tensors, saved
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 
@@ -41,7 +41,7 @@ def board_scalars(run):
 
 
 def test_cort_raises_the_held_out_reward_and_logs_it(runs, capsys):
-    held_out = f"data.eval={runs.file(RUBRIC_ROWS[:2])}", "eval.samples=8", "eval.every=5"
+    held_out = f"data.eval={runs.file(HELD_ROWS)}", "eval.samples=8", "eval.every=5"
     cort = "credit.kind=cort", "credit.ramp_steps=2"
     run = runs.train(*cort, *held_out, "optim.lr=0.01", "run.steps=12", "run.tensorboard=true")
 

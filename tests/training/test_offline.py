@@ -59,7 +59,8 @@ def test_the_loss_and_gradient_equal_a_plain_padded_batch(runs, objective, engin
 
 
 def test_dpo_learns_resumes_exactly_and_scores_the_reference_once(runs, monkeypatch, capsys):
-    settings = "objective=dpo", f"data.eval={runs.file(PAIRS)}"
+    held = [pair | {"prompt": f"Now: {pair['prompt']}"} for pair in PAIRS]
+    settings = "objective=dpo", f"data.eval={runs.file(held)}"
     rows = [*PAIRS, {"prompt": "Q", "chosen": "same", "rejected": "same"}]
     config = runs.config(*settings, "run.epochs=4", name="whole")
     del config["run"]["steps"]
@@ -70,7 +71,7 @@ def test_dpo_learns_resumes_exactly_and_scores_the_reference_once(runs, monkeypa
     before, after = read(whole / "eval.jsonl")
     assert before["margin"] == pytest.approx(0, abs=1e-5)
     assert after["reward"] == after["margin"] > 0.1
-    assert cort_jax.evaluate(whole, PAIRS, overrides=["parallel.devices=1"]).means["margin"] == pytest.approx(
+    assert cort_jax.evaluate(whole, held, overrides=["parallel.devices=1"]).means["margin"] == pytest.approx(
         after["margin"], abs=1e-5
     )
 

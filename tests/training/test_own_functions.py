@@ -11,7 +11,7 @@ import cort_jax
 from cort_jax import UserError
 from cort_jax.engine.passes import Passes
 from tests.engine.plain import relative_error
-from tests.tiny_runs import MATH_ROWS, RUBRIC_ROWS, column, read, same_tensors, saved, saved_steps
+from tests.tiny_runs import HELD_ROWS, MATH_ROWS, RUBRIC_ROWS, column, read, same_tensors, saved, saved_steps
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 
@@ -90,7 +90,7 @@ def test_a_credit_function_can_train_with_no_reward(runs, caplog):
         runs.train(*none)
     with pytest.raises(UserError, match="resampling would drop them all"):
         runs.train(*none, "loss.kind=dapo", credit=constant)
-    run = runs.train(*none, "eval.samples=8", credit=constant, eval_rows=RUBRIC_ROWS[:2])
+    run = runs.train(*none, "eval.samples=8", credit=constant, eval_rows=HELD_ROWS)
     assert column(run, "grad_norm")[0] > 0 and "constant groups" not in caplog.text
     assert "every held-out response scores 0" in caplog.text
     assert "accuracy" in cort_jax.evaluate(run, MATH_ROWS[:2], overrides=["parallel.devices=1"]).means
@@ -144,7 +144,7 @@ def test_a_credit_functions_mistake_names_it_and_the_row_after_saving(runs, resu
 
 
 def test_a_run_resumed_without_its_functions_is_told_so(runs, caplog):
-    runs.train("run.steps=1", credit=uniform, callbacks=[print], eval_rows=RUBRIC_ROWS[:2])
+    runs.train("run.steps=1", credit=uniform, callbacks=[print], eval_rows=HELD_ROWS)
     with pytest.raises(UserError, match="trained with the credit function 'uniform'"):
         runs.train()
     caplog.clear()
@@ -184,7 +184,7 @@ def test_a_callback_sees_each_step_keeps_its_weights_and_can_end_the_run(runs):
 
     callbacks = [lambda metrics, _: np.int32(metrics["step"]) == 2, keep]
     run = runs.train(
-        "run.steps=5", "eval.every=2", "eval.samples=8", callbacks=callbacks, eval_rows=RUBRIC_ROWS[:2]
+        "run.steps=5", "eval.every=2", "eval.samples=8", callbacks=callbacks, eval_rows=HELD_ROWS
     )
     assert saved_steps(run) == [2] and [line["reward"] for line in seen] == column(run, "reward")
     assert "eval/reward" not in seen[0] and seen[1]["eval/reward"] == read(run / "eval.jsonl")[1]["reward"]

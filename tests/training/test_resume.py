@@ -10,7 +10,7 @@ from cort_jax.runs.checkpoints import Checkpoints
 from cort_jax.training.data_order import DataOrder
 from cort_jax.training.reinforcement import Reinforcement
 from tests.tiny_models import write_tiny_model
-from tests.tiny_runs import RUBRIC_ROWS, column, lengths, read, same_tensors, saved, untimed
+from tests.tiny_runs import HELD_ROWS, RUBRIC_ROWS, column, lengths, read, same_tensors, saved, untimed
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 
@@ -30,7 +30,7 @@ def test_a_resumed_run_repeats_the_uninterrupted_one_exactly(runs, monkeypatch):
             "run.save_every=2",
             "run.keep_best=false",
         ),
-        *(f"data.eval={runs.file(RUBRIC_ROWS[:2])}", "eval.every=1", "eval.samples=8"),
+        *(f"data.eval={runs.file(HELD_ROWS)}", "eval.every=1", "eval.samples=8"),
     )
     whole, step = runs.train(*settings, name="whole"), Reinforcement.step
 

@@ -71,6 +71,7 @@ def test_a_mixture_with_several_held_out_sets(runs):
     sums = runs.file(
         [{"q": {"text": row["prompt"]}, "answer": row["answer"]} for row in MATH_ROWS], "sums.jsonl"
     )
+    held = [{"q": {"text": f"And {row['prompt']}"}, "answer": row["answer"]} for row in MATH_ROWS]
     layout = {"path": str(sums), "columns": {"prompt": "q.text"}}
     config = runs.config("reward.parts=[rubric, outcome]", "rollout.prompts=4", "run.steps=1")
     config["data"] = {
@@ -80,6 +81,7 @@ def test_a_mixture_with_several_held_out_sets(runs):
         },
         "eval": {
             "math": layout
+            | {"path": str(runs.file(held, "held.jsonl"))}
             | {"reward": "outcome", "samples": 4, "limit": 3, "prompt": {"template": "Q: {prompt}"}},
             "rules": {
                 "path": str(runs.file(IFEVAL, "ifeval.jsonl")),
@@ -115,7 +117,8 @@ def test_a_supervised_run_can_be_measured_by_a_reward(runs):
     )
     config = runs.config("objective=sft", "run.steps=1")
     rules = {"path": str(runs.file(IFEVAL, "ifeval.jsonl")), "reward": "rubric"}
-    config["data"] = {"train": str(chats), "eval": {"own": str(chats), "rules": rules}}
+    own = runs.file([{"prompt": "b", "response": "12"}], "own.jsonl")
+    config["data"] = {"train": str(chats), "eval": {"own": str(own), "rules": rules}}
     last = read(cort_jax.train(config) / "eval.jsonl")[-1]
     assert last["loss"] == last["own/loss"] and 0 <= last["rules/ifeval/prompt_loose"] <= 1
 
@@ -202,11 +205,11 @@ def test_evaluating_a_sum_needs_its_python_functions(runs):
 
 
 def test_a_scored_set_gets_the_prompt_that_supervised_training_has(runs, cort, tmp_path):
-    rows = runs.file(
-        [{"prompt": "Add.", "input": "3 and 4", "system": "Terse.", "response": "7", "answer": "7"}]
-    )
+    row = {"prompt": "Add.", "input": "3 and 4", "system": "Terse.", "response": "7", "answer": "7"}
+    rows = runs.file([row])
+    held = runs.file([row | {"input": "3 and 4 and 0"}], "held.jsonl")
     config = runs.config(
-        "objective=sft", f"data.train={rows}", f"data.eval={{path: {rows}, reward: outcome}}"
+        "objective=sft", f"data.train={rows}", f"data.eval={{path: {held}, reward: outcome}}"
     )
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(config))
     printed = cort("check", "c.yaml")

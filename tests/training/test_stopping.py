@@ -16,7 +16,7 @@ from contextlib import suppress
 import pytest
 
 from cort_jax import stopping
-from tests.tiny_runs import RUBRIC_ROWS, column, lengths, on_call, read, saved_steps
+from tests.tiny_runs import HELD_ROWS, RUBRIC_ROWS, column, lengths, on_call, read, saved_steps
 
 pytestmark = [pytest.mark.usefixtures("traced_once"), pytest.mark.filterwarnings("ignore:.*fork")]
 
@@ -93,7 +93,7 @@ def test_sigterm_does_not_wait_for_a_judge(runs, stall, server):
 
 
 def test_an_interrupted_evaluation_is_not_logged_and_is_repeated(runs, stall):
-    held_out, run = f"data.eval={runs.file(RUBRIC_ROWS[:2])}", runs.folder / "run"
+    held_out, run = f"data.eval={runs.file(HELD_ROWS)}", runs.folder / "run"
     with pytest.raises(SystemExit):
         runs.train(held_out, functions=[on_call(4, lambda: catching_everything(stall), lengths)])
     assert saved_steps(run) == [2] and [line["step"] for line in read(run / "eval.jsonl")] == [0]
