@@ -171,7 +171,7 @@ class Functions:
         if row.prompt is None:
             return None
         messages = frame(prompt_forms(row, self._prompt)[0], self._prompt)
-        return messages[-1]["content"] if isinstance(row.prompt, str) else private_copy(messages)
+        return private_copy(messages) if row.is_conversation else messages[-1]["content"]
 
     def _arguments(self, groups: Sequence[Group], notes: _Notes) -> dict[str, Any]:
         pairs = [(group.row, response) for group in groups for response in group.responses]
@@ -202,9 +202,7 @@ def _as_list(result: Any) -> list[Any] | None:
 def _completion(row: Row, response: Response) -> Prompt:
     if response.exchange:
         return private_copy(response.exchange.messages)  # the logs keep the original
-    return (
-        [{"role": "assistant", "content": response.text}] if isinstance(row.prompt, list) else response.text
-    )
+    return [{"role": "assistant", "content": response.text}] if row.is_conversation else response.text
 
 
 def _parameters(function: RewardFunction) -> Mapping[str, inspect.Parameter]:

@@ -54,6 +54,11 @@ def test_chat_rows_get_messages_as_the_policy_saw_them():
     assert hidden["prompts"][0] == [{"role": "system", "content": "s"}, {"role": "user", "content": "Q: p"}]
 
 
+def test_a_text_row_with_a_system_column_still_gets_strings():
+    arguments = arguments_for(groups_of({"prompt": "p", "system": "s"}))
+    assert (arguments["prompts"], arguments["completions"]) == (["p", "p"], ["a", "bcd"])
+
+
 def test_a_column_that_few_rows_have_is_in_every_batch():
     groups = groups_of({"prompt": "p"}, {"prompt": "q", "rare": 1})
     assert arguments_for(groups[:1], checked=groups)["rare"] == [None, None]
