@@ -1,12 +1,13 @@
 """What every primitive does with its arguments before JAX sees them."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+
+from cort_jax.errors import UserError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -16,11 +17,15 @@ POSITIVE: Range = (lambda value: value > 0, "above 0")
 NOT_NEGATIVE: Range = (lambda value: value >= 0, "at least 0")
 FRACTION: Range = (lambda value: 0 <= value <= 1, "from 0 to 1")
 
+_TOO_LARGE = (
+    "JAX cuts integers to 32 bits, and these do not fit. Pass rewards as floats, and number ids from 0, as "
+    "np.unique(ids, return_inverse=True) does."
+)
 _JIT_METHODS = ("lower", "trace", "eval_shape", "clear_cache")
 
 
 def primitive(**ranges: Range) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Lets a function take anything with `__array__`, and warns of a setting outside its range.
+    """Lets a function take anything with `__array__`, and refuses a setting outside its range.
 
     A setting that the caller's own `jit` traces has no value yet, and is not checked.
     """
@@ -33,8 +38,7 @@ def primitive(**ranges: Range) -> Callable[[Callable[P, T]], Callable[P, T]]:
                 value = settings.get(name)
                 known = value is not None and not isinstance(value, jax.core.Tracer | list | tuple)
                 if known and not getattr(value, "ndim", 0) and not holds(float(value)):
-                    message = f"{function.__name__}: {name} should be {wanted}, but is {float(value):g}."
-                    warnings.warn(message, stacklevel=2)
+                    raise UserError(f"{function.__name__}: {name} must be {wanted}, but is {float(value):g}.")
             return function(*arrays, **settings)
 
         vars(wrapper).update(
@@ -47,10 +51,10 @@ def primitive(**ranges: Range) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
 def _as_array(value: Any) -> Any:
     """NumPy's scalars stay as they are, since a static argument must be hashable."""
-    if not hasattr(value, "__array__") or isinstance(value, jax.Array | np.generic):
+    if not hasattr(value, "__array__") or isinstance(value, jax.Array):
         return value
     array = np.asarray(value)
     kept = jax.dtypes.canonicalize_dtype(array.dtype) if array.dtype.kind in "iu" else array.dtype
     if kept != array.dtype and (array != array.astype(kept)).any():
-        warnings.warn("JAX cuts integers to 32 bits, which changes these. Pass floats.", stacklevel=5)
-    return array
+        raise UserError(_TOO_LARGE)
+    return value if isinstance(value, np.generic) else array

@@ -144,8 +144,8 @@ def consensus_rewards(
 def majority_rewards(answers: ArrayLike) -> Consensus:
     """Rewards the most common answer with 1 (of tied ones, the first seen).
 
-    The mass is uniform over the winners and the gate is 1. If nobody answered, the label is −1 and the rest
-    is 0.
+    The mass is uniform over the winners and the gate is 1. If no two roll-outs agree, the label is −1 and
+    the rest is 0.
 
     Args:
         answers: `[..., N]` integers, equal for equivalent answers and −1 for no answer.
@@ -156,7 +156,7 @@ def majority_rewards(answers: ArrayLike) -> Consensus:
         (5, [0.0, 0.0, 1.0, 1.0, 0.0, 0.0])
     """
     answers = jnp.asarray(answers, jnp.int32)
-    label, winners = _heaviest(answers, _same_answer(answers).sum(-1), tolerance=0.0)
+    label, winners = _heaviest(answers, _same_answer(answers).sum(-1) - 1, tolerance=0.0)
     rewards = winners.astype(jnp.float32)
     mass = rewards / jnp.maximum(rewards.sum(-1, keepdims=True), 1.0)
     return Consensus(label, rewards, (label >= 0).astype(jnp.float32), mass)

@@ -17,11 +17,11 @@ VERBOSE_FACTOR = 0.95
 @primitive()
 @functools.partial(jax.jit, static_argnames="strict")
 def process_reward(
-    values: ArrayLike, mask: ArrayLike, gold: ArrayLike, gold_mask: ArrayLike, *, strict: bool = False
+    values: ArrayLike, mask: ArrayLike, gold: ArrayLike, gold_mask: ArrayLike, *, strict: bool = True
 ) -> jax.Array:
-    """The share of gold values that lie within 1e-5 of some predicted value; 0 if either list is empty.
+    """The values that match a gold one within 1e-5, one to one, as a share of the longer list.
 
-    It is multiplied by 0.95 when there are more than 1.5 times as many predicted values as gold ones.
+    It is 0 if either list is empty.
     Float32 holds about seven digits, so number the distinct values first if they have more.
 
     Args:
@@ -29,18 +29,18 @@ def process_reward(
         mask: `[..., S]`, true on real steps.
         gold: `[..., S']`, the gold solution's step values.
         gold_mask: `[..., S']`, true on real steps.
-        strict: Matches one to one and divides by the longer list's length, with no further penalty,
-            so that listing many numbers does not pay.
+        strict: False gives the paper's rule, under which listing many numbers pays: the share of gold values
+            that some value matches, times 0.95 if there are over 1.5 times as many values as gold ones.
 
     Returns:
         `[...]`.
 
     Example:
         >>> values, gold = jnp.array([9.0, 18.0, 1.0, 2.0]), jnp.array([9.0, 18.0])
-        >>> round(process_reward(values, jnp.ones(4), gold, jnp.ones(2)).item(), 4)
-        0.95
-        >>> process_reward(values, jnp.ones(4), gold, jnp.ones(2), strict=True).item()
+        >>> process_reward(values, jnp.ones(4), gold, jnp.ones(2)).item()
         0.5
+        >>> round(process_reward(values, jnp.ones(4), gold, jnp.ones(2), strict=False).item(), 4)
+        0.95
     """
     values, gold = jnp.asarray(values, jnp.float32), jnp.asarray(gold, jnp.float32)
     mask, gold_mask = jnp.asarray(mask, bool), jnp.asarray(gold_mask, bool)

@@ -9,7 +9,7 @@ from cort_jax.verifiers.thinking import visible_text
 
 
 def final_answers(group: Group) -> list[str | None]:
-    return [extract_answer(visible_text(response.text)) for response in group.responses]
+    return [extract_answer(visible_text(each.text), truncated=each.truncated) for each in group.responses]
 
 
 def answer_metrics(

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from cort_jax.data.fields import as_flag, as_list, is_blank, plain_name
 from cort_jax.data.layout import Columns
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, Transform, read_rows
 from cort_jax.data.writers import to_json, with_results, write_jsonl
+from cort_jax.errors import UserError
 from cort_jax.judges.chat import Chat, cache_beside
 from cort_jax.rewards.base import Group, Response, Scores
 from cort_jax.rewards.build import Rewards
@@ -106,8 +108,25 @@ def score_and_summarize(
 
 def as_group(row: Row) -> Group:
     logprobs = row.mean_logprobs or (None,) * len(row.responses)
-    pairs = zip(row.responses, logprobs, strict=True)
-    return Group(row, [Response(text, mean_logprob=logprob) for text, logprob in pairs])
+    given = zip(row.responses, _truncated(row), logprobs, strict=True)
+    return Group(row, [Response(text, truncated=cut, mean_logprob=logprob) for text, cut, logprob in given])
+
+
+def _truncated(row: Row) -> list[bool]:
+    """From a `truncated` column, as our logs have it, or from a `finish_reason`, as servers give it."""
+    columns = {plain_name(name): value for name, value in row.columns.items()}
+    name = next((name for name in ("truncated", "finish_reason") if not is_blank(columns.get(name))), None)
+    if name is None:
+        return [False] * len(row.responses)
+    try:
+        values = as_list(name, columns[name]) if row.responses_listed else [columns[name]]
+        if len(values) != len(row.responses):
+            raise UserError(f"it has {len(row.responses)} responses and {len(values)} `{name}`. Give one each.")
+        if name == "finish_reason":
+            return [str(value).lower() in ("length", "max_tokens") for value in values]
+        return [as_flag(name, value) for value in values]
+    except UserError as error:
+        raise UserError(f"{row.place}: {error}") from None
 
 
 def _record(row: Row, scores: Scores, gated: bool) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from cort_jax.kernels.process import process_reward
 from cort_jax.rewards.base import Group, Scores, padded_size
 from cort_jax.rewards.grading import answer_metrics, final_answers
 from cort_jax.verifiers.answers import gold_answer
-from cort_jax.verifiers.equivalence import compare_answers
+from cort_jax.verifiers.equivalence import can_be_checked, compare_answers
 from cort_jax.verifiers.steps import find_steps, value_codes
 from cort_jax.verifiers.symbolic import Verdict
 from cort_jax.verifiers.thinking import visible_text
@@ -22,12 +22,12 @@ from cort_jax.verifiers.thinking import visible_text
 class SupervisedReward:
     """`process_weight · process + (1 − process_weight) · outcome`.
 
-    A response is unscorable if a term that has weight is: the outcome when the checker fails, and the
-    process when the gold solution has no step value.
+    A response on which the checker fails earns 0, like the worst of the wrong ones. A response is unscorable
+    only through its gold, in a term that has weight: one that the checker cannot read, or that has no step.
     """
 
     process_weight: float = 0.0
-    strict: bool = False
+    strict: bool = True
 
     def applies_to(self, row: Row) -> bool:
         return row.answer is not None
@@ -62,15 +62,15 @@ class SupervisedReward:
         correct = [verdict is Verdict.SAME for verdict in verdicts]
         metrics = {"accuracy": [float(right) for right in correct], **answer_metrics(answers, verdicts)}
 
-        rewards = np.zeros(len(answers))
-        if self.process_weight < 1:
-            outcome = np.where([verdict.failed for verdict in verdicts], np.nan, correct)
-            rewards += (1 - self.process_weight) * outcome
+        rewards = (1 - self.process_weight) * np.array(correct, float)
         if self.process_weight > 0:
             process = self._process(group)
             rewards += self.process_weight * process
             metrics["process_reward"] = process[~np.isnan(process)].tolist()
             metrics["no_gold_steps"] = [float(np.isnan(process).any())]
+        failed = np.array([verdict.failed for verdict in verdicts], bool)
+        if self.process_weight < 1 and failed.any():
+            rewards[failed] *= 0 if can_be_checked(gold) else np.nan
         details: dict[str, list] = {
             "final_answer": answers,
             "correct": [None if verdict.failed else verdict is Verdict.SAME for verdict in verdicts],

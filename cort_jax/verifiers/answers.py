@@ -5,6 +5,7 @@ from collections import deque
 from itertools import pairwise
 
 from cort_jax.verifiers.expressions import SPAN, find_expressions, last_expression, tidy
+from cort_jax.verifiers.loops import loops
 from cort_jax.verifiers.normal_form import CHOICE, NAME, normal_form
 from cort_jax.verifiers.notation import has_prose
 
@@ -43,22 +44,36 @@ _NEW_THOUGHT = re.compile(
     r"|equivalently|giv(?:es|ing)|means|get)\b",
     re.IGNORECASE,
 )
+_DANGLES = re.compile(
+    r"(?:\s[+×÷=]|\b(?:and|or|but|so|then|the|an|of|to|with|for|from|by|because|which))\Z"
+)
+_GOES_ON = re.compile(r"(?:[.!?;]\s+|\n\s*|,? (?:and|but|so|then|after|before) )[A-Za-z]+,? [A-Za-z]")
 
 
-def extract_answer(text: str) -> str | None:
+def extract_answer(text: str, *, truncated: bool = False) -> str | None:
     """What is in `<answer>`, after `####`, in `\\boxed{}` or after "answer is", else the last expression.
 
     The first of these kinds that occurs decides, and of several of one kind the last wins. A response that is
     only a choice letter or a formula is its own answer. Pass the text without its thinking block.
+
+    A text that was cut off or that loops has only a marked answer: its last number is a step, or padding.
     """
     text = text.strip()
     if marked := _tagged(text) or _after_hashes(text) or _boxed(text) or _after_phrase(text):
         return marked
+    if truncated or _stops_midway(text) or loops(text):
+        return None
     if "\n" not in text and len(text) <= _REACH:
         formula = ("\\" in text or "^" in text) and not (has_prose(text) or " is " in text)
         if formula or (CHOICE.match(text.lstrip("*$")) and normal_form(text).choice):
             return text
     return last_expression(text)
+
+
+def _stops_midway(text: str) -> bool:
+    """Whether a text shows by itself that it was cut off: it has gone on past its last number, to no end."""
+    tail = re.split(r"\d", text[-_REACH:])[-1]
+    return bool(_DANGLES.search(tail) or (tail[-1:].isalpha() and _GOES_ON.search(tail)))
 
 
 def gold_answer(text: str) -> str | None:

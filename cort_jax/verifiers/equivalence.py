@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from cort_jax.verifiers.normal_form import NormalForm, normal_form
 from cort_jax.verifiers.symbolic import SymbolicChecker, Verdict
+from cort_jax.verifiers.units import units_conflict
 
 _SYMBOLIC = SymbolicChecker()
 _UNORDERED = (",", "{}", "U")
@@ -26,6 +27,11 @@ def compare_answers(reference: str, answer: str | None) -> Verdict:
         return failure.args[0]
 
 
+def can_be_checked(reference: str) -> bool:
+    """False if the checker fails on the reference itself, so that no answer is to blame for a failure."""
+    return not any(map(_SYMBOLIC.failure, normal_form(reference).formulas()))
+
+
 def _same(expected: NormalForm, given: NormalForm) -> bool:
     if given.rounded and not expected.rounded and re.fullmatch(r"[-\d.,]+", expected.key):
         given = given.rounded
@@ -35,7 +41,7 @@ def _same(expected: NormalForm, given: NormalForm) -> bool:
         given = given.result
     if expected.choice and given.choice:
         return expected.choice == given.choice
-    if _conflict(expected.unit, given.unit) or given.base not in (None, expected.base or "10"):
+    if units_conflict(expected.unit, given.unit) or given.base not in (None, expected.base or "10"):
         return False
     if not _conflict(expected.name, given.name) and _same_value(expected, given):
         return True
@@ -43,7 +49,7 @@ def _same(expected: NormalForm, given: NormalForm) -> bool:
 
 
 def _conflict(first: str | None, second: str | None) -> bool:
-    """A name or a unit may be left out, but not changed."""
+    """A name may be left out, but not changed."""
     return bool(first and second and first != second)
 
 

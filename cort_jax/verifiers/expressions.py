@@ -27,6 +27,13 @@ _OPERATOR = "[+=<>^/×·÷±≤≥≠≈∈]"
 _LETTERS = (
     r"(?!(?:is|of|to|in|so|at|by|it|or|on|as|be|we|he|if|an|So|It|We|He|If|In)\b)[A-Za-z]{1,2}(?![A-Za-z'’])"
 )
+_POWER = r"(?:square |cubic )?"
+_RATE = rf"(?:(?:per |/ ?){_POWER}(?:{MEASURE}|[mshgL])\b(?: squared)?)"
+_WHOLE_UNIT = (
+    r"degrees (?:[Cc]elsius|[Ff]ahrenheit)"
+    rf"|{_POWER}(?:{MEASURE}|[mgL](?![\w'’^(-]|\.\w| ?[-+*=]))(?: ?{_RATE}| an? (?:hour|minute|second)\b)*"
+    rf"|{_RATE}"
+)
 # An expression is a run of these, with or without spaces. Any other word or mark ends it.
 _ATOMS = [
     r"\d+(?:\.\d+)?[A-Za-z]*|(?<![\w.])\.\d+",
@@ -45,7 +52,7 @@ _ATOMS = [
     rf"|(?:(?<={_OPERATOR}|[-({{)}}_√π])|(?<=\w\*)|(?<={_OPERATOR} )|(?<= [-*] )){_LETTERS}"
     r"|(?<=\d )[b-fi-knp-rt-z](?![\w'’]|-[a-z]{2}|\.m)|(?<=[+^{])[a-z]{3,4}\b|[a-z]{3,4}(?=[+^}])"
     # Words that are part of a value: units, scales, bounds and spoken operators.
-    rf"|(?<=[\d$}}] )(?:{MEASURE}|{'|'.join(SCALES)}|percent|squared|cubed|factorial|base(?= \d)"
+    rf"|(?<=[\d$}}] )(?:{_WHOLE_UNIT}|{'|'.join(SCALES)}|percent|squared|cubed|factorial|base(?= \d)"
     r"|or (?:more|less|fewer|greater|higher|lower|above|below)"
     r"|(?:plus|minus|times|over|divided by|choose|mod|(?:out )?of|to the power(?: of)?)(?= \d))\b"
     r"|(?:[Nn]egative|(?:square|cube) root of)(?= \d))",

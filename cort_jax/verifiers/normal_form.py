@@ -14,7 +14,7 @@ from cort_jax.verifiers.notation import (
     split_outside_brackets,
 )
 from cort_jax.verifiers.numbers import NUMBER, number_value
-from cort_jax.verifiers.units import MEASURE, split_unit
+from cort_jax.verifiers.units import MEASURE, currency_of, split_unit
 
 MAX_ANSWER_LENGTH = 1000
 MAX_DEPTH = 8
@@ -99,6 +99,14 @@ class NormalForm:
 
 @functools.lru_cache(maxsize=2**14)
 def normal_form(answer: str) -> NormalForm:
+    form = _form(answer)
+    currency = currency_of(answer)
+    if currency and form.number is not None and (form.unit or "/").startswith("/"):
+        return replace(form, unit=currency + (form.unit or ""))
+    return form
+
+
+def _form(answer: str) -> NormalForm:
     if _INTEGER.fullmatch(answer):
         return NormalForm(answer, answer, number=Fraction(int(answer)))
     if len(answer) > MAX_ANSWER_LENGTH:
@@ -284,12 +292,14 @@ def _quantity(text: str) -> NormalForm | None:
     if (exponent := _EXPONENT.match(rest)) and not whole:
         rest, factor = rest[exponent.end() :], Fraction(10) ** int(exponent[1] or exponent[2])
     sign = _PERCENT.match(rest) or _DEGREES.match(rest)
-    percent, unit = bool(sign and sign.re is _PERCENT), sign[1] if sign and sign.lastindex else None
+    percent = bool(sign and sign.re is _PERCENT)
+    unit = (sign[1] or "degree") if sign and not percent else None
     if rest := rest[sign.end() if sign else 0 :].rstrip():
         # After a measurement such as `2.5`, a letter on its own is a unit and not a factor.
         if (decimal or exponent) and re.fullmatch(" [sKNJVW]", rest):
             rest = rf"\text{{{rest[1]}}}"
-        left, scale, unit = split_unit(f"0{rest}", 1)
+        left, scale, named = split_unit(f"0{rest}", 1)
+        unit = named or unit
         if left != "0":
             return None
         factor *= scale

@@ -1,6 +1,8 @@
 """Separates a value from the unit or the noun that follows it."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 
 from cort_jax.verifiers.notation import FUNCTIONS, TEXT
 
@@ -13,18 +15,29 @@ _SPELLINGS = {
     "mm": "millimet(?:er|re)s?",
     "cm": "centimet(?:er|re)s?",
     "m": "met(?:er|re)s?",
-    "km": "kilomet(?:er|re)s?|kph",
+    "km": "kilomet(?:er|re)s?|kms",
     "in": "inch(?:es)?",
     "ft": "foot|feet",
     "yd": "yards?",
-    "mi": "miles?|mph",
+    "mi": "miles?",
+    "mph": "MPH",
+    "kph": "kmph",
+    "knot": "knots",
+    "acre": "acres",
+    "hectare": "hectares",
     "mg": "milligrams?",
     "g": "grams?",
     "kg": "kgs|kilograms?",
     "oz": "ounces?",
     "lb": "lbs|pounds?",
+    "ton": "tons|tonnes?",
     "mL": "ml|millilit(?:er|re)s?",
     "L": "lit(?:er|re)s?",
+    "gallon": "gallons|gal",
+    "quart": "quarts",
+    "pint": "pints",
+    "cup": "cups",
+    "ms": "milliseconds?",
     "s": "secs?|seconds?",
     "min": "mins|minutes?",
     "h": "hrs?|hours?",
@@ -33,25 +46,49 @@ _SPELLINGS = {
     "month": "months",
     "year": "years",
     "cent": "cents",
-    "dollar": "dollars",
+    "dollar": "dollars|USD",
+    "euro": "euros|EUR",
+    "yen": "yuan",
+    "rupee": "rupees",
+    "degree": "degrees",
+    "rad": "radians?",
+    "mol": "moles?",
+    "N": "[Nn]ewtons?",
+    "J": "[Jj]oules?",
+    "kJ": "kilojoules?",
+    "W": "[Ww]atts?",
+    "kW": "kilowatts?",
+    "V": "[Vv]olts?",
+    "amp": "amps|amperes?",
+    "ohm": "ohms",
+    "cal": "calories?",
+    "C": "[Cc]elsius",
+    "F": "[Ff]ahrenheit",
+    "K": "[Kk]elvins?",
     "am": r"a\.m|AM|A\.M",
     "pm": r"p\.m|PM|P\.M",
 }
 _KNOWN = re.compile(
     r"(?:(?P<prefix>square|sq|cubic|cu)\.? )?(?:"
     + "|".join(f"(?P<{name}>{name}|{others})" for name, others in _SPELLINGS.items())
-    + r"|(?P<symbol>[kMGm]?(?:[JNWV]|Hz|eV|Pa)|[KCF]|[mn]s|nm))(?![A-Za-z])"
-    + r"(?P<suffix> ?\^\{[23]\}| squared| cubed)?"
+    + r"|(?P<symbol>[kMGm]?(?:Wh|[JNWV]|Hz|eV|Pa)|[kKMGT]B|ns|nm|dm|A|[mk]A|kcal))(?![A-Za-z])"
+    + r"(?P<suffix> ?\^\{-?[1-4]\}| squared| cubed)?"
 )
 # In running text, a lone letter or "in" is more often not a unit.
 MEASURE = "|".join(
-    [name for name in _SPELLINGS if len(name) > 1 and name not in ("in", "dollar")]
-    + [others for name, others in _SPELLINGS.items() if name != "dollar"]
+    [name for name in _SPELLINGS if len(name) > 1 and name != "in"] + list(_SPELLINGS.values())
 )
+_PER = re.compile(r"/ ?|\bper |(?<!\bin )(?<!\bfor )\b(?:an?|each|every) ")
+_TIMES = re.compile(r" ?(?:\\cdot|-) ?| +(?!in\b|am\b)")
+_BEFORE_A_SCALE = re.compile(r"^degrees? (?=[CF]\b|[Cc]elsius|[Ff]ahrenheit)")
+_ABBREVIATED_RATES = {"mph": "mi/h", "kph": "km/h"}
+_CURRENCIES = {"$": "dollar", "€": "euro", "£": "lb", "¥": "yen", "₹": "rupee"}  # "pounds" is read as lb
+_CALENDAR = {"day", "week", "month", "year"}
+_AMOUNTS = {"", "cent", "h", "min", "s", *_CALENDAR, *_CURRENCIES.values()}
 
 _SHORT = (
     r"[mckn]m|[mk]g|kgs|m[lLs]|ft|in|yd|mi|lbs?|oz|hrs?|mph|kph|sq|cu"
-    r"|[ap]\.?m|[AP]\.?M|k?Hz|[kM]?eV|k?Pa|k[JWN]"
+    r"|[ap]\.?m|[AP]\.?M|k?Hz|[kM]?eV|k?Pa|k?Wh|k[JWN]|[kKMGT]B"
 )
 _WORD = r"(?=[A-Za-z]*[aeiouy]|[A-Z]+s|USD|EUR|GBP)(?!abc|xyz)[A-Za-z]{3}"
 _MARKED = r"(?:\\mu ?)?\\text\{|\\(?:Omega|AA)\b|[\u3040-\u9fff]"
@@ -87,11 +124,56 @@ def split_unit(text: str, number_end: int | None = None) -> tuple[str, int, str 
     return text, 1, None
 
 
+def currency_of(answer: str) -> str | None:
+    """The unit that a sign before an amount names. Two dollar signs enclose a formula."""
+    sign = re.fullmatch(r"-?\\?([$€£¥₹]) ?[\d.][^$]*", answer.strip())
+    return _CURRENCIES[sign[1]] if sign else None
+
+
+def units_conflict(first: str | None, second: str | None) -> bool:
+    """Whether two units differ. One may leave out what its question implies, as "$5" does for "$5 an hour".
+
+    A distance is no speed, though, so `km` differs from `km/h`.
+    """
+    if not first or not second:
+        return False
+    top, _, bottom = first.partition("/")
+    other_top, _, other_bottom = second.partition("/")
+    is_temperature = {top, other_top} in ({"degree", "C"}, {"degree", "F"})
+    if top and other_top and top != other_top and not is_temperature:
+        return True
+    if bottom and other_bottom:
+        return bottom != other_bottom
+    return not ({top, other_top} & _AMOUNTS or (bottom or other_bottom) in {"", *_CALENDAR})
+
+
 def _known_unit(words: str) -> str | None:
-    """Names the first unit: `km` for "kilometres per hour", and `in^2` for "square inches"."""
-    if not (known := _KNOWN.match(words)):
-        return None
-    name = known["symbol"] or next(name for name in _SPELLINGS if known[name])
-    if power := known["prefix"] or known["suffix"]:
-        return f"{name}^2" if re.search("sq|2", power) else f"{name}^3"
-    return name
+    """`km/h` for "kilometres per hour", `in^2` for "square inches", and `/h` for "apples an hour"."""
+    powers: Counter[str] = Counter()
+    for number, part in enumerate(_PER.split(_BEFORE_A_SCALE.sub("", words))):
+        for name, power in _factors(part.strip(" (")):
+            top, _, bottom = _ABBREVIATED_RATES.get(name, name).partition("/")
+            powers[top] += -power if number else power
+            powers[bottom] -= bool(bottom)
+    top, bottom = (
+        "·".join(
+            name if power * sign == 1 else f"{name}^{power * sign}"
+            for name, power in sorted(powers.items())
+            if power * sign > 0
+        )
+        for sign in (1, -1)
+    )
+    return f"{top}/{bottom}" if bottom else top or None
+
+
+def _factors(words: str) -> Iterator[tuple[str, int]]:
+    """The known units with which the words begin, each with its power."""
+    at = 0
+    while known := _KNOWN.match(words, at):
+        name = known["symbol"] or next(name for name in _SPELLINGS if known[name])
+        power = known["prefix"] or known["suffix"] or "1"
+        exponent = re.search(r"-?\d", power)
+        yield name, int(exponent[0]) if exponent else 2 if "sq" in power else 3
+        if not (times := _TIMES.match(words, known.end())):
+            return
+        at = times.end()
