@@ -24,10 +24,11 @@ _TOO_LARGE = (
 _JIT_METHODS = ("lower", "trace", "eval_shape", "clear_cache")
 
 
-def primitive(**ranges: Range) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def primitive(*checks: Callable[..., None], **ranges: Range) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Lets a function take anything with `__array__`, and refuses a setting outside its range.
 
-    A setting that the caller's own `jit` traces has no value yet, and is not checked.
+    A setting that the caller's own `jit` traces has no value yet, and is not checked. Each of `checks` is
+    called with the function's arguments.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -39,6 +40,8 @@ def primitive(**ranges: Range) -> Callable[[Callable[P, T]], Callable[P, T]]:
                 known = value is not None and not isinstance(value, jax.core.Tracer | list | tuple)
                 if known and not getattr(value, "ndim", 0) and not holds(float(value)):
                     raise UserError(f"{function.__name__}: {name} must be {wanted}, but is {float(value):g}.")
+            for check in checks:
+                check(*arrays, **settings)
             return function(*arrays, **settings)
 
         vars(wrapper).update(
@@ -47,6 +50,12 @@ def primitive(**ranges: Range) -> Callable[[Callable[P, T]], Callable[P, T]]:
         return wrapper
 
     return decorate
+
+
+def on_host(value: Any) -> np.ndarray:
+    """Its numbers in one row, as they are before JAX narrows them. A JAX array gives none."""
+    leaves = [np.ravel(leaf) for leaf in jax.tree.leaves(value) if not isinstance(leaf, jax.Array)]
+    return np.concatenate(leaves) if leaves else np.zeros(0)
 
 
 def _as_array(value: Any) -> Any:

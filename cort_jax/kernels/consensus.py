@@ -2,14 +2,16 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
-from cort_jax.kernels.arguments import FRACTION, POSITIVE, primitive
+from cort_jax.errors import UserError
+from cort_jax.kernels.arguments import FRACTION, POSITIVE, on_host, primitive
 
 TIE_TOLERANCE = 1e-4
 # At equilibrium every supported roll-out earns the same; what is left is the solver's residue.
@@ -82,7 +84,16 @@ def _equilibrium(affinity: jax.Array, max_iters: int, tol: float) -> jax.Array:
     return jax.lax.while_loop(lambda state: (state[1] >= tol**2) & (state[2] < max_iters), step, start)[0]
 
 
-@primitive(mix=FRACTION, temperature=POSITIVE)
+def _check_ids(answers: ArrayLike, *_: Any, **__: Any) -> None:
+    ids = on_host(answers)
+    if not ((np.abs(ids) < 2**31) & (ids % 1 == 0)).all():
+        raise UserError(
+            "`answers` must be whole numbers that fit in 32 bits. Number the distinct answers from 0, as "
+            "np.unique(answers, return_inverse=True) does."
+        )
+
+
+@primitive(_check_ids, mix=FRACTION, temperature=POSITIVE)
 @jax.jit
 def consensus_rewards(
     answers: ArrayLike,
@@ -139,7 +150,7 @@ def consensus_rewards(
     return Consensus(label, rewards, (mass * _matvec(affinity, mass)).sum(-1), mass)
 
 
-@primitive()
+@primitive(_check_ids)
 @jax.jit
 def majority_rewards(answers: ArrayLike) -> Consensus:
     """Rewards the most common answer with 1 (of tied ones, the first seen).

@@ -1,28 +1,40 @@
 """The process reward: how many of a gold solution's step values a response reaches (arXiv 2607.02869)."""
 
 import functools
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
-from cort_jax.kernels.arguments import primitive
+from cort_jax.errors import UserError
+from cort_jax.kernels.arguments import on_host, primitive
 
 STEP_TOLERANCE = 1e-5
 VERBOSE_RATIO = 1.5
 VERBOSE_FACTOR = 0.95
 
 
-@primitive()
+def _check_values(values: ArrayLike, mask: ArrayLike, gold: ArrayLike, *_: Any, **__: Any) -> None:
+    distinct = np.unique(np.concatenate([on_host(values), on_host(gold)]).astype(float))
+    distinct = distinct[np.abs(distinct) <= np.finfo(np.float32).max]
+    if ((np.diff(distinct) > STEP_TOLERANCE) & (np.diff(distinct.astype(np.float32)) == 0)).any():
+        raise UserError(
+            "process_reward: float32 holds about seven digits, and would merge some of these values. Number "
+            "the distinct values of both lists, as np.unique(..., return_inverse=True) does."
+        )
+
+
+@primitive(_check_values)
 @functools.partial(jax.jit, static_argnames="strict")
 def process_reward(
     values: ArrayLike, mask: ArrayLike, gold: ArrayLike, gold_mask: ArrayLike, *, strict: bool = True
 ) -> jax.Array:
     """The values that match a gold one within 1e-5, one to one, as a share of the longer list.
 
-    It is 0 if either list is empty.
-    Float32 holds about seven digits, so number the distinct values first if they have more.
+    It is 0 if either list is empty. Values that float32 would merge are refused.
 
     Args:
         values: `[..., S]`, the response's step values.

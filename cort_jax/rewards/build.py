@@ -97,7 +97,12 @@ class Rewards:
         }
         has_environments = toolbox is not None and toolbox.has_environments
         own = Functions(
-            [*named, *given, *from_environments], prompt, self.state, config.parts, has_environments
+            [*named, *given, *from_environments],
+            prompt,
+            self.state,
+            config.parts,
+            has_environments,
+            config.function_seconds,
         )
         weights = config.weights
         if weights and isinstance(weights, tuple):  # as in TRL, a list leaves the environments out

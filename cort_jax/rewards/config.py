@@ -8,7 +8,8 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from cort_jax.data.uncheckable import Skipping
 from cort_jax.judges.config import JudgeConfig
 from cort_jax.section import BY_FORM, LONG, SHORT, Location, Section
-from cort_jax.verifiers.constraints.own import OwnCheckers, load_checkers
+from cort_jax.user_code import FUNCTION_SECONDS
+from cort_jax.verifiers.constraints.own import CHECKER_SECONDS, OwnCheckers, load_checkers
 
 BuiltIn = Literal[
     "rubric", "outcome", "process", "hybrid", "majority", "consensus", "preference", "verifier", "classifier"
@@ -29,6 +30,9 @@ class RewardConfig(Section):
     functions: tuple[str, ...] = ()
     """Functions with TRL's or verl's signature, each as `file.py:name` or `module:name`."""
 
+    function_seconds: float = Field(FUNCTION_SECONDS, gt=0, le=604_800)
+    """The time limit of each of your functions on one batch. Past it, the run saves and stops."""
+
     parts: tuple[BuiltIn, ...] = ()
     """Built-in kinds to add up, with the functions. They imply `kind: sum`."""
 
@@ -43,6 +47,9 @@ class RewardConfig(Section):
         default_factory=dict
     )
     """Rubrics: your own checkers, as `{NAME: file.py:function}` or the `file.py:name` of a dict of them."""
+
+    checker_seconds: float = Field(CHECKER_SECONDS, gt=0, le=604_800)
+    """Rubrics: the time limit of one of your checkers on one response. Past it, the checker has failed."""
 
     uncheckable: Literal["error", "skip"] = "error"
     """Rubrics: whether a row that [cannot be checked](ifbench.md#rows-that-cannot-be-checked)
@@ -147,7 +154,7 @@ class RewardConfig(Section):
         return Skipping(has_judge=self.judge is not None) if skips else None
 
     def own_checkers(self) -> OwnCheckers:
-        return load_checkers(self.checkers)
+        return load_checkers(self.checkers, self.checker_seconds)
 
     def settings_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Changes that name a kind, parts or functions replace all that the reward is made of."""

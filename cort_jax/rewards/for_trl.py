@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -118,7 +119,11 @@ class RewardFunction:
         if not len(prompts):
             return []
         places = [f"{self.__name__}, the row with the prompt {_excerpt(prompt)}" for prompt in prompts]
-        responses = [Response(_final_text(*pair)) for pair in zip(completions, places, strict=True)]
+        cut_off = _cut_off(() if completion_ids is None else completion_ids)
+        responses = [
+            Response(_final_text(completion, place), truncated=index in cut_off)
+            for index, (completion, place) in enumerate(zip(completions, places, strict=True))
+        ]
         if self._config.votes:
             scores = self._vote(prompts, places, responses)
             if self._config.kind == "consensus" and callable(log_metric := columns.get("log_metric")):
@@ -149,22 +154,26 @@ class RewardFunction:
 
     def _score_each(self, rows: Sequence[Row], responses: Sequence[Response]) -> list[float]:
         """A row whose cell is empty gets NaN, so that a mixed data set can have a function for each task."""
-        groups = {  # `check_row` refuses an answer that is a list or an object
-            index: Group(row, [responses[index]])
+        scored = [  # `check_row` refuses an answer that is a list or an object
+            index
             for index, row in enumerate(rows)
             if self._reward.applies_to(row) or isinstance(row.targets.get("answer"), list | dict)
-        }
-        for group in groups.values():
-            self._reward.check_row(group.row)
+        ]
+        for index in scored:
+            self._reward.check_row(rows[index])
+        # A row's completions are scored together: only then can a checker's failure be laid to one of them.
+        runs = [list(run) for _, run in itertools.groupby(scored, lambda index: _task(rows[index]))]
+        groups = [Group(rows[run[0]], [responses[index] for index in run]) for run in runs]
         rewards = [math.nan] * len(rows)
-        for index, scores in zip(groups, self._score(list(groups.values())), strict=True):
-            rewards[index] = float(scores.rewards[0])
-            if math.isnan(rewards[index]):
-                self._warn_once(
-                    "unscorable",
-                    f"{rows[index].place}: {_why_unscorable(scores)}. Such completions get None.",
-                )
-        if skipped := [row for index, row in enumerate(rows) if index not in groups]:
+        for run, scores in zip(runs, self._score(groups), strict=True):
+            for member, index in enumerate(run):
+                rewards[index] = float(scores.rewards[member])
+                if math.isnan(rewards[index]):
+                    reason = _why_unscorable(scores, member)
+                    self._warn_once(
+                        "unscorable", f"{rows[index].place}: {reason}. Such completions get None."
+                    )
+        if skipped := [rows[index] for index in sorted(set(range(len(rows))) - set(scored))]:
             field = _FIELDS_READ[self._config.kind][0]
             self._warn_once("empty", f"{skipped[0].place}: `{field}` is empty. Such rows get None.")
         return rewards
@@ -235,8 +244,24 @@ def _final_text(completion: Any, place: str) -> str:
     )
 
 
-def _why_unscorable(scores: Scores) -> str:
-    if failure := scores.details.get("judge_failure", [None])[0]:
+def _cut_off(completion_ids: Sequence[Sequence[int]]) -> set[int]:
+    """TRL gives no flag, but keeps the stop token: the longest were cut off if they lack the others' one."""
+    longest = max(map(len, completion_ids), default=0)
+    endings = [int(ids[-1]) for ids in completion_ids if 0 < len(ids) < longest]
+    if len(endings) < 2 or len(set(endings)) > 1:
+        return set()
+    return {
+        index for index, ids in enumerate(completion_ids) if len(ids) == longest and ids[-1] != endings[0]
+    }
+
+
+def _task(row: Row) -> bytes:
+    """All that a reward reads of a row. It is pickled, since a checker's arguments may be arrays."""
+    return pickle.dumps((row.place, row.prompt, row.base_prompt, row.rubric, row.answer, row.ifeval))
+
+
+def _why_unscorable(scores: Scores, member: int) -> str:
+    if "judge_failure" in scores.details and (failure := scores.details["judge_failure"][member]):
         return f"the judge gave no verdict ({failure})"
     if scores.metrics.get("no_gold_steps") == [1]:
         return "`answer` has no step such as `3 + 4 = 7`, which a process reward needs"

@@ -7,6 +7,7 @@ import numpy as np
 from cort_jax.data.rows import Criterion
 from cort_jax.rewards.base import Group
 from cort_jax.terminal import warn
+from cort_jax.time_limit import Overdue
 from cort_jax.user_code import describe_error
 from cort_jax.verifiers import constraints
 from cort_jax.verifiers.thinking import visible_text
@@ -34,6 +35,8 @@ def ifeval_metrics(group: Group, own: constraints.OwnCheckers) -> dict[str, list
             return float(
                 constraints.passes(check, criterion.args, text, loose=loose, own=own, prompt=row.prompt)
             )
+        except Overdue:
+            raise
         except Exception as error:  # one response must not end a long run
             errors.setdefault(check, describe_error(error))
             return math.nan

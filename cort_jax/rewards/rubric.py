@@ -19,6 +19,7 @@ from cort_jax.kernels.rubric import rubric_reward
 from cort_jax.rewards.base import Group, Scores, padded_size
 from cort_jax.rewards.checker_watch import CheckerWatch
 from cort_jax.rewards.config import RewardConfig
+from cort_jax.time_limit import Overdue
 from cort_jax.verifiers import constraints
 from cort_jax.verifiers.constraints import unfinished
 from cort_jax.verifiers.loops import loops
@@ -288,6 +289,8 @@ class RubricReward:
         def check(text: str) -> bool | None:
             try:
                 return passes(text)
+            except Overdue:
+                raise
             except Exception as error:  # one response must not end a long run
                 self._checker_watch.report(row, name, error)
                 return None

@@ -121,7 +121,9 @@ def _truncated(row: Row) -> list[bool]:
     try:
         values = as_list(name, columns[name]) if row.responses_listed else [columns[name]]
         if len(values) != len(row.responses):
-            raise UserError(f"it has {len(row.responses)} responses and {len(values)} `{name}`. Give one each.")
+            raise UserError(
+                f"it has {len(row.responses)} responses and {len(values)} `{name}`. Give one each."
+            )
         if name == "finish_reason":
             return [str(value).lower() in ("length", "max_tokens") for value in values]
         return [as_flag(name, value) for value in values]

@@ -15,6 +15,7 @@ _KINDS_THAT_READ = {
     ),
     "uncheckable": ("rubric",),
     "reading": ("rubric",),
+    "checker_seconds": ("rubric",),
     "process_weight": ("hybrid",),
     "process_mode": ("process", "hybrid"),
     "model": ("preference", "classifier"),
@@ -60,6 +61,8 @@ def _why_unused(key: str, reward: RewardConfig) -> str | None:
         return f"that is for a {readers} reward, and this one is {kinds}"
     if key in ("alpha", "beta") and not reward.global_rubric:
         return "there is no reward.global_rubric to weigh against the row's own"
+    if key == "function_seconds" and reward.kind not in ("function", "sum"):
+        return "this reward calls no functions"
     if key == "clip" and reward.aggregate != "csr":
         return "only reward.aggregate=csr is clipped"
     if key == "mix" and not reward.use_similarity:

@@ -44,9 +44,7 @@ _NEW_THOUGHT = re.compile(
     r"|equivalently|giv(?:es|ing)|means|get)\b",
     re.IGNORECASE,
 )
-_DANGLES = re.compile(
-    r"(?:\s[+×÷=]|\b(?:and|or|but|so|then|the|an|of|to|with|for|from|by|because|which))\Z"
-)
+_DANGLES = re.compile(r"(?:\s[+×÷=]|\b(?:and|or|but|so|then|the|an|of|to|with|for|from|by|because|which))\Z")
 _GOES_ON = re.compile(r"(?:[.!?;]\s+|\n\s*|,? (?:and|but|so|then|after|before) )[A-Za-z]+,? [A-Za-z]")
 
 

@@ -50,9 +50,9 @@ def assert_same(found, expected):
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), found, expected)
 
 
-@pytest.mark.parametrize("name", [*CALLS, "strict"])
+@pytest.mark.parametrize("name", [*CALLS, "faithful"])
 def test_a_primitive_gives_the_same_on_a_mesh_and_for_foreign_arrays(name):
-    settings, name = ({"strict": True}, "process_reward") if name == "strict" else ({}, name)
+    settings, name = ({"strict": False}, "process_reward") if name == "faithful" else ({}, name)
 
     def call(*arrays):
         return getattr(cort_jax, name)(*arrays, **settings)
@@ -102,8 +102,8 @@ def test_one_advantage_for_each_response_goes_to_its_row_even_in_a_square_batch(
         ("dpo_loss", "beta", -0.1),
     ],
 )
-def test_a_setting_outside_its_range_gets_a_warning(name, setting, value):
-    with pytest.warns(UserWarning, match=f"{name}: {setting} should be .*, but is {value:g}"):
+def test_a_setting_outside_its_range_is_refused(name, setting, value):
+    with pytest.raises(cort_jax.UserError, match=f"{name}: {setting} must be .*, but is {value:g}"):
         getattr(cort_jax, name)(*CALLS[name], **{setting: value})
 
 
@@ -113,11 +113,6 @@ def test_huge_rewards_have_the_advantages_that_float64_gives(size):
     centred = rewards - rewards.mean()
     assert_allclose(cort_jax.group_advantages(rewards), centred / rewards.std(ddof=1), rtol=1e-5)
     assert_allclose(cort_jax.group_advantages(rewards, normalize=False), centred, rtol=1e-5)
-
-
-def test_integers_that_would_wrap_around_get_a_warning():
-    with pytest.warns(UserWarning, match="32 bits"):
-        cort_jax.group_advantages(np.array([0, 2**31]))
 
 
 def test_a_jitted_primitive_can_still_be_compiled_ahead_of_time():

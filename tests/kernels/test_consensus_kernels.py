@@ -91,9 +91,9 @@ def test_degenerate_groups(answers, confidence, label, rewards, gate):
 
 def test_majority_vote():
     result = majority_rewards(np.array([[4, 2, 2, 4], [-1, -1, -1, 7], [-1, -1, -1, -1]]))
-    assert (result.label.tolist(), result.gate.tolist()) == ([4, 7, -1], [1, 1, 0])
-    assert result.rewards.tolist() == [[1, 0, 0, 1], [0, 0, 0, 1], [0, 0, 0, 0]]
-    assert result.mass.tolist() == [[0.5, 0, 0, 0.5], [0, 0, 0, 1], [0, 0, 0, 0]]
+    assert (result.label.tolist(), result.gate.tolist()) == ([4, -1, -1], [1, 0, 0])
+    assert result.rewards.tolist() == [[1, 0, 0, 1], [0, 0, 0, 0], [0, 0, 0, 0]]
+    assert result.mass.tolist() == [[0.5, 0, 0, 0.5], [0, 0, 0, 0], [0, 0, 0, 0]]
 
 
 def test_replicator_dynamics_takes_its_limits_and_an_empty_graph():

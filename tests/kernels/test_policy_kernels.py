@@ -122,8 +122,8 @@ def test_process_rewards_equal_a_search_over_all_matchings():
             choices = itertools.permutations(range(wide.shape[1]), len(wide))
             strict[i] = max(wide[range(len(wide)), choice].sum() for choice in choices) / wide.shape[1]
     inputs = np.where(mask, values, np.nan), mask, gold, gold_mask
-    assert_allclose(cort_jax.process_reward(*inputs), faithful, atol=1e-6)
-    assert_allclose(cort_jax.process_reward(*inputs, strict=True), strict, atol=1e-6)
+    assert_allclose(cort_jax.process_reward(*inputs, strict=False), faithful, atol=1e-6)
+    assert_allclose(cort_jax.process_reward(*inputs), strict, atol=1e-6)
 
 
 def test_primitives_map_over_devices_and_compute_in_float32():

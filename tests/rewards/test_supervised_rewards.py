@@ -67,7 +67,7 @@ def test_large_step_values_stay_apart():
 def test_a_checker_failure_is_counted_apart_from_a_wrong_answer(monkeypatch, failure):
     monkeypatch.setattr(SymbolicChecker, "compare", lambda *_: failure)
     result = scores(["\\boxed{x + 1}", "#### 17"], kind="outcome")
-    np.testing.assert_array_equal(result.rewards, [np.nan, 0])
+    assert result.rewards.tolist() == [0, 0]
     assert result.metrics[f"checker_{failure.value}"] == [1, 0]
     assert result.details["correct"] == [None, False]
 

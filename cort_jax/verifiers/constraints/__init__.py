@@ -107,7 +107,7 @@ def _built_in_test(check: str, reading: Reading) -> Test:
         return AS_PROMPTED[check]
     if reading != "published" and check in AS_WORDED:
         return AS_WORDED[check]
-    return CHECKERS[check].test if check in CHECKERS else RLVR_CHECKERS[check].test
+    return CHECKERS[check].test if check in CHECKERS else RLVR_CHECKERS[check].function
 
 
 def _own_checker(check: str, own: OwnCheckers | None) -> OwnChecker:

@@ -1,5 +1,6 @@
 """Users' own checkers: functions of a response's text and of a criterion's arguments."""
 
+import copy
 import functools
 import inspect
 import reprlib
@@ -11,8 +12,12 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from cort_jax.errors import UserError, suggest
 from cort_jax.terminal import warn
-from cort_jax.user_code import exits_as_errors, load_function, load_object
+from cort_jax.time_limit import Overdue, TimeLimit
+from cort_jax.user_code import exits_as_errors, load_function, load_object, private_copy
 from cort_jax.verifiers.constraints.registry import CHECKERS, Test
+
+CHECKER_SECONDS = 60.0
+_MOST_OVERDUE_CALLS = 3  # of a checker that has never returned
 
 
 class OwnChecker:
@@ -32,7 +37,11 @@ class OwnChecker:
         if not parameters or parameters[0].kind is inspect.Parameter.VAR_KEYWORD:
             raise UserError(f"The checker '{name}' must take the response's text as its first argument.")
         named = [each for each in parameters[1:] if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-        self._name, self._test = name, test
+        self._name = name
+        self.function = test
+        self._limit = TimeLimit(CHECKER_SECONDS, "reward.checker_seconds")
+        self._has_returned = False
+        self._overdue_calls = 0
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
         self._required = [each.name for each in named if each.default is each.empty]
         self._types = {each.name: _adapter(each) for each in named}
@@ -57,9 +66,23 @@ class OwnChecker:
             raise UserError(f"'{self._name}' needs the argument '{missing[0]}'.")
         return cleaned
 
+    def limited_to(self, seconds: float) -> "OwnChecker":
+        limited = copy.copy(self)
+        limited._limit = TimeLimit(seconds, "reward.checker_seconds")
+        return limited
+
     def test(self, text: str, /, **args: Any) -> bool:
-        with exits_as_errors():
-            verdict = self._test(text, **args)
+        """Raises `TimeoutError` for a call that runs too long, and `Overdue` if every call does."""
+        call = functools.partial(self.function, text, **private_copy(args))
+        try:
+            with exits_as_errors():
+                verdict = self._limit.call(call, f"the checker '{self._name}'")
+        except Overdue as error:
+            self._overdue_calls += 1
+            if self._overdue_calls >= _MOST_OVERDUE_CALLS and not self._has_returned:
+                raise
+            raise TimeoutError(str(error)) from None
+        self._has_returned = True
         if not isinstance(verdict, bool | int | np.bool_) or verdict not in (0, 1):
             raise TypeError(f"it returned {verdict!r:.60}, and must return True or False")
         return bool(verdict)
@@ -75,8 +98,11 @@ def register_checker(name: str, checker: Callable[..., bool]) -> None:
     REGISTERED[name] = OwnChecker(name, checker)
 
 
-def load_checkers(named: str | Mapping[str, str]) -> OwnCheckers:
-    """From `{name: "file.py:function"}`, or from the `file.py:name` of a dict of functions."""
+def load_checkers(named: str | Mapping[str, str], seconds: float = CHECKER_SECONDS) -> OwnCheckers:
+    """From `{name: "file.py:function"}`, or from the `file.py:name` of a dict of functions.
+
+    The registered checkers are among the result, so that they get the time limit too.
+    """
     if isinstance(named, str):
         table = load_object(named, "reward.checkers")
         if not isinstance(table, Mapping):
@@ -86,7 +112,8 @@ def load_checkers(named: str | Mapping[str, str]) -> OwnCheckers:
             )
     else:
         table = {name: load_function(spec, "Checker") for name, spec in named.items()}
-    return {name: OwnChecker(name, test) for name, test in table.items()}
+    checkers = REGISTERED | {name: OwnChecker(name, test) for name, test in table.items()}
+    return {name: checker.limited_to(seconds) for name, checker in checkers.items()}
 
 
 @functools.cache  # a config's checkers are loaded several times
