@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,6 +49,7 @@ class Judgement:
         replies: The verifier's replies: with the rubric, then without it if it came to that.
         well_formed: Whether each of them keeps the format.
         tokens: Prompt and reply tokens of every call, cached or not.
+        too_long: Whether there is no answer because the pair does not fit the verifier.
     """
 
     answer: str | None = None
@@ -57,6 +58,15 @@ class Judgement:
     replies: tuple[str, ...] = ()
     well_formed: bool = True
     tokens: int = 0
+    too_long: bool = False
+
+
+def judgement_record(judgement: Judgement) -> dict[str, Any]:
+    """As it is written to a file, which has `too_long` only where that is true."""
+    record = asdict(judgement)
+    if not judgement.too_long:
+        del record["too_long"]
+    return record
 
 
 class SelectiveJudge:
@@ -113,6 +123,7 @@ class SelectiveJudge:
                 replies=(*old.replies, reply.text),
                 well_formed=old.well_formed and verdict.well_formed,
                 tokens=old.tokens + reply.prompt_tokens + reply.reply_tokens,
+                too_long=reply.failure == "too_long",
             )
         return results
 

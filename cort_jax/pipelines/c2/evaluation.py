@@ -1,7 +1,6 @@
 """Measures judges on held-out pairs, each in both orders."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from statistics import fmean
 from typing import TypeAlias
 
@@ -10,7 +9,7 @@ import numpy as np
 from cort_jax.intervals import change_interval, mean_interval
 from cort_jax.judges.chat import Chat
 from cort_jax.judges.pairwise import Comparison, PairPrompts, margins
-from cort_jax.judges.reward_model import Judgement
+from cort_jax.judges.reward_model import Judgement, judgement_record
 from cort_jax.pipelines.c2.pairs import comparison
 from cort_jax.pipelines.stages import Record
 
@@ -44,7 +43,7 @@ def picks(judged: tuple[Judgement, Judgement]) -> tuple[str | None, str | None]:
 def judge_set(system: System, pairs: Sequence[Record]) -> list[Record]:
     results = in_both_orders(system, [comparison(pair) for pair in pairs])
     return [
-        {**pair, "picks": picks(judged), "judgements": [asdict(each) for each in judged]}
+        {**pair, "picks": picks(judged), "judgements": [judgement_record(each) for each in judged]}
         for pair, judged in zip(pairs, results, strict=True)
     ]
 

@@ -1,6 +1,5 @@
 """`cort prefer`: labels new pairs with a trained reward model."""
 
-from dataclasses import asdict
 from typing import Any
 
 from cort_jax.data.fields import plain_name
@@ -11,7 +10,7 @@ from cort_jax.data.wording import PromptConfig, prompt_forms
 from cort_jax.data.writers import FilePath, to_json, with_results, write_jsonl
 from cort_jax.judges.chat import cache_beside
 from cort_jax.judges.pairwise import Comparison
-from cort_jax.judges.reward_model import open_reward_model
+from cort_jax.judges.reward_model import judgement_record, open_reward_model
 from cort_jax.pipelines.c2.evaluation import in_both_orders, picks
 from cort_jax.runs.progress import Progress
 from cort_jax.verifiers.thinking import visible_text
@@ -52,7 +51,7 @@ def prefer(
                 "output_2": _as_given(pair, 1),
                 "label": _LABELS.get(picks(judged), TIE),
                 **({} if pair.label is None else {"given_label": pair.label}),
-                "judgements": [asdict(each) for each in judged],
+                "judgements": [judgement_record(each) for each in judged],
             },
         )
         for pair, judged in zip(pairs, results, strict=True)

@@ -233,7 +233,7 @@ class _Pipeline:
             settings = self._training.get(stage, self._training["verifier"])
             places = {
                 "model": ModelConfig(name=locate(start, self.folder.path)),
-                "data": DataConfig.model_validate(files),
+                "data": DataConfig.model_validate(files | {"holdout": 0}),
                 "run": settings.run.model_copy(update={"dir": str(path)}),
             }
             export(train(settings.model_copy(update=places)), self.folder.path / model)

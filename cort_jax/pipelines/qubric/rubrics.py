@@ -121,11 +121,10 @@ def learnable(desk: Desk, records: list[Record]) -> None:
     results = RubricReward(RewardConfig.model_validate({}), desk.judge)(groups)
     desk.require_answers(desk.judge.chat, records, [scores.details["judge_failure"] for scores in results])
     for record, own, scores in zip(records, replies, results, strict=True):
-        rewards = np.where(
-            [reply.failure in ("too_long", "rejected", "unavailable") for reply in own],
-            np.nan,
-            scores.rewards,
-        )
+        # A roll-out that was not written or not graded says nothing of how hard the query is.
+        unwritten = [reply.failure in ("too_long", "rejected", "unavailable") for reply in own]
+        ungraded = [failure is not None for failure in scores.details["judge_failure"]]
+        rewards = np.where(np.logical_or(unwritten, ungraded), np.nan, scores.rewards)
         record["rollouts"], record["rewards"] = [reply.text for reply in own], rewards
         known = rewards[~np.isnan(rewards)]
         if len(known) < 2:
