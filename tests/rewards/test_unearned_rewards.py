@@ -1,11 +1,13 @@
 """Responses that must not be paid: padded, cut off, looping, in a wrong unit, or failing what grades them."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cort_jax
+from cort_jax.config import load_config
 from cort_jax.data.sources import load_rows
 from cort_jax.errors import TrainingError, UserError
 from cort_jax.rewards.base import Group, Response
@@ -48,6 +50,14 @@ def test_a_list_of_numbers_earns_less_than_a_right_step():
     texts = ["\n".join(f"={number}" for number in range(1, 41)), "16 - 7 = 9"]
     assert rewards({"answer": GOLD}, texts, kind="process") == pytest.approx([2 / 40, 0.5])
     assert rewards({"answer": GOLD}, texts, kind="process", process_mode="faithful")[0] == pytest.approx(0.95)
+
+
+def test_the_papers_configs_name_the_papers_rules():
+    folder = Path(cort_jax.__file__).with_name("configs")
+    for path in [*folder.glob("cort/*.yaml"), *folder.glob("process/*.yaml")]:
+        reward = load_config(path, []).reward
+        assert reward.kind != "rubric" or reward.reading == "published", path
+        assert reward.kind not in ("process", "hybrid") or reward.process_mode == "faithful", path
 
 
 def test_a_response_that_was_cut_off_has_only_a_marked_answer():

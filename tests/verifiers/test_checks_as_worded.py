@@ -285,6 +285,7 @@ def test_a_benchmarks_rows_train_on_its_prompts_and_score_by_its_rule(check, arg
     [
         ("keywords:word_once", {"keyword": "cat"}, "cat meets cat"),
         ("count:count_unique", {}, "Go. Stay."),
+        ("paragraphs:paragraphs", {}, "One. *** Two."),
         ("first_word:first_word_answer", {"first_word": "Well"}, "Well, then"),
         ("first_word:first_word_sent", {"first_word": "Well"}, "Well, then. Well, no."),
         ("format:title_case", {}, "The End of It"),
@@ -303,7 +304,7 @@ def test_a_global_rubric_is_the_users_own_on_a_benchmarks_rows():
 
 @pytest.mark.parametrize(
     ("text", "words", "sentences"),
-    [  # as Multi-IF's functions count them
+    [  # by Multi-IF's rules
         (CHINESE, 35, 3),
         (JAPANESE, 21, 3),
         ("我用Python写了3个程序\n真好😀", 12, 2),

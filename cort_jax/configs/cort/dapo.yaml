@@ -8,7 +8,7 @@ data:
     ifeval: hf:google/IFEval
     ifbench: hf:allenai/IFBench_test
 prompt: {max_tokens: 2048, too_long: skip, chat_template_args: {enable_thinking: false}}
-reward: {kind: rubric, aggregate: csr, uncheckable: skip}
+reward: {kind: rubric, aggregate: csr, uncheckable: skip, reading: published}
 credit: {kind: cort, eta: 0.5, tau: 1.0, bias: 0.0, ramp_steps: 100, missing: uniform}
 loss: {kind: dapo}
 rollout: {prompts: 64, group_size: 8, max_new_tokens: 4096, temperature: 1.0, top_p: 0.99}

@@ -44,6 +44,12 @@ def _paragraph_count(text: str, num_paragraphs: int = 2) -> bool:
     return len(divided_paragraphs(text)) == num_paragraphs
 
 
+@as_prompted("length_constraints:number_paragraphs", "paragraphs:paragraphs")
+def _inline_paragraph_count(text: str, num_paragraphs: int = 2) -> bool:
+    """The benchmarks' prompts do not give the divider a line of its own."""
+    return _paragraph_count(text.replace(" *** ", "\n***\n"), num_paragraphs)
+
+
 @as_worded("paragraphs:paragraphs2")
 def _has_two_paragraphs(text: str) -> bool:
     return len(paragraphs(text)) == 2 and "\n\n\n" not in text.strip()
