@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -36,6 +36,8 @@ class EvalConfig(Section):
     """Steps between evaluations. There is always one before the first step and one after the last."""
     limit: PositiveInt | None = None
     """Use only the first this many rows."""
+    half: Literal["tuning", "reported"] | None = None
+    """Before `limit`, keep only every other held-out prompt. `cort compare --tune` sets it."""
     samples: int = Field(default=1, ge=1, le=MAX_GROUP_SIZE)
     """Responses to each prompt."""
     temperature: NonNegativeFloat | None = None

@@ -104,7 +104,7 @@ class Batches:
 
 def _record(rollout: Rollout) -> dict[str, Any]:
     arrays = {name: [each.tolist() for each in getattr(rollout, name) or ()] for name in _ARRAYS}
-    exchanges = [[each.messages, each.counts] for each in rollout.exchanges or ()]
+    exchanges = [[each.messages, each.counts, each.text, each.outcomes] for each in rollout.exchanges or ()]
     plain = {name: getattr(rollout, name) for name in _PLAIN}
     return plain | arrays | {"prompt": rollout.prompt_tokens, "exchanges": exchanges}
 
@@ -114,5 +114,7 @@ def _rollout(record: dict[str, Any], example: Example) -> Rollout:
     fields |= {
         name: [np.array(each, kind) for each in record[name]] or None for name, kind in _ARRAYS.items()
     }
-    exchanges = [Exchange(example.row, None, *each) for each in record["exchanges"]] or None
-    return Rollout(**fields, **example.rollout_fields, exchanges=exchanges, stale=True)
+    exchanges = [Exchange(example.row, None, *each) for each in record["exchanges"]]
+    for exchange, last_turn in zip(exchanges, record["texts"], strict=False):
+        exchange.text = exchange.text or last_turn  # early releases stored no more, and rewarded that
+    return Rollout(**fields, **example.rollout_fields, exchanges=exchanges or None, stale=True)

@@ -1,5 +1,6 @@
 """The commands that run a model: `train`, `plan`, `bench`, `generate`, `eval`, `explain` and `export`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -97,7 +98,12 @@ def generate(
 
 def evaluate(
     model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
-    data: Annotated[str, typer.Argument(help="A file, a folder, a quoted pattern, hf:NAME or builtin:NAME.")],
+    data: Annotated[
+        str | None,
+        typer.Argument(
+            help="A file, a folder, a quoted pattern, hf:NAME or builtin:NAME. Default: a run's own set."
+        ),
+    ] = None,
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="A JSONL file for the responses and their scores.")] = None,
     responses: Annotated[
@@ -108,6 +114,9 @@ def evaluate(
     step: Step = None,
 ) -> None:
     """Sample responses, and print each metric with its 95% interval."""
+    if data is not None and re.match(r"[a-z]+(\.[\w-]+)+=", data):  # no data, so it is the first setting
+        overrides = [data, *(overrides or ())]
+        data = None
     result = cort_jax.evaluate(
         model,
         data,

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from cort_jax.section import Section
 
@@ -15,7 +15,7 @@ _ACCELERATOR = {"dtype": "bfloat16", "micro_batch_tokens": 8192}
 class EngineConfig(Section):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """The type of activations: `auto` is float32 on a CPU, else bfloat16. The state stays float32."""
-    micro_batch_tokens: PositiveInt | None = None
+    micro_batch_tokens: int | None = Field(default=None, ge=1, le=2**20)
     """Tokens in one pass on one device, each prompt counted once: 2,048 on a CPU, else 8,192."""
     buckets: PositiveInt = 16
     """How many lengths a micro-batch is padded to. Fewer means fewer compiles and more padding."""

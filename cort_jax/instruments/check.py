@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 
 from cort_jax.algorithms.config import ParallelConfig
-from cort_jax.algorithms.policy import Example
+from cort_jax.algorithms.policy import Example, Policy
 from cort_jax.config import Config
 from cort_jax.data.contrast import contrast_fault
 from cort_jax.data.row_problems import listing_bad_rows
 from cort_jax.data.rows import Row
+from cort_jax.instruments.trial_rewards import try_reward_functions
+from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.progress import Progress
+from cort_jax.runs.storage import is_remote
+from cort_jax.training.default_folder import with_folder
 from cort_jax.training.from_python import FromPython
+from cort_jax.training.holdout import Split
+from cort_jax.training.resuming import resumed
 from cort_jax.training.setup import Setup
 
 _PERCENTILES = {"least": 0, "median": 50, "90%": 90, "99%": 99, "most": 100}
@@ -21,11 +27,17 @@ _PLACES_SHOWN = 10
 
 
 def check(config: Config) -> None:
-    """It writes no file, and needs none of the run's devices or hosts."""
+    """It writes no file, and needs none of the run's devices, hosts or bucket."""
     with Progress() as progress:
+        given, split = FromPython(), None
+        config = with_folder(config, given)
+        if not is_remote(config.run.dir):
+            folder = RunFolder(config.run.dir)
+            config = resumed(config, given, folder, progress.say)
+            split = Split.stored_in(folder)
         here = config.model_copy(update={"parallel": ParallelConfig()})
         with listing_bad_rows():
-            setup = Setup(here, FromPython(), datetime.now, progress)
+            setup = Setup(here, given, datetime.now, progress, split)
         for judge in setup.rewards.judges:
             judge.check_threshold()
         examples, steps, files = (
@@ -34,13 +46,18 @@ def check(config: Config) -> None:
             setup.objective.policy.files,
         )
         lines = [*_listed("Dropped by the transform", setup.dropped)]
-        for name in config.data.training_sources:
+        for name in config.data.training_sources or [""]:  # an environment may give every prompt
             rows = [row for row in setup.rows if not name or row.source == name]
             kept = [each for each in examples if not name or each.row.source == name]
-            lines += _describe(f"Training {name}".strip(), rows, kept, files.tokenizer)
+            lines += _describe(f"Training {name}".strip(), rows, kept, setup.objective.policy)
+            lines += try_reward_functions(setup, setup.config, setup.objective.policy, kept)
         for name, evaluator in setup.evaluators.items():
             rows = setup.held_out[name][: config.for_eval_set(name).eval.limit]
-            lines += _describe(f"Held-out {name}".strip(), rows, evaluator.examples, files.tokenizer)
+            own, policy = setup.config.for_eval_set(name), setup.objective.policy
+            if own.prompt != config.prompt:
+                policy = policy.with_prompt(own.prompt)
+            lines += _describe(f"Held-out {name}".strip(), rows, evaluator.examples, policy)
+            lines += try_reward_functions(setup, own, policy, evaluator.examples)
         passes = steps * config.rollout.prompts / len(examples)
         stops = [*(files.tokenizer.decode([token]) for token in files.stop_ids), *config.rollout.stop]
         lines += [
@@ -52,7 +69,7 @@ def check(config: Config) -> None:
         progress.say("\n".join(lines))
 
 
-def _describe(title: str, rows: Sequence[Row], examples: Sequence[Example], tokenizer: Any) -> Iterator[str]:
+def _describe(title: str, rows: Sequence[Row], examples: Sequence[Example], policy: Policy) -> Iterator[str]:
     kept = {each.row.place for each in examples}
     count = sum(row.place in kept for row in rows)
     turns = f", with {len(examples):,} turns to learn" * (len(examples) > count)
@@ -68,8 +85,16 @@ def _describe(title: str, rows: Sequence[Row], examples: Sequence[Example], toke
                 f"{n} {x:,}" for n, x in zip(_PERCENTILES, figures, strict=True)
             )
     if examples:
-        yield from _as_the_model_sees(examples[0], tokenizer)
-        yield from _both_prompts(examples, tokenizer)
+        yield from _as_the_model_sees(_after_reset(examples[0], policy), policy.files.tokenizer)
+        yield from _both_prompts(examples, policy.files.tokenizer)
+
+
+def _after_reset(example: Example, policy: Policy) -> Example:
+    """With what an environment adds to the prompt."""
+    if policy.tool_use is None:
+        return example
+    row, prompt, _ = policy.tool_use.begin(example.row, example.prompt, 1, 0)
+    return Example(row, prompt)
 
 
 def _as_the_model_sees(example: Example, tokenizer: Any) -> Iterator[str]:

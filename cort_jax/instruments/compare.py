@@ -16,10 +16,12 @@ from cort_jax.errors import TrainingError, UserError
 from cort_jax.instruments.compared_runs import (
     MOST_RUNS,
     alternatives,
+    as_stored,
     folder_name,
     read_arms,
     require_same_settings,
     seeded,
+    stored_runs,
     train_all,
 )
 from cort_jax.reports.comparison import direction, summarize, write_comparison_page
@@ -27,13 +29,14 @@ from cort_jax.reports.history import History
 from cort_jax.reports.page import check_page
 from cort_jax.reports.symptoms import warnings_for
 from cort_jax.runs.folder import RunFolder, changed_settings
-from cort_jax.runs.logs import read_log
+from cort_jax.runs.logs import starting_records
 from cort_jax.runs.storage import is_remote
 from cort_jax.terminal import say
+from cort_jax.training.halves import HALVES
 
 TUNING_SEED = 1_000_000  # far from the seeds that are reported
 _CHANGES_EVALUATION = re.compile(
-    r"eval\.(?!every)|prompt\.|rollout\.(max_new|min_new|temperature|top_|stop)|data\.eval"
+    r"eval\.(?!every)|prompt\.|rollout\.(max_new|min_new|temperature|top_|stop)|data\.(eval|holdout)"
 )
 
 
@@ -69,10 +72,16 @@ def compare(
                 f"--tune {tune}: that key is set or varied too, or is the seed. Give it only once."
             )
         candidates = {choice: read_arms(configs, [*overrides, choice], vary, seeds) for choice in choices}
+        if any(config.eval.half for each in candidates.values() for config in each.values()):
+            raise UserError("--tune chooses eval.half itself. Leave that key out.")
+        # A folder that was tuned on all of the held-out rows goes on so, and a note says it.
+        earlier = [run for path in folder.glob("tuning/*/*") for run in stored_runs(path)]
+        halves = (None, None) if any(run.config().eval.half is None for run in earlier) else HALVES
         for name in arms:
-            own = {choice: each[name] for choice, each in candidates.items()}
+            own = {choice: each[name].changed("eval", half=halves[0]) for choice, each in candidates.items()}
             tuning[name] = _tuned(own, folder / "tuning" / name, tune_seeds, metric, keep_weights)
-            arms[name] = own[tuning[name]["chosen"]]
+            arms[name] = own[tuning[name]["chosen"]].changed("eval", half=halves[1])
+    arms = {name: as_stored(config, folder / name) for name, config in arms.items()}
     runs = {
         name: [seeded(config, folder / name, offset) for offset in range(seeds)]
         for name, config in arms.items()
@@ -95,7 +104,8 @@ def _tuned(
     curves: dict[str, np.ndarray] = {}
     for choice, config in choices.items():
         own = folder / folder_name(choice)
-        queue = [seeded(config, own, TUNING_SEED + offset) for offset in range(seeds)]
+        stored = as_stored(config, own)
+        queue = [seeded(stored, own, TUNING_SEED + offset) for offset in range(seeds)]
         verdict = Path(queue[0].run.dir) / "diverged.txt"  # in a run's folder, so that it goes with the run
         if verdict.exists():
             require_same_settings(queue[0])
@@ -126,7 +136,7 @@ def best_choice(curves: Mapping[Any, np.ndarray], metric: str) -> Any:
 def _rows_of(config: Config) -> str:
     """What a run was trained and evaluated on."""
     folder = RunFolder(config.run.dir)
-    evaluated = read_log(folder.path / "eval_samples" / "0.jsonl")
+    evaluated = starting_records(folder.path)
     held_out = [[row.get(key) for key in ("prompt", "criteria", "answer")] for row in evaluated]
     return repr([folder.manifest()["columns"], held_out])
 
@@ -159,6 +169,11 @@ def _notes(
             notes.append(
                 f"{name} differs by the same amount at every seed, so its interval has no width to trust."
             )
+    if results["tuning"] and firsts[0].eval.half is None:
+        notes.append(
+            "An earlier release tuned this folder on the rows that give its scores, which flatters them. "
+            "A new folder is tuned on other rows."
+        )
     for name, each in results["tuning"].items():
         first, *_, last = each["scores"]
         if each["chosen"] in (first, last):

@@ -1,14 +1,11 @@
 """The runs of `cort compare`: their configs, and training those that are not yet done."""
 
-import gc
 import itertools
 import os
 import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-
-import jax
 
 from cort_jax.config import Config, load_config
 from cort_jax.errors import UserError, suggest
@@ -18,14 +15,12 @@ from cort_jax.models.hub import open_model
 from cort_jax.reports.history import History
 from cort_jax.runs.folder import RunFolder, changed_settings
 from cort_jax.runs.logs import read_log
+from cort_jax.runs.stored_settings import changes_no_result, with_stored_settings
 from cort_jax.terminal import say
+from cort_jax.training.resuming import describe_kept
 from cort_jax.training.train import train
 
 MOST_RUNS = 10_000
-# Changing these between sittings changes no result.
-_HARMLESS = re.compile(
-    r"run\.(dir|save_every|keep|tensorboard|wandb|logged_groups)|parallel\.|engine\.(?!dtype)"
-)
 
 
 def alternatives(flag: str, option: str) -> list[str]:
@@ -48,8 +43,6 @@ def train_all(queue: Sequence[Config], metric: str, keep_weights: bool) -> dict[
         if not done:
             say(f"\nRun {number} of {len(queue)}: {config.run.dir}")
             train(config)
-            jax.clear_caches()  # each run traces programs of its own
-            gc.collect()
         logs[config.run.dir] = read_history(RunFolder(config.run.dir))
         _check_metric(logs[config.run.dir], metric)
         if not keep_weights and (checkpoints := Path(config.run.dir) / "checkpoints").exists():
@@ -67,8 +60,8 @@ def read_arms(
         paths, list(itertools.islice(itertools.product(*choices), MOST_RUNS))
     ):
         config = load_config(path, [*overrides, *chosen])
-        if not config.data.eval:
-            raise UserError(f"{path}: a comparison is of held-out scores. Set data.eval.")
+        if not config.data.eval and config.data.holdout == 0:
+            raise UserError(f"{path}: a comparison is of held-out scores. Set data.eval or data.holdout.")
         if config.parallel.processes > 1:
             raise UserError(f"{path}: a comparison runs on one host. Leave parallel.processes out.")
         if arms and not any(each.startswith("run.seed=") for each in chosen):
@@ -89,6 +82,21 @@ def read_arms(
     return arms
 
 
+def stored_runs(folder: Path) -> list[RunFolder]:
+    """The runs of one config that have taken a step."""
+    runs = map(RunFolder, sorted(folder.glob("seed_*")))
+    return [run for run in runs if run.is_run() and run.logged_steps()]
+
+
+def as_stored(config: Config, folder: Path) -> Config:
+    """With what it leaves unset taken from the runs in `folder`, so that further seeds are like those."""
+    for run in stored_runs(folder)[:1]:
+        config, kept = with_stored_settings(config, run.config(), str(run.home), ["run.seed"])
+        if kept:
+            say(f"{folder} keeps its stored settings, in place of the defaults: {describe_kept(kept)}.")
+    return config
+
+
 def seeded(config: Config, folder: Path, offset: int) -> Config:
     seed = config.run.seed + offset
     own = config.run.model_copy(update={"seed": seed, "dir": str(folder / f"seed_{seed}")})
@@ -101,6 +109,7 @@ def require_same_settings(config: Config) -> None:
     if not folder.is_run():
         return
     stored = folder.config()
+    config, _ = with_stored_settings(config, stored, str(folder.home))
     config = config.with_steps_for(folder.manifest()["rows"])
     if config.rollout.environment and stored.reward.kind in ("function", "sum"):
         config = config.with_environment_reward()
@@ -110,7 +119,7 @@ def require_same_settings(config: Config) -> None:
     if "model.name" in changed and (spec := open_model(config.model.name).spec) == read_spec(folder.base):
         with folder.open_weights(config.model.name, spec):  # it refuses other weights
             del changed["model.name"]
-    if changes := [text for key, text in changed.items() if not _HARMLESS.match(key)]:
+    if changes := [text for key, text in changed.items() if not changes_no_result(key)]:
         raise UserError(
             f"{folder.home} was trained otherwise: {'; '.join(changes)}. "
             "Remove it, or compare in a new folder."
@@ -129,6 +138,8 @@ def _is_finished(config: Config, keep_weights: bool) -> bool:
 
 
 def _check_metric(history: History, metric: str) -> None:
+    if not history.evaluations:
+        raise UserError(f"{history.name} had too few rows to hold any back. Set data.eval or data.holdout.")
     last = history.evaluations[-1]
     if not isinstance(last.get(metric), int | float):
         known = [name for name, value in last.items() if isinstance(value, float)]

@@ -14,7 +14,7 @@ from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, Transform, load_rows
 from cort_jax.data.wording import as_plain_text, prompt_forms
-from cort_jax.data.writers import FilePath, check_jsonl_output, to_json, write_jsonl
+from cort_jax.data.writers import FilePath, check_jsonl_output, to_json, with_results, write_jsonl
 from cort_jax.engine.stream import TokenGroup, Tokens
 from cort_jax.errors import UserError
 from cort_jax.instruments.explain_groups import explain_groups
@@ -118,7 +118,7 @@ def explain(
                     )
                 )
         listed = {name: [each[name] for each in results] for name in results[0]}
-        records.append(to_json({**row.columns, **(listed if row.responses_listed else results[0])}))
+        records.append(to_json(with_results(row.columns, listed if row.responses_listed else results[0])))
     if page:
         write_credit_page(page, os.fspath(model), shown)
     elif out is not None:
@@ -130,7 +130,7 @@ def _check_rows(rows: Sequence[Row], config: Config, *, for_page: bool) -> None:
     for row in rows:
         if not row.responses:
             raise missing_field(row, "response")
-        if prompt_forms(row, config.prompt)[2] is None:
+        if prompt_forms(row, config.prompt)[2] is None and (row.rubric or not config.reward.global_rubric):
             raise missing_field(row, "base_prompt" if row.rubric else "rubric")
     if for_page and sum(len(row.responses) * (len(row.rubric) + 2) for row in rows) > _MOST_PAGE_REPLAYS:
         raise UserError(

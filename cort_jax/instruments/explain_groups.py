@@ -10,9 +10,10 @@ from cort_jax.algorithms.credit.base import RunParts
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.policy import Example, Policy
 from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.config import Config
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import as_plain_text
-from cort_jax.data.writers import FilePath, to_json, write_jsonl
+from cort_jax.data.writers import FilePath, to_json, with_results, write_jsonl
 from cort_jax.engine.stream import TokenGroup, Tokens
 from cort_jax.errors import UserError
 from cort_jax.instruments.given_responses import encode_responses
@@ -37,6 +38,12 @@ def explain_groups(
         raise UserError(
             "Given responses have no environment to take `get_reward` from. Set rollout.environment=null, "
             "and a reward.kind that scores text."
+        )
+    from_python = source.folder.from_python().get("reward_functions") if source.folder else None
+    if source.folder and from_python and _composition(config) == _composition(source.folder.config()):
+        raise UserError(
+            f"{name} was trained with Python reward functions ({', '.join(from_python)}), which a run does "
+            "not store. Name them in reward.functions."
         )
     reward = Rewards(config.engine, progress.working).build(config.reward, None, config.prompt)
     check_rows(reward, rows)
@@ -77,7 +84,10 @@ def explain_groups(
         )
         for rollout, (ids, pieces), own in zip(rollouts, encoded, credit, strict=True)
     ]
-    records = [to_json(each.row.columns) | result for each, result in zip(rollouts, results, strict=True)]
+    records = [
+        to_json(with_results(each.row.columns, result))
+        for each, result in zip(rollouts, results, strict=True)
+    ]
     if out is not None and is_page(out):
         headings = [
             {"place": row.place, "prompt": as_plain_text(row.prompt or ""), "criteria": row.rubric}
@@ -89,6 +99,10 @@ def explain_groups(
     elif out is not None:
         write_jsonl(out, records)
     return records
+
+
+def _composition(config: Config) -> dict[str, Any]:
+    return config.reward.model_dump(include={"kind", "parts", "functions"})
 
 
 def _with_stop_token(

@@ -9,7 +9,7 @@ from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.fields import plain_name
 from cort_jax.data.layout import Columns
 from cort_jax.data.pairs import with_context
-from cort_jax.data.writers import FilePath, check_jsonl_output, write_jsonl
+from cort_jax.data.writers import FilePath, check_jsonl_output, with_results, write_jsonl
 from cort_jax.instruments.given_rows import read_rows_for
 from cort_jax.runs.load import WeightSource, open_source, warn_of_unread_settings
 from cort_jax.runs.progress import Progress
@@ -43,19 +43,21 @@ class Generation:
             rows = read_rows_for(source, data, columns, transform, progress.say)
             if source.config.objective != "rl":
                 rows = [with_context(row) for row in rows]
-            old = {name for row in rows for name in row.columns if plain_name(name) in RESPONSE_COLUMNS}
-            progress.warn(
-                f"The rows' own `{name}` is left out of {out}, which has new responses."
-                for name in sorted(old)
-            )
-            records = [
-                {name: value for name, value in rollout.row.columns.items() if name not in old}
-                | ({"responses": rollout.texts} if self.samples > 1 else {"response": rollout.texts[0]})
-                | ({"exchanges": rollout.messages} if rollout.messages else {})
-                for rollout in self._sample(source, step, rows, progress)
-            ]
+            records = list(map(self._record, self._sample(source, step, rows, progress)))
         write_jsonl(out, records)
         return len(records)
+
+    def _record(self, rollout: Rollout) -> dict[str, Any]:
+        """A row's own responses become `given_NAME`, so that `cort score` reads only the new ones."""
+        columns = rollout.row.columns
+        old = dict.fromkeys(name for name in columns if plain_name(name) in RESPONSE_COLUMNS)
+        results: dict[str, Any] = (
+            {"responses": rollout.texts} if self.samples > 1 else {"response": rollout.texts[0]}
+        )
+        if rollout.messages:
+            results["exchanges"] = rollout.messages
+        record = with_results(columns, old | results)
+        return {name: value for name, value in record.items() if name in results or name not in old}
 
     def _open(self, progress: Progress) -> tuple[WeightSource, int]:
         progress.doing("downloading or reading the tokenizer")

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,13 +31,14 @@ from cort_jax.runs.stored_settings import completed
 from cort_jax.terminal import warn
 
 FORMAT_VERSION = 1
-_RENDERING = 3  # raised when the same rows and settings come to give other tokens
+_RENDERING = 4  # raised when the same rows and settings come to give other tokens
 _RENDERED_ANEW = (
     "an earlier release turned these rows into other tokens. Further steps use those that `cort check` shows."
 )
+_MARKS = re.compile(r"'(label|weight|loss|loss_mask)': ")
 _ENTRIES = (
     "config.yaml base checkpoints metrics.jsonl eval.jsonl samples.jsonl eval_samples tensorboard "
-    "reference.jsonl responses settings.jsonl"
+    "reference.jsonl responses settings.jsonl holdout.json"
 )
 
 
@@ -134,10 +136,10 @@ class RunFolder:
                 fixed += [change for key, change in changes.items() if key.startswith("lora.")]
             if replace(files.spec, lora=None) != read_spec(self.base):
                 fixed.append(changes.get("model.name", f"the config.json of {files.name} has changed"))
-            if stored["rows"] != manifest["rows"]:
-                fixed.append(f"it had {stored['rows']:,} training rows, and there are now {len(examples):,}")
-            if _only_rendering_differs(stored, manifest, before, config):
+            if _only_rendering_differs(stored, manifest, before, config, examples):
                 warn(f"{self.home}: {_RENDERED_ANEW}")
+            elif stored["rows"] != manifest["rows"]:
+                fixed.append(f"it had {stored['rows']:,} training rows, and there are now {len(examples):,}")
             elif stored["prompts"] != manifest["prompts"]:
                 fixed.append("the training prompts differ, or their responses (see data.train and `prompt`)")
             elif differing := [name for name, _ in stored["columns"].items() ^ manifest["columns"].items()]:
@@ -147,7 +149,6 @@ class RunFolder:
                     f"{self.home} holds another run: {'; '.join(fixed)}. Set run.dir to a new folder."
                 )
             _check_optimizer(self.home, stored.get("optimizer", {"name": "optim.kind=adamw"}), optimizer)
-            _check_from_python(self.home, stored, from_python, config)
             self._unrecorded = config, manifest | {"saved": True}
         else:
             self._refuse_if_checkpoints_are_gone(stored)
@@ -194,7 +195,10 @@ class RunFolder:
         with open_weights(model, spec) as weights:
             if not path.exists():
                 write_jsonl(path, [{"fingerprint": weights.fingerprint}])
-            elif read_json(path).get("fingerprint") != weights.fingerprint:
+            stored = read_json(path).get("fingerprint")
+            if weights.without_adapter and stored == weights.without_adapter.fingerprint:
+                weights = weights.without_adapter  # the run began before its folder's adapter was read
+            if stored != weights.fingerprint:
                 raise UserError(
                     f"The weights of {model} are not those that {self.home} began with. "
                     "Put those back, or start a new run."
@@ -259,24 +263,6 @@ def _check_optimizer(home: Path, before: dict[str, str], now: dict[str, str]) ->
         )
 
 
-def _check_from_python(
-    home: Path, stored: dict[str, Any], given: Mapping[str, list[str]], config: Config
-) -> None:
-    """A run stores no code, so it cannot call the functions that it was given last time."""
-    unnamed = {"reward_functions": ["a function"] * stored.get("python_rewards", 0)}
-    before = stored.get("from_python", unnamed)  # format 1 began with only their number
-    if before.get("credit") and config.credit.kind != "function":
-        raise UserError(
-            f"{home} was trained with the credit function '{before['credit'][0]}', which a run does not "
-            "store. Pass it as `credit` again, or name it in credit.function."
-        )
-    for argument, names in before.items():
-        now = given.get(argument, [])
-        if names and (len(now) != len(names) or (now != names and before is not unnamed)):
-            had, has = ", ".join(names), ", ".join(now) or "none"
-            warn(f"{home} was given {argument} ({had}), but now has {has} from Python.")
-
-
 def _settings_record(step: int, config: Config, changes: dict[str, str]) -> dict[str, Any]:
     record = {"first_step": step, "changes": [*changes.values()], "continues_rows": True}
     return record | {"config": config.model_dump(mode="json")}
@@ -298,10 +284,18 @@ def _fingerprints(examples: Sequence[Example]) -> dict[str, Any]:
     }
 
 
-def _only_rendering_differs(stored: dict[str, Any], now: dict[str, Any], old: Config, new: Config) -> bool:
-    differing = {key for key in ("rendering", "prompts", "columns") if stored.get(key) != now[key]}
-    same_settings = (old.prompt, old.data.columns) == (new.prompt, new.data.columns)
-    return differing == {"rendering", "prompts"} and same_settings
+def _only_rendering_differs(
+    stored: dict[str, Any], now: dict[str, Any], old: Config, new: Config, examples: Sequence[Example]
+) -> bool:
+    differing = {key for key in ("rendering", "rows", "prompts", "columns") if stored.get(key) != now[key]}
+    if (old.prompt, old.data.columns) != (new.prompt, new.data.columns):
+        return False
+    # Before rendering 4, SFT also trained on rows and turns that are marked as not to be learned.
+    had_unwanted = new.objective == "sft" and stored.get("rendering", 0) < 4 and now["rows"] < stored["rows"]
+    if had_unwanted and (old.data.train, old.data.turns) == (new.data.train, new.data.turns):
+        has_marks = any(_MARKS.search(repr(dict(each.row.columns))) for each in examples)
+        return has_marks and now["columns"].keys() <= stored["columns"].keys()
+    return differing == {"rendering", "prompts"}
 
 
 def changed_settings(old: Config, new: Config) -> dict[str, str]:

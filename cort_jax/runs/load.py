@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,10 +14,12 @@ from cort_jax.algorithms.divergence import Diverged, check_weights
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.policy import Policy
+from cort_jax.algorithms.tool_use import open_toolbox
 from cort_jax.config import Config, load_config
 from cort_jax.data.wording import PromptConfig
 from cort_jax.data.writers import FilePath
 from cort_jax.errors import UserError
+from cort_jax.judges.keys import distrust_stored_judge
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import open_model, open_weights
 from cort_jax.models.lora import new_adapter
@@ -28,12 +30,14 @@ from cort_jax.runs.checkpoints import DamagedCheckpoint
 from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.optimizer_state import restore_optimizer
 from cort_jax.terminal import warn
+from cort_jax.tools.toolbox import Tool
 
-# A run's values of these were chosen for its own machine, held-out rows and votes.
+# A run's values of these were chosen for its own machine and votes.
 _RESET = (
     *("parallel.devices=null", "parallel.processes=1", "parallel.process=0", "engine.attention=auto"),
-    *("parallel.tensor=1", "eval.limit=null", "data.eval=null", "rollout.votes=null", "rollout.lag=0"),
+    *("parallel.tensor=1", "rollout.votes=null", "rollout.lag=0"),
 )
+_RESET_FOR_OTHER_ROWS = ("eval.limit=null", "eval.half=null", "data.eval=null")
 _READ_BY_MODEL = re.compile(
     r"(lora|prompt|engine|parallel)\b|rollout(?!\.(prompts|group_size|votes|lag))|loss\.(aggregate|clip_|kl_coef)"
     r"|run\.seed|reward\.checkers|model\.name"
@@ -48,7 +52,7 @@ def load(name_or_run: FilePath, *, overrides: Sequence[str] = (), step: int | No
         overrides: Config settings, such as `["lora.rank=16", "parallel.kind=fsdp"]`.
         step: A run's checkpoint; the newest by default.
     """
-    source, step = open_source(name_or_run, overrides, step)
+    source, step = open_source(name_or_run, overrides, step, needs_tools=False)
     warn_of_unread_settings(overrides)
     return source.model(source.weights(step), step)
 
@@ -81,33 +85,71 @@ class WeightSource:
             return build_decoder(spec, read, self.policy.devices.place, (dtype, config.engine.compute_type))
 
 
-def open_source(source: FilePath, overrides: Sequence[str], step: int | None) -> tuple[WeightSource, int]:
-    """A model with the default config and step 0, or a run with its own config and the step to load."""
+def open_source(
+    source: FilePath,
+    overrides: Sequence[str],
+    step: int | None,
+    *,
+    own_set: str | None = None,
+    tools: Sequence[Tool] = (),
+    environment_factory: Any = None,
+    needs_tools: bool = True,
+) -> tuple[WeightSource, int]:
+    """A model with the default config and step 0, or a run with its own config and the step to load.
+
+    Args:
+        own_set: The name of one of the run's held-out sets, whose settings then apply under `overrides`.
+        needs_tools: Whether to refuse a run whose tools came from Python, and are not given again.
+    """
     if isinstance(overrides, str):
         raise UserError(f"`overrides` is a list of settings. Write [{overrides!r}].")
     folder = RunFolder(name := os.fspath(source))
-    if not folder.is_run():
-        if step is not None:
-            raise UserError(f"{source} is not a run, so it has no step {step}. Leave the step out.")
+    if folder.is_run():
+        step = folder.saved_step(step)
+        config = _config_of_run(folder, overrides, own_set)
+        given = {"tools": bool(tools), "environment_factory": bool(environment_factory)}
+        for problem in _missing_tools(folder, overrides, given):
+            if needs_tools:
+                raise UserError(problem)
+            warn(problem)
+    elif step is None:
         config = load_config({"model": {"name": name}}, overrides)
-        return WeightSource(config, Policy(open_model(name), config, folder.started), None), 0
-    step, stored = folder.saved_step(step), folder.config()
-    from_python = folder.manifest().get("from_python", {})
-    if (from_python.get("tools") or from_python.get("environment_factory")) and not re.search(
-        r"rollout\.(tools|environment)", str(overrides)
-    ):
-        warn(
-            f"{source} had tools from Python, which a run does not store. "
-            "Name them in rollout.tools or rollout.environment."
-        )
-    own_template = ["prompt.chat_template=model"] if stored.prompt.has_template_file else []
-    config = folder.config([*_RESET, *own_template, *overrides])
+    else:
+        raise UserError(f"{source} is not a run, so it has no step {step}. Leave the step out.")
+    toolbox = open_toolbox(config.rollout, tools, environment_factory)
+    files = open_model(os.fspath(folder.base) if step else name)
+    policy = Policy(files, config, folder.started, toolbox)
+    return WeightSource(config, policy, folder if step else None), step or 0
+
+
+def _config_of_run(folder: RunFolder, overrides: Sequence[str], own_set: str | None) -> Config:
+    stored = folder.config()
+    resets = [*_RESET, *(_RESET_FOR_OTHER_ROWS if own_set is None else ())]
+    settings = stored if own_set is None else stored.for_eval_set(own_set)
+    if stored.prompt.has_template_file and settings.prompt.chat_template == stored.prompt.chat_template:
+        resets.append("prompt.chat_template=model")  # the run has a copy
+    config = load_config(settings.model_dump(), [*resets, *overrides], where=str(folder.home / "config.yaml"))
     if stored.lora.rank and config.lora.adapter != stored.lora.adapter:
         raise UserError(
-            f"{source} has an adapter, so its `lora` settings are fixed. Load its export instead."
+            f"{folder.home} has an adapter, so its `lora` settings are fixed. Load its export instead."
         )
-    policy = Policy(open_model(os.fspath(folder.base)), config, folder.started)
-    return WeightSource(config, policy, folder), step
+    if config.reward.judge:
+        config = config.changed("reward", judge=distrust_stored_judge(config.reward.judge, overrides))
+    return config
+
+
+def _missing_tools(folder: RunFolder, overrides: Sequence[str], given: Mapping[str, bool]) -> Iterator[str]:
+    """What the run had from Python that is neither given again nor replaced by a setting."""
+    typed = {override.partition("=")[0].strip() for override in overrides}
+    for argument, key, nothing in (
+        ("tools", "rollout.tools", "[]"),
+        ("environment_factory", "rollout.environment", "null"),
+    ):
+        if (names := folder.from_python().get(argument)) and not given[argument] and key not in typed:
+            yield (
+                f"{folder.home} had `{argument}` from Python ({', '.join(names)}), which a run does not "
+                f"store. Name that code in {key}, or set {key}={nothing} to do without it."
+            )
 
 
 def open_frozen(name: str, config: Config) -> tuple[Policy, Callable[[], Model]]:

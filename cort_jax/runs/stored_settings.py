@@ -14,6 +14,12 @@ from cort_jax.section import Section, parse_section
 BEFORE_THE_KEY: dict[str, Any] = {
     "data.holdout": 0,
 }
+# The first defaults of keys whose default has changed since. Every stored config spells these keys out.
+_FIRST_DEFAULTS: dict[str, Any] = {
+    "optim.lr": 1e-6,
+    "credit.kind": "uniform",
+    "reward.process_mode": "faithful",
+}
 
 # These suit the machine at hand, so a resumed run does not inherit them.
 _OF_THE_MACHINE = ("parallel", "engine.attention", "run.dir")
@@ -47,6 +53,34 @@ def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(node, dict):
             node.setdefault(name, value)
     return settings
+
+
+def keys_at_first_defaults(config: Config) -> set[str]:
+    """Those with a value that was once the default, so that nobody need have chosen it."""
+    return {key for key, _, value, first in _with_first_defaults(config) if value == first}
+
+
+def without_first_defaults(config: Config, exclude: Any) -> dict[str, Any]:
+    """The settings that differ from their first defaults, so that a hash of them outlasts a new default."""
+    settings = config.model_dump(mode="json", exclude=exclude, exclude_defaults=True)
+    for key, is_set, value, first in _with_first_defaults(config):
+        section, name = key.split(".")
+        if is_set and value != first:
+            settings.setdefault(section, {})[name] = value
+        elif name in settings.get(section, {}):
+            del settings[section][name]
+            if not settings[section]:
+                del settings[section]
+    return settings
+
+
+def _with_first_defaults(config: Config) -> Iterator[tuple[str, bool, Any, Any]]:
+    """Each top section's key that has one, whether it was set, its value, and that default."""
+    for key, first in (_FIRST_DEFAULTS | BEFORE_THE_KEY).items():
+        title, _, name = key.partition(".")
+        section = getattr(config, title)
+        if "." not in name:
+            yield key, name in section.model_fields_set, getattr(section, name), first
 
 
 def with_stored_settings(

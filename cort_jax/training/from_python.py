@@ -50,7 +50,7 @@ class FromPython:
             config = config.changed("reward", kind="function")
         if self.credit:
             name, replaced = function_name(self.credit), config.credit.function or config.credit.kind
-            if replaced not in ("uniform", "function"):
+            if replaced not in ("auto", "uniform", "function"):
                 warn(f"The credit function '{name}' replaces the config's '{replaced}'.")
             config = config.changed("credit", kind="function", function=None)
         return config

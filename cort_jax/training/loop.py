@@ -149,7 +149,7 @@ class Loop:
         objective = self._setup.objective
         epochs_a_step = config.rollout.prompts / len(objective.examples)
         state.global_step = step
-        state.epoch = step * epochs_a_step
+        state.epoch = objective.order.rows_before(step) / len(objective.examples)
         state.max_steps = config.run.steps
         state.num_train_epochs = math.ceil(config.run.steps * epochs_a_step)
         state.eval_steps, state.save_steps = config.eval.every or config.run.steps, config.run.save_every

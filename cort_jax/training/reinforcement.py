@@ -77,10 +77,10 @@ class Reinforcement:
                 [f"{share} have no criteria-free prompt, so get uniform credit, as {lacking[0]} does."]
             )
         data, kept = config.data, [each.row for each in self.examples]
-        self._order = DataOrder(kept, data.weights, config.rollout.prompts, config.run.seed, data.shuffle)
+        self.order = DataOrder(kept, data.weights, config.rollout.prompts, config.run.seed, data.shuffle)
         steps = config.with_steps_for(len(kept)).run.steps
         self.batches = Batches(
-            lambda *when: [self.examples[i] for i in self._order.rows(*when)], self._start_judging, steps
+            lambda *when: [self.examples[i] for i in self.order.rows(*when)], self._start_judging, steps
         )
         self._unscored_batches, open_model = 0, functools.partial(open_frozen, config=config)
         self._credit = config.with_steps_for(len(kept)).credit.rule()  # a ramp depends on the run's length

@@ -20,6 +20,12 @@ _KEYS = {
     "tools": "rollout.tools",
     "environment_factory": "rollout.environment",
 }
+_WHAT = {
+    "reward_functions": "the reward functions",
+    "credit": "the credit function",
+    "tools": "the tools",
+    "environment_factory": "the environment",
+}
 
 
 def resumed(config: Config, given: FromPython, folder: RunFolder, say: Callable[[str], None]) -> Config:
@@ -31,7 +37,10 @@ def resumed(config: Config, given: FromPython, folder: RunFolder, say: Callable[
     replaced = [key for argument, key in _KEYS.items() if now[argument] and not before.get(argument)]
     config, kept = with_stored_settings(config, stored, str(folder.home), replaced)
     _require_same_code(folder, stored, config, now)
-    if kept:
+    # Code from Python implies these kinds, so they are no news.
+    if kept := {
+        key: value for key, value in kept.items() if not (key.endswith(".kind") and value == "function")
+    }:
         say(f"The run keeps its stored settings, in place of the defaults: {describe_kept(kept)}.")
     if config.run.epochs is None:
         return config
@@ -54,8 +63,8 @@ def _require_same_code(folder: RunFolder, stored: Config, config: Config, now: d
         had = ", ".join(names)
         if key and names and len(given) + _count(config, key) < len(names) + _count(stored, key):
             raise UserError(
-                f"{folder.home} was trained with {argument} from Python ({had}), which a run does not store. "
-                f"Pass `{argument}` again, or name the same code in {key}. To train without it, "
+                f"{folder.home} was trained with {_WHAT[argument]} '{had}' from Python, which a run does not "
+                f"store. Pass `{argument}` again, or name the same code in {key}. To train without it, "
                 "export the run and train that model in a new run.dir."
             )
         is_named = "from_python" in folder.manifest()

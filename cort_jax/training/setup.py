@@ -29,6 +29,7 @@ from cort_jax.runs.storage import COMPILED
 from cort_jax.runs.trackers import check_trackers
 from cort_jax.training.evaluation import Evaluator
 from cort_jax.training.from_python import FromPython
+from cort_jax.training.halves import half_of
 from cort_jax.training.holdout import Split, divide_rows
 from cort_jax.training.offline import LossEvaluator, Offline
 from cort_jax.training.reinforcement import Reinforcement
@@ -80,7 +81,9 @@ class Setup:
             config, self.rows, self.held_out, progress.say, stored=stored_split, by_columns=by_columns
         )
         self.rows = divided.training
-        self.held_out = divided.held_out
+        self.held_out = {
+            name: half_of(rows, config.eval.half, divided.split) for name, rows in divided.held_out.items()
+        }
         self.split = divided.split
         self.trained_on = divided.trained_on
 
@@ -131,13 +134,18 @@ class Setup:
             with folder.open_weights(config.model.name, policy.files.spec):
                 pass
         source = WeightSource(config, policy, folder)
+        self.objective.order.resume(folder.stretches(config, step))
         self.objective.prepare_frozen_models(source, folder.reference)
         if step:
             model = resume_newest(source, folder, optimizer, progress.say)
+            stretches = folder.stretches(config, model.step)
+            if model.step < step:  # a damaged checkpoint was set aside, so other rows lie ahead
+                self.objective.order.resume(stretches)
+                if config.objective == "dpo":
+                    self.objective.prepare_frozen_models(source, folder.reference)
             if self.objective.batches and config.rollout.lag and model.step < config.run.steps:
                 sampled = folder.checkpoints.optional(model.step, "sampled")
-                before = folder.stretches(config, model.step)[-2].config
-                self.objective.batches.restore(model, sampled, before.rollout)
+                self.objective.batches.restore(model, sampled, stretches[-2].config.rollout)
         else:
             model = source.model(source.weights(0), 0)
             optimizer.state = policy.passes.new_state(model.decoder, optimizer.rule()).optimizer

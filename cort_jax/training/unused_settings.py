@@ -6,6 +6,7 @@ from collections.abc import Collection
 from cort_jax.algorithms.credit import RULES
 from cort_jax.config import Config
 from cort_jax.rewards.unused_settings import as_warnings, changed_keys, unused_reward_settings
+from cort_jax.runs.stored_settings import keys_at_first_defaults
 
 _ONE_UPDATE = (
     "with one update a step the policy ratio is always 1, so nothing is clipped and gspo equals grpo. "
@@ -90,7 +91,8 @@ def unused_settings(
         flag("eval", None, "there are no held-out rows. Set data.eval")
     if config.parallel.processes == 1:
         flag("parallel", ("coordinator",), "parallel.processes is 1")
-    return list(as_warnings(reasons))
+    unchosen = keys_at_first_defaults(config)  # a run from an earlier release has these
+    return list(as_warnings({key: reason for key, reason in reasons.items() if key not in unchosen}))
 
 
 def unused_in_evaluation(config: Config, typed: Collection[str]) -> list[str]:

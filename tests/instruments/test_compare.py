@@ -58,7 +58,6 @@ def test_tuning_takes_the_best_final_score_and_the_faster_of_two_equals():
 
 @pytest.fixture
 def config(runs, traced_once, tmp_path, monkeypatch):
-    monkeypatch.setattr(compared_runs.jax, "clear_caches", lambda: None)  # the tests share their programs
     (tmp_path / "ones.py").write_text(ONES)
     rows = runs.file([{"prompt": f"Task {name}."} for name in "ABCD"])
     held = runs.file([{"prompt": f"Task {name}."} for name in "EFGH"], "held.jsonl")

@@ -1,0 +1,56 @@
+"""Calls a config's reward functions on made-up responses, so that their mistakes show before weights load."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+
+import numpy as np
+
+from cort_jax.algorithms.policy import Example, Policy
+from cort_jax.config import Config
+from cort_jax.errors import UserError
+from cort_jax.rewards.base import Group, Response
+from cort_jax.rewards.combined import CombinedReward
+from cort_jax.training.setup import Setup
+
+_MADE_UP = ("The answer is 42.", "I am not sure.\nCould you say more?")
+_MOST_ROWS = 4
+
+
+def try_reward_functions(
+    setup: Setup, config: Config, policy: Policy, examples: Sequence[Example]
+) -> Iterator[str]:
+    """What each function gave to groups for the first rows. No judge is asked."""
+    if not examples or not (config.reward.functions or config.reward.kind in ("function", "sum")):
+        return
+    if config.objective != "rl" and config.reward == setup.config.reward:
+        return  # nothing is sampled
+    reward = setup.rewards.build(config.reward, None, config.prompt)
+    assert isinstance(reward, CombinedReward)
+    for example in examples:  # so that the functions get the columns that they get in training
+        reward.functions.check_row(example.row)
+    size = config.rollout.group_size
+    groups = [_made_up_group(policy, example, size) for example in examples[:_MOST_ROWS]]
+    try:
+        results = reward.functions(groups)
+    except UserError as error:
+        raise UserError(f"{error}\nIt was tried on made-up responses, such as {_MADE_UP[0]!r}.") from error
+    for name, scores in results.items():
+        rewards = np.concatenate([each.rewards for each in scores])
+        scored = rewards[~np.isnan(rewards)]
+        found = f"{scored.min():g} to {scored.max():g}" if len(scored) else "only None"
+        yield f"Reward function '{name}' gives {found} to {len(rewards):,} made-up responses."
+
+
+def _made_up_group(policy: Policy, example: Example, size: int) -> Group:
+    texts = list(islice(cycle(_MADE_UP), size))
+    encode = policy.files.tokenizer.encode
+    responses = [Response(text, encode(text, add_special_tokens=False), mean_logprob=-1.0) for text in texts]
+    if policy.tool_use is None:
+        return Group(example.row, responses)
+    row, _, episodes = policy.tool_use.begin(example.row, example.prompt, size, 0)
+    for index, (episode, _) in enumerate(episodes):
+        episode.exchange.messages.append({"role": "assistant", "content": texts[index]})
+        episode.exchange.text = texts[index]
+        responses[index] = replace(responses[index], exchange=episode.exchange)
+    return Group(row, responses)
