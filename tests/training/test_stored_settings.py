@@ -5,7 +5,7 @@ import pytest
 from cort_jax.config import load_config
 from cort_jax.errors import UserError
 from cort_jax.runs import stored_settings
-from cort_jax.runs.stored_settings import completed, with_stored_settings
+from cort_jax.runs.stored_settings import completed, with_stored_settings, without_first_defaults
 
 JUDGE = {"model": "a", "url": "http://127.0.0.1:1/v1", "key_env": "A_KEY", "retries": 9}
 
@@ -63,3 +63,12 @@ def test_a_key_that_a_stored_config_lacks_has_its_old_value(monkeypatch):
     monkeypatch.setattr(stored_settings, "BEFORE_THE_KEY", table)
     stored = {"optim": {"b2": 0.7}, "reward": {"judge": None}}
     assert completed(stored) == {"optim": {"b1": 0.5, "b2": 0.7}, "reward": {"judge": None}}
+
+
+def test_a_hash_of_settings_outlasts_a_new_default():
+    def hashed(settings):
+        return without_first_defaults(load_config(settings), {"engine": True})
+
+    assert hashed({}) == hashed({"reward": {"process_mode": "faithful"}, "data": {"holdout": 0}}) == {}
+    assert hashed({"reward": {"process_mode": "strict"}}) == {"reward": {"process_mode": "strict"}}
+    assert hashed({"optim": {"lr": 1e-6, "b1": 0.5}}) == {"optim": {"b1": 0.5}}
