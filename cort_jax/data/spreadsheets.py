@@ -68,7 +68,7 @@ def check_texts(place: str, values: Mapping[str, Any]) -> None:
             )
 
 
-def check_golds(rows: Sequence[Row], *, graded: bool = True) -> None:
+def check_golds(rows: Sequence[Row]) -> None:
     """Refuses gold answers that are missing or ambiguous. Call it if a reward or a metric reads them."""
     golds = [(row.place, row.answer.strip()) for row in rows if row.answer and len(row.answer) < 60]
     with_decimal_points = {

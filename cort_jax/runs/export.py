@@ -13,7 +13,9 @@ from cort_jax.models.hub import has_adapter, open_model, write_adapter_files, wr
 from cort_jax.models.lora import merged
 from cort_jax.models.saving import check_new_folder, replacing_folder
 from cort_jax.models.weights import tensor_shapes
+from cort_jax.reports.verdict import best_step
 from cort_jax.runs.folder import RunFolder
+from cort_jax.runs.logs import read_log
 from cort_jax.terminal import say
 
 
@@ -38,10 +40,7 @@ def export(
     if (lora := config.lora.adapter) is None and adapter:
         raise UserError(f"{run} was trained without lora.rank, so it has no adapter. Export the whole model.")
     tensors = source.checkpoints.tensors(step)
-    newest = source.saved_step()
-    which = "the newest" if step == newest else f"the newest is step {newest}"
-    others = [str(each) for each in source.checkpoints.steps() if each != step]
-    say(f"Exporting step {step} ({which})." + f" `--step` takes another: {', '.join(others)}." * bool(others))
+    say(_describe_step(source, step))
     if lora and adapter:
         base_name = config.model.name
         if _began_from_adapter(source):  # the export must hold that one too
@@ -61,6 +60,15 @@ def export(
         else:
             write_model(files, tensors.items(), scratch)
     return target
+
+
+def _describe_step(run: RunFolder, step: int) -> str:
+    steps = run.checkpoints.steps()
+    text = f"Exporting step {step}" + (", the newest." if step == steps[-1] else ".")
+    best = best_step(read_log(run.path / "eval.jsonl"), steps)
+    if best not in (None, step):
+        text += f" Step {best} did best on the held-out rows; `--step {best}` exports that one."
+    return text
 
 
 def _began_from_adapter(run: RunFolder) -> bool:

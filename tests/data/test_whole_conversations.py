@@ -2,6 +2,7 @@
 
 import pytest
 
+import cort_jax
 from cort_jax import UserError
 from cort_jax.config import load_config
 from cort_jax.data.pairs import read_pair
@@ -86,6 +87,14 @@ def test_input_and_system_can_be_ignored_and_data_is_no_input():
     record = {"prompt": "Add.", "input": "secret", "system": "model-a"}
     assert printed(record, columns={"input": None, "system": None}) == "[user]Add."
     assert printed({"prompt": "Sort.", "input": [2, 1]}) == "[user]Sort."
+
+
+def test_a_reward_function_gets_text_for_a_text_prompt_beside_a_system_column():
+    def exact(prompts, completions, **_):
+        return [(prompts, completions) == (["Add.\n\n3, 4"], ["7"])]
+
+    row = {"prompt": "Add.", "input": "3, 4", "system": "Brief.", "response": "7"}
+    assert cort_jax.score([row], reward_functions=[exact])[0]["reward"] == 1
 
 
 def test_a_pair_keeps_the_system_turn_of_its_prompt():

@@ -104,6 +104,19 @@ def test_training_goes_on_from_an_adapter_and_the_export_holds_both(base, tmp_pa
     assert not (both / "config.json").exists()
 
 
+def test_an_export_names_its_step_and_a_better_one_and_keeps_the_runs_own_start(base, tmp_path, capsys):
+    settings = ["objective=sft", "lora.rank=3", "lora.targets=[v_proj]", "run.save_every=1", "run.keep=2"]
+    run = Runs(base, tmp_path).train(*settings, rows=ROWS)
+    lines = [{"step": step, "reward": reward, "intervals": {}} for step, reward in enumerate([0, 0.9, 0.1])]
+    (run / "eval.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    write_peft(base, base)  # the run never had it
+    capsys.readouterr()
+    exported = load_file(cort_jax.export(run, tmp_path / "out") / "model.safetensors")
+    assert "step 2, the newest. Step 1 did best" in capsys.readouterr().out
+    name = f"{QUERY}.weight"
+    np.testing.assert_equal(exported[name], load_file(base / "model.safetensors")[name])
+
+
 def test_an_adapter_of_qwen3_5_has_the_names_of_both_its_model_classes(runs, tmp_path):
     """vLLM maps only `model.language_model.` onto its layers, and Qwen3_5ForCausalLM has `model.layers.`."""
     run = runs.train("objective=sft", "lora.rank=3", "lora.targets=[v_proj]", "run.steps=1", rows=ROWS)
