@@ -26,8 +26,8 @@ class Malformed(ValueError):
     """Its message is for the model."""
 
 
-def faulty(fault: object, name: str = "") -> Call:
-    return Call(name, {}, str(fault))
+def faulty(fault: object) -> Call:
+    return Call("", {}, str(fault))
 
 
 def read_json(text: str, start: int = 0) -> tuple[Any, int]:
@@ -64,11 +64,11 @@ def checked_call(written: Any, tools: Sequence[dict[str, Any]]) -> Call:
         try:
             converted[key] = typed(value, properties.get(key, {}))
         except ValueError as wanted:
-            return faulty(f"The argument {key} must be {wanted}, not {value!r:.60}.", name)
+            return faulty(f"The argument {key} of {name} must be {wanted}, not {value!r:.60}.")
     try:
         _check_values(converted)  # text may have become a list
     except Malformed as error:
-        return faulty(error, name)
+        return faulty(error)
     given_id = written.get("id")
     return Call(
         name, converted, id=given_id if isinstance(given_id, str) and _ID.fullmatch(given_id) else None
