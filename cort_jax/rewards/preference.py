@@ -8,7 +8,7 @@ import numpy as np
 from cort_jax.data.fields import is_blank
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
-from cort_jax.data.wording import PromptConfig, frame, prompt_forms
+from cort_jax.data.wording import PromptConfig, as_messages, frame, prompt_forms
 from cort_jax.errors import UserError
 from cort_jax.judges.pairwise import Comparison
 from cort_jax.judges.reward_model import Judgement, SelectiveJudge
@@ -106,12 +106,26 @@ def _by_default(case: Comparison) -> float | None:
     return 0.5 if case.a == case.b else None if case.a and case.b else float(bool(case.a))
 
 
+def _by_length(case: Comparison, prompt_fits: bool) -> float | None:
+    """A's score in a pair that is too long: the longer loses, unless the prompt may be to blame."""
+    prompt_length = sum(len(turn["content"]) for turn in as_messages(case.prompt))
+    if not prompt_fits and prompt_length > max(len(case.a), len(case.b)):
+        return None
+    return 0.5 if len(case.a) == len(case.b) else float(len(case.a) < len(case.b))
+
+
 def _win_rates(
     size: int, matches: dict[tuple[int, int], Comparison], judged: dict[tuple[int, int], Judgement]
 ) -> Scores:
     results: list[list[float]] = [[] for _ in range(size + 1)]
+    prompt_fits = any(each.answer for each in judged.values())
     for (a, b), case in matches.items():
-        score = {"A": 1.0, "B": 0.0}.get(judged[a, b].answer or "") if (a, b) in judged else _by_default(case)
+        if (a, b) not in judged:
+            score = _by_default(case)
+        elif judged[a, b].too_long:
+            score = _by_length(case, prompt_fits)
+        else:
+            score = {"A": 1.0, "B": 0.0}.get(judged[a, b].answer or "")
         if score is not None:
             results[a].append(score)
             results[b].append(1 - score)

@@ -52,7 +52,7 @@ def test_the_judge_sees_the_history_and_only_the_visible_reply(server, judged):
 def test_score_on_the_command_line(server, judged, cort, runs):
     file = runs.file([{"rubric": ["Says cat"], "response": "cat"}])
     assert "--judge MODEL" in cort("score", file, status=2)
-    command = "score", file, "--judge", "judge", "--judge-url", server.url
+    command = "score", file, "--judge", "judge", "--judge-url", server.url, "--out", runs.folder / "out.jsonl"
     assert "1 calls and 0 cached" in cort(*command)
     assert "0 calls and 1 cached" in cort(*command)
 

@@ -9,11 +9,14 @@ import pytest
 import cort_jax
 from cort_jax.config import load_config
 from cort_jax.data.sources import load_rows
+from cort_jax.data.wording import PromptConfig
 from cort_jax.errors import TrainingError, UserError
+from cort_jax.judges.reward_model import Judgement
 from cort_jax.rewards.base import Group, Response
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.outages import require_verdicts
+from cort_jax.rewards.preference import PreferenceReward
 from cort_jax.verifiers.constraints import own
 from cort_jax.verifiers.symbolic import SymbolicChecker, Verdict
 from tests.fake_server import prompt_of
@@ -156,6 +159,15 @@ def test_a_response_that_is_too_long_for_the_judge_earns_the_least(server):
     row = {"rubric": [CAT, "Is kind", {"text": "Is rude", "weight": -1}]}
     assert rewards(row, ["LONG cat", "cat", "dog"], judge=server.model(), clip=False) == [-0.5, 0.5, 0]
     assert rewards(row, ["LONG cat"], judge=server.model()) == [0]
+
+
+def test_a_response_that_is_too_long_to_compare_loses():
+    def judge(cases):
+        return [Judgement(too_long=True) if "LONG" in case.a + case.b else Judgement("A") for case in cases]
+
+    reward = PreferenceReward(judge, 2, PromptConfig())
+    assert reward([group({}, ["a LONG one", "b", "c"])])[0].rewards.tolist() == [0, 0.75, 0.75]
+    assert np.isnan(reward([group({"prompt": "Go on. " * 9}, ["LONG", "b"])])[0].rewards).all()
 
 
 def test_a_sum_whose_judged_part_failed_is_unscorable(server):
