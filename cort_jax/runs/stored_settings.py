@@ -13,6 +13,7 @@ from cort_jax.section import Section, parse_section
 # Add each new key whose default changes a result. It is skipped if its section is null, as a judge can be.
 BEFORE_THE_KEY: dict[str, Any] = {
     "data.holdout": 0,
+    "reward.reading": "published",
 }
 # The first defaults of keys whose default has changed since. Every stored config spells these keys out.
 _FIRST_DEFAULTS: dict[str, Any] = {
@@ -33,7 +34,7 @@ _CHOSEN_TOGETHER = (
 _IDENTITY = ("model", "url")
 _NO_RESULT = re.compile(
     r"run\.(dir|save_every|keep|tensorboard|wandb|logged_groups)|parallel\.|engine\.(?!dtype)"
-    r"|rollout\.(environment_seconds|failing_tools)|reward\.function_seconds"
+    r"|rollout\.(environment_seconds|failing_tools)|reward\.(function|checker)_seconds"
     r"|reward\.judge\.(concurrency|timeout|retries|patience|key_env|cache)"
 )
 
