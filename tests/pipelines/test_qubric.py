@@ -18,7 +18,7 @@ from cort_jax.judges.calls import Reply
 from cort_jax.judges.chat import ModelFailure
 from cort_jax.pipelines.qubric.config import QubricConfig
 from cort_jax.pipelines.qubric.desk import list_items
-from tests.fake_server import completion, prompt_of
+from tests.fake_server import chances, completion, prompt_of
 from tests.tiny_runs import ENGINE, column, read
 
 # What happens to each query is in its name.
@@ -135,9 +135,15 @@ def test_a_teachers_response_that_was_cut_off_is_used_only_if_allowed(config, se
 
 
 def test_the_checks_of_a_scenario_can_have_their_own_threshold(config, server):
-    script, top = server.script, [{"token": word, "logprob": p} for word, p in (("Yes", -0.5), ("No", -0.93))]
-    unsure = completion("Yes", logprobs={"content": [{**top[0], "top_logprobs": top}]})  # p(yes) is 0.61
-    server.script = lambda request: unsure if "already written" in prompt_of(request) else script(request)
+    script = server.script
+
+    def with_probabilities(request):
+        if "already written" in prompt_of(request):
+            return completion("Yes", logprobs=chances({"Yes": 0.6, "No": 0.4}))
+        text = script(request)
+        return completion(text, logprobs=chances({text: 1}))
+
+    server.script = with_probabilities
     assert fates(cort_jax.qubric(config))["good"] == ("it gives the answer away", "validate")
     assert fates(cort_jax.qubric(config, overrides=["rewrite.threshold=0.7"]))["good"] == ()
 

@@ -12,6 +12,7 @@ from cort_jax.judges.verdicts import RUBRIC_LABELS
 from cort_jax.pipelines.c2.config import C2Config
 from cort_jax.pipelines.c2.pairs import comparison
 from cort_jax.pipelines.stages import Record
+from cort_jax.runs.stored_settings import without_first_defaults
 from cort_jax.section import parse_section
 
 # The cold start, the batch sizes, the reply's length and the verifier's epochs are ours, not the paper's.
@@ -20,6 +21,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "generator": {"optim": {"lr": 5e-7}, "rollout": {"prompts": 64}, "run": {"epochs": 3}},
     "verifier": {
         "reward": {"kind": "verifier"},
+        "credit": {"kind": "uniform"},
         "loss": {"kl_coef": 0.01},
         "optim": {"lr": 5e-7},
         "rollout": {"prompts": 64, "group_size": 8, "max_new_tokens": 2048},
@@ -65,7 +67,7 @@ def what_is_learned(settings: Config) -> Any:
         "parallel": True,
         "run": {"save_every", "keep", "keep_best", "logged_groups", "tensorboard", "wandb"},
     }
-    return settings.model_dump(mode="json", exclude=idle, exclude_defaults=True)
+    return without_first_defaults(settings, idle)
 
 
 def generator_rows(
