@@ -26,6 +26,7 @@ from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.rewards.voting import VotingReward
 from cort_jax.runs.hosts import score_across_hosts
 from cort_jax.runs.records import Evaluation, group_record
+from cort_jax.tools.outage import ToolOutage
 from cort_jax.training.metrics import observations
 from cort_jax.training.quality import Answer, loop_share, quality_by_row
 from cort_jax.verifiers.thinking import visible_text
@@ -52,6 +53,7 @@ class Evaluator:
         if settings.error_kinds and not sorts_errors and len(config.data.eval_sets) < 2:
             raise UserError("eval.error_kinds sorts wrong math solutions. Use a math reward, or turn it off.")
         self._error_judge = rewards.judge(config.reward) if sorts_errors else None
+        self._stops_for_tools = config.rollout.failing_tools == "stop"
         self._checkers = config.reward.own_checkers()
         check_rows(reward, rows)
         temperature = settings.temperature
@@ -88,6 +90,8 @@ class Evaluator:
             all_scores += results
             answers += map(Answer.of, rollouts)
         require_verdicts(self._reward, groups, all_scores)
+        if self._stops_for_tools:
+            ToolOutage().check(groups)
         if load_start:
             report("measuring quality")
             figures = quality_by_row(self._policy, answers, decoder, load_start)

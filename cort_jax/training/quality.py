@@ -13,7 +13,7 @@ from cort_jax.engine.stream import TokenGroup
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.terminal import warn
-from cort_jax.training.sameness import sameness, without_echo
+from cort_jax.training.sameness import Dictated, sameness, without_echo
 from cort_jax.verifiers.loops import loops
 from cort_jax.verifiers.thinking import ends_in_opening, visible_text
 
@@ -31,7 +31,7 @@ class Answer(NamedTuple):
 
     Attributes:
         prompt: The ids that the response followed, with any observation that an environment began with.
-        question: The criteria-free prompt, or `prompt` if the row has none.
+        criteria_free: The ids of the prompt without its criteria, if the row has that form.
         thinking_end: What closes an empty thinking block after the prompt, if the response thought.
         text: What follows the thinking, in the last turn.
         tokens: `[T]`: the response's first ids.
@@ -39,8 +39,9 @@ class Answer(NamedTuple):
     """
 
     row: Row
+    prompt_text: str
     prompt: tuple[int, ...]
-    question: tuple[int, ...]
+    criteria_free: tuple[int, ...] | None
     thinking_end: str
     text: str
     tokens: list[int]
@@ -51,13 +52,32 @@ class Answer(NamedTuple):
         tokens, text = rollout.tokens[0], rollout.texts[0]
         drawn = rollout.drawn[0] if rollout.drawn else np.ones(len(tokens), bool)
         first = int(drawn.argmax())
-        prompt = (*rollout.prompt_tokens, *tokens[:first])
         thinking_end = "<think>\n\n</think>\n\n" if "</think>" in text else ""
         if ends_in_opening(rollout.prompt_text):
             thinking_end = "\n</think>\n\n"
-        question = tuple(rollout.prompt_without_criteria or prompt)
-        kept = slice(first, first + _REPLAYED_TOKENS)
-        return cls(rollout.row, prompt, question, thinking_end, visible_text(text), tokens[kept], drawn[kept])
+        without = rollout.prompt_without_criteria
+        return cls(
+            row=rollout.row,
+            prompt_text=rollout.prompt_text,
+            prompt=(*rollout.prompt_tokens, *tokens[:first]),
+            criteria_free=tuple(without) if without else None,
+            thinking_end=thinking_end,
+            text=visible_text(text),
+            tokens=tokens[first : first + _REPLAYED_TOKENS],
+            drawn=drawn[first : first + _REPLAYED_TOKENS],
+        )
+
+    @property
+    def question(self) -> tuple[int, ...]:
+        return self.criteria_free or self.prompt
+
+    def dictated(self, policy: Policy) -> Dictated:
+        return Dictated.by(self.prompt_text, [*self.row.rubric, *policy.renderer.global_rubric])
+
+    def own_words(self, policy: Policy) -> str:
+        """The text less any echo. Where the question still states the criteria, less their words too."""
+        text = without_echo(self.text[:_ECHO_CHARACTERS], self.row)
+        return text if self.criteria_free else self.dictated(policy).removed_from(text)
 
 
 def loop_share(rollout: Rollout) -> float:
@@ -75,7 +95,7 @@ def quality_by_row(
         indices = np.linspace(0, len(answers), min(most, len(answers)), endpoint=False).astype(int)
         figures[name][indices] = function([answers[index] for index in indices])
 
-    measure("sameness", _SAMENESS_ROWS, _sameness)
+    measure("sameness", _SAMENESS_ROWS, lambda chosen: sameness_of(policy, chosen))
     try:
         start = load_start()
     except UserError as error:  # a checkpoint that holds every weight outlives its starting model
@@ -91,9 +111,9 @@ def quality_by_row(
     ]
 
 
-def _sameness(answers: Sequence[Answer]) -> list[float]:
+def sameness_of(policy: Policy, answers: Sequence[Answer]) -> list[float]:
     texts = [each.text for each in answers]
-    return sameness(texts, [each.row for each in answers], [each.question for each in answers])
+    return sameness(texts, [each.question for each in answers], [each.dictated(policy) for each in answers])
 
 
 def relevance(policy: Policy, answers: Sequence[Answer], start: Decoder) -> list[float]:
@@ -103,7 +123,7 @@ def relevance(policy: Policy, answers: Sequence[Answer], start: Decoder) -> list
     """
     encode = policy.renderer.encode_replies
     endings = encode([each.thinking_end for each in answers])
-    texts = encode([without_echo(each.text[:_ECHO_CHARACTERS], each.row) for each in answers])
+    texts = encode([each.own_words(policy) for each in answers])
     questions = list(dict.fromkeys(each.question for each in answers))
     if len(questions) < 2:
         return [float("nan")] * len(answers)

@@ -3,11 +3,11 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 
-from cort_jax.data.rows import Row
+from cort_jax.data.rows import Criterion, Row
 from cort_jax.data.wording import as_messages
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -24,7 +24,27 @@ _LONG_ECHO = 12
 Phrase = tuple[str, ...]
 
 
-def sameness(texts: Sequence[str], rows: Sequence[Row], questions: Sequence[Hashable]) -> list[float]:
+class Dictated(NamedTuple):
+    """What a response may be told to say: the `phrases` of its prompt, and `words` such as keywords."""
+
+    phrases: frozenset[Phrase]
+    words: frozenset[str]
+
+    @classmethod
+    def by(cls, prompt: str, rubric: Sequence[Criterion]) -> "Dictated":
+        arguments = [_words(text) for each in rubric for text in _texts_in(dict(each.args))]
+        texts = [_words(prompt), *(_words(each.text) for each in rubric), *arguments]
+        words = (word for text in arguments if len(text) <= _SHORTEST_PHRASE for word in text)
+        phrases = (phrase for text in texts for phrase in _phrases(text, _SHORTEST_PHRASE))
+        return cls(frozenset(phrases), frozenset(words))
+
+    def removed_from(self, text: str) -> str:
+        return _WORD.sub(lambda word: "" if word[0].casefold() in self.words else word[0], text)
+
+
+def sameness(
+    texts: Sequence[str], questions: Sequence[Hashable], dictated: Sequence[Dictated]
+) -> list[float]:
     """For each text, the share of the other questions whose responses hold its most widespread phrase.
 
     `questions` is equal for rows that ask the same. With only one question, every value is NaN.
@@ -42,8 +62,8 @@ def sameness(texts: Sequence[str], rows: Sequence[Row], questions: Sequence[Hash
                 for phrase in _phrases(words, size):
                     holders[phrase].add(question)
     return [
-        max(len(holders[phrase]) - 1 for phrase in _chosen_phrases(words, size, row)) / others
-        for words, size, row in zip(responses, sizes, rows, strict=True)
+        max(len(holders[phrase]) - 1 for phrase in _chosen_phrases(words, size, own)) / others
+        for words, size, own in zip(responses, sizes, dictated, strict=True)
     ]
 
 
@@ -74,22 +94,23 @@ def _phrases(words: Phrase, size: int) -> set[Phrase]:
     return {words[start : start + size] for start in range(len(words) - size + 1)}
 
 
-def _chosen_phrases(words: Phrase, size: int, row: Row) -> set[Phrase]:
-    """The phrases that the row does not dictate; or all, if the response has no other."""
-    given = [turn["content"] for turn in as_messages(row.prompt or "")] + [each.text for each in row.rubric]
-    quoted = set().union(*(_phrases(_words(text), size) for text in given))
-    required = {word for each in row.rubric for text in _texts_in(dict(each.args)) for word in _words(text)}
-    phrases = _phrases(words, size)
-    return {phrase for phrase in phrases - quoted if required.isdisjoint(phrase)} or phrases
+def _chosen_phrases(words: Phrase, size: int, dictated: Dictated) -> set[Phrase]:
+    """The phrases with no dictated word in them; or all, if the response has no other."""
+    is_dictated = [word in dictated.words for word in words]
+    for start in range(len(words)):
+        if words[start : start + _SHORTEST_PHRASE] in dictated.phrases:
+            is_dictated[start : start + _SHORTEST_PHRASE] = [True] * _SHORTEST_PHRASE
+    starts = [start for start in range(len(words) - size + 1) if not any(is_dictated[start : start + size])]
+    return {words[start : start + size] for start in starts} or _phrases(words, size)
 
 
 def _texts_in(value: Any) -> Iterator[str]:
-    """The texts among a check's arguments, but for a relation such as "at least", and a prompt to repeat."""
+    """The texts among a check's arguments, but for a relation such as "at least"."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):
         for name, item in value.items():
-            if "relation" not in name and "prompt" not in name:
+            if "relation" not in name:
                 yield from _texts_in(item)
     elif isinstance(value, list | tuple):
         for item in value:

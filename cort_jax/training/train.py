@@ -91,6 +91,8 @@ def train(
         loop = Loop(setup, model, optimizer, folder, logs)
         loop.run()
 
+        if 0 < (evaluated := max(folder.logged_steps("eval"), default=0)) < model.step:
+            progress.say(f"The last evaluation, which the figures below are from, was at step {evaluated}.")
         for line in before_and_after(*first_and_last_records(folder.path)):
             progress.say(line)
         progress.usage(setup.rewards.chats)
