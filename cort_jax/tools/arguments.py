@@ -12,7 +12,7 @@ Schema: TypeAlias = Mapping[str, Any]
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _INTEGER = re.compile(r"[-+]?\d+", re.ASCII)
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
-_TYPES = {
+_TYPES: dict[Any, tuple[type, ...]] = {
     "null": (type(None),),
     "boolean": (bool,),
     "integer": (int,),

@@ -62,7 +62,8 @@ class ToolFormat:
         try:
             message, calls = self._parse(list(tokens), list(before), tools)
         except _PARSER_ERRORS as error:  # it has read the trial's call, so this turn is to blame
-            message, calls = {}, [faulty(f"The call cannot be read: {error}")]
+            message = {}
+            calls = [faulty(f"The call cannot be read: {error}")]
         if any(call.fault for call in calls):
             return Turn({"role": "assistant", "content": text}, calls, "")
         content = (message.get("content") or "").removesuffix(self._tokenizer.eos_token or "")

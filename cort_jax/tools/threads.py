@@ -83,7 +83,8 @@ class Worker:
     def _run(self, job: Job) -> None:
         job.started = time.monotonic()
         self.job = job
-        result, failure = None, None
+        result: Any = None
+        failure: BaseException | None = None
         try:
             with exits_as_errors():
                 result = job.call()
@@ -148,7 +149,8 @@ class EventLoop:
             asyncio.set_event_loop(self._loop)
             while True:
                 with suppress(SystemExit, KeyboardInterrupt):  # they also reach whoever awaits their task
-                    return self._loop.run_forever()
+                    self._loop.run_forever()
+                    return
 
     async def _run(self, job: Job) -> None:
         with self._lock:
@@ -161,7 +163,8 @@ class EventLoop:
         task = asyncio.current_task()
         timer = self._loop.call_later(job.limit.seconds, job.expire)
         job.future.add_done_callback(lambda _: self._cancel(task))
-        result, failure = None, None
+        result: Any = None
+        failure: BaseException | None = None
         try:
             with exits_as_errors():
                 result = job.call()

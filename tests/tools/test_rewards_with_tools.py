@@ -76,6 +76,18 @@ def test_a_run_stops_before_its_update_if_every_call_fails(runs):
     assert not any(saved_steps(runs.folder / "run"))
 
 
+@pytest.mark.slow
+def test_an_evaluation_stops_too_unless_it_is_told_to_go_on(runs, tool_model):
+    (runs.folder / "down.py").write_text(
+        "from tests.tools.exchanges import tool\n@tool\ndef page(number: int):\n    raise OSError\n"
+    )
+    settings = [*SIZES, "reward.kind=outcome", "eval.samples=4", f"rollout.tools={runs.folder}/down.py:page"]
+    with pytest.raises(cort_jax.TrainingError, match="'page' did with OSError"):
+        cort_jax.evaluate(tool_model, ROWS, overrides=settings)
+    result = cort_jax.evaluate(tool_model, ROWS, overrides=[*settings, "rollout.failing_tools=continue"])
+    assert result.means["tools/raised"] == result.means["tools/calls"] > 0
+
+
 def batch_of(text):
     @tool
     def down(page: int):

@@ -214,6 +214,11 @@ def test_a_reward_function_has_a_time_limit(function):
     assert signal.getitimer(signal.ITIMER_VIRTUAL) == (0, 0)
 
 
+def test_the_config_sets_that_limit():
+    with pytest.raises(TrainingError, match=r"within 0\.1 seconds.*reward\.function_seconds"):
+        cort_jax.score([{"response": "a"}], reward={"function_seconds": 0.1}, reward_functions=[sleeping])
+
+
 @pytest.mark.parametrize("function", [polling, awaiting])
 def test_the_limit_holds_off_the_main_thread(function):
     with ThreadPoolExecutor() as pool:
