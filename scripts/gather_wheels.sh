@@ -13,7 +13,7 @@ platforms=(--platform manylinux2014_x86_64)
 for minor in $(seq 17 28); do platforms+=(--platform "manylinux_2_${minor}_x86_64"); done
 download=("${PYTHON:-python3}" -m pip download --quiet --dest "$folder" --only-binary=:all:
   --python-version "$python" "${platforms[@]}")
-"${download[@]}" "jax==$jax" chex msgpack optax pydantic pyyaml rich 'transformers>=5,<6' treescope typer
+"${download[@]}" "jax==$jax" chex msgpack optax pydantic pyyaml rich 'transformers>=5.15,<6' treescope typer
 "${download[@]}" --no-deps flax # its checkpoint libraries take 40 MB, and the benchmark saves no model
 # JAX and its own needs are there already, and must stay the builds that match the accelerator.
 rm -f "$folder"/{jax,jaxlib,ml_dtypes,numpy,opt_einsum,scipy}-*.whl

@@ -22,3 +22,8 @@ from cort_jax.config import load_config
 def test_a_size_that_no_machine_could_serve_is_refused_by_name(settings):
     with pytest.raises(UserError, match=settings.partition("=")[0]):
         load_config({}, settings.split())
+
+
+def test_splice_refuses_a_group_with_millions_of_pairs(runs):
+    with pytest.raises(UserError, match=r"16,773,120 pairs.*rollout\.group_size"):
+        runs.train("credit.kind=splice", "rollout.group_size=4096")
