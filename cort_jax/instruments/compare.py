@@ -19,6 +19,7 @@ from cort_jax.instruments.compared_runs import (
     as_stored,
     folder_name,
     read_arms,
+    require_held_out_rows,
     require_same_settings,
     seeded,
     stored_runs,
@@ -59,6 +60,8 @@ def compare(
     folder = Path(out).expanduser()
     page = check_page(folder / "comparison.html")
     arms, tuning = read_arms(configs, overrides, vary, seeds), {}
+    for name, config in arms.items():
+        require_held_out_rows(name, config)
     if tune:
         choices = alternatives("--tune", tune)
         if len(choices) < 2 or not 1 <= tune_seeds <= MOST_RUNS // (len(arms) * len(choices)):

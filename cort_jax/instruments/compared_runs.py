@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 from cort_jax.config import Config, load_config
@@ -15,9 +16,12 @@ from cort_jax.models.hub import open_model
 from cort_jax.reports.history import History
 from cort_jax.runs.folder import RunFolder, changed_settings
 from cort_jax.runs.logs import read_log
+from cort_jax.runs.progress import Progress
 from cort_jax.runs.stored_settings import changes_no_result, with_stored_settings
 from cort_jax.terminal import say
+from cort_jax.training.from_python import FromPython
 from cort_jax.training.resuming import describe_kept
+from cort_jax.training.setup import Setup
 from cort_jax.training.train import train
 
 MOST_RUNS = 10_000
@@ -60,8 +64,6 @@ def read_arms(
         paths, list(itertools.islice(itertools.product(*choices), MOST_RUNS))
     ):
         config = load_config(path, [*overrides, *chosen])
-        if not config.data.eval and config.data.holdout == 0:
-            raise UserError(f"{path}: a comparison is of held-out scores. Set data.eval or data.holdout.")
         if config.parallel.processes > 1:
             raise UserError(f"{path}: a comparison runs on one host. Leave parallel.processes out.")
         if arms and not any(each.startswith("run.seed=") for each in chosen):
@@ -80,6 +82,15 @@ def read_arms(
     if any(later - earlier < seeds for earlier, later in itertools.pairwise(starts)):
         raise UserError(f"The configs would share only some seeds. Vary run.seed by {seeds} or more.")
     return arms
+
+
+def require_held_out_rows(name: str, config: Config) -> None:
+    """Whether a config holds any rows back shows only once they are read."""
+    if config.data.eval:
+        return
+    with Progress() as progress:
+        if not Setup(config, FromPython(), datetime.now, progress).evaluators:
+            raise UserError(f"{name}: a comparison is of held-out scores. Set data.eval or data.holdout.")
 
 
 def stored_runs(folder: Path) -> list[RunFolder]:
@@ -138,8 +149,6 @@ def _is_finished(config: Config, keep_weights: bool) -> bool:
 
 
 def _check_metric(history: History, metric: str) -> None:
-    if not history.evaluations:
-        raise UserError(f"{history.name} had too few rows to hold any back. Set data.eval or data.holdout.")
     last = history.evaluations[-1]
     if not isinstance(last.get(metric), int | float):
         known = [name for name, value in last.items() if isinstance(value, float)]

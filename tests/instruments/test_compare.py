@@ -99,7 +99,7 @@ def test_a_planted_difference_is_found_and_the_work_resumes(config, cort, runs, 
     save_file({name: 2 * tensor for name, tensor in tensors.items()}, moved / "model.safetensors")
     assert "are not those that" in cort(*command, 4, f"model.name={moved}", status=2)
     first = tmp_path / "out" / "optim.lr=0" / "seed_0" / "eval_samples" / "0.jsonl"
-    first.write_text(first.read_text().replace("Task A", "Task Z"))
+    first.write_text(first.read_text().replace("Task E", "Task Z"))
     assert "different rows" in cort(*command, 4)
     assert "rollout.top_k was 0 and is now 5" in cort(*command, 4, "rollout.top_k=5", status=2)
 

@@ -112,3 +112,16 @@ def test_a_lagged_batch_is_drawn_again_under_other_sampling_settings(runs, chang
         return all("1" not in text if "stop" in change else len(text) <= 3 for text in texts)
 
     assert obeys(2) and not obeys(1)
+
+
+def test_an_sft_run_that_an_earlier_release_began_on_unwanted_rows_resumes_without_them(runs, caplog):
+    rows = [row | {"response": "12", "label": True} for row in ROWS[:4]]
+    run = runs.train("objective=sft", "run.steps=1", rows=rows)
+    fewer = [*rows[:3], rows[3] | {"label": False}]
+    with pytest.raises(cort_jax.UserError, match="had 4 training rows"):
+        runs.train("objective=sft", rows=fewer)
+    runs.file([read(run / "run.json")[0] | {"rendering": 3}], "run/run.json")
+    with pytest.raises(cort_jax.UserError, match="had 4 training rows"):
+        runs.train("objective=sft", rows=[row | {"response": "12"} for row in ROWS[:3]])
+    assert column(runs.train("objective=sft", rows=fewer), "step") == [1, 2]
+    assert "an earlier release" in caplog.text
