@@ -16,11 +16,12 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def say(text: str = "", file: TextIO | None = None) -> None:
+def say(text: str = "", file: TextIO | None = None, end: str = "\n") -> None:
     """Prints a line, to stdout by default. Characters that the stream cannot encode are spelled out too."""
     file = file or sys.stdout
     encoding = getattr(file, "encoding", None) or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
+    shown = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    print(shown, file=file, end=end, flush=True)
 
 
 def warn(text: str) -> None:

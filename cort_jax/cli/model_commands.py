@@ -7,13 +7,20 @@ from typing import Annotated
 import typer
 
 import cort_jax
-from cort_jax.cli.shared import Columns, ConfigFile, Overrides, Transform, check_one_source, parse_columns
+from cort_jax.cli.shared import (
+    MODEL_HELP,
+    Columns,
+    ConfigFile,
+    Model,
+    Overrides,
+    Step,
+    Transform,
+    check_one_source,
+    parse_columns,
+)
 from cort_jax.data.limits import MAX_GROUP_SIZE
 from cort_jax.errors import UserError
 from cort_jax.terminal import printable, say
-
-_MODEL_HELP = "A Hub name, a model folder or a run folder."
-Step = Annotated[int | None, typer.Option(help="A run's checkpoint. Default: the newest.")]
 
 
 def train(config: ConfigFile, overrides: Overrides = None) -> None:
@@ -51,7 +58,7 @@ def bench(
 
 
 def generate(
-    model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
+    model: Model,
     prompt: Annotated[
         str | None, typer.Argument(help="The prompt, in quotes. Leave it out with --data.")
     ] = None,
@@ -97,7 +104,7 @@ def generate(
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help=_MODEL_HELP)],
+    model: Model,
     data: Annotated[
         str | None,
         typer.Argument(
@@ -138,7 +145,7 @@ def evaluate(
 
 def explain(
     file: Annotated[str, typer.Argument(help="Rows with criteria and a `response`.")],
-    model: Annotated[str, typer.Option(help=_MODEL_HELP)],
+    model: Annotated[str, typer.Option(help=MODEL_HELP)],
     out: Annotated[
         Path, typer.Option(help="A page (.html), or the rows with their tokens and weights (.jsonl).")
     ],

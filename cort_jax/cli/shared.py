@@ -21,6 +21,27 @@ Columns = Annotated[
 ]
 
 
+def _parse_step(text: str) -> int | str:
+    if text.strip().lower() == "best":
+        return "best"
+    try:
+        return int(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is no step. Give a number, or best.") from None
+
+
+MODEL_HELP = "A Hub name, a model folder or a run folder."
+Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
+Step = Annotated[
+    Any,
+    typer.Option(
+        parser=_parse_step,
+        metavar="N|best",
+        help="A run's checkpoint, or the best on its held-out rows. Default: the newest.",
+    ),
+]
+
+
 def parse_columns(options: list[str] | None) -> dict[str, str | None]:
     """The mapping that repeated `--column field=name` options give."""
     columns: dict[str, str | None] = {}

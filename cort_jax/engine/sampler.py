@@ -40,7 +40,7 @@ class Sampling:
     """Temperature 0 is greedy. `stops_at` tells whether a response's latest burst completes a stop string.
 
     `lengths`, by prompt and member, cuts responses off earlier, so that a benchmark can set their lengths.
-    The scheduler does not plan ahead with them.
+    The scheduler does not plan ahead with them. `on_burst` is given a response's tokens whenever it grows.
     """
 
     max_new_tokens: int
@@ -50,6 +50,7 @@ class Sampling:
     top_p: float = 1.0
     stops_at: Callable[[Tokens], bool] | None = None
     lengths: Sequence[Sequence[int]] | None = None
+    on_burst: Callable[[Tokens], None] | None = None
 
 
 class Sampler:
@@ -239,6 +240,8 @@ class Sampler:
                     self._record(
                         request.sample, decode.Drawn(*(x[:count] for x in values)), sampling.stops_at
                     )
+                    if sampling.on_burst:
+                        sampling.on_burst(request.sample.tokens)
         return cache
 
     def _record(self, sample: Sample, drawn: decode.Drawn, stops_at: Callable[[Tokens], bool] | None) -> None:

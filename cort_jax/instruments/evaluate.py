@@ -15,7 +15,7 @@ from cort_jax.instruments.given_rows import find_own_set, read_rows_for, same_pl
 from cort_jax.judges.chat import cache_beside
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import COMPOSITION, RewardConfig
-from cort_jax.runs.folder import RunFolder
+from cort_jax.runs.folder import RunFolder, StepChoice
 from cort_jax.runs.load import WeightSource, open_source
 from cort_jax.runs.progress import Progress
 from cort_jax.runs.records import Evaluation
@@ -41,7 +41,7 @@ def evaluate(
     reward_functions: Sequence[Callable[..., Any]] | None = None,
     tools: Sequence[Callable[..., Any]] | None = None,
     environment_factory: Callable[[], Any] | Mapping[str, Callable[[], Any]] | None = None,
-    step: int | None = None,
+    step: StepChoice = None,
     out: FilePath | None = None,
     responses: FilePath | None = None,
 ) -> Evaluation:
@@ -58,7 +58,7 @@ def evaluate(
         reward_functions: Functions with TRL's or verl's signature.
         tools: As in `train`. A run that had them from Python needs them again.
         environment_factory: As in `train`, with the same need.
-        step: A run's checkpoint; the newest by default.
+        step: A run's checkpoint, or `"best"`; the newest by default.
         out: A JSONL file for the records.
         responses: A JSONL file for each `response` with its row's columns, as official scorers read them.
     """

@@ -25,6 +25,7 @@ from cort_jax.reports.page import check_page, is_page
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.rubric import RubricReward
 from cort_jax.rewards.scoring import as_group
+from cort_jax.runs.folder import StepChoice
 from cort_jax.runs.load import open_source
 from cort_jax.runs.progress import Progress
 from cort_jax.verifiers.thinking import visible_text
@@ -39,7 +40,7 @@ def explain(
     overrides: Sequence[str] = (),
     columns: Columns | None = None,
     transform: Transform | None = None,
-    step: int | None = None,
+    step: StepChoice = None,
     limit: int | None = None,
     out: FilePath | None = None,
     advantages: bool = False,

@@ -11,6 +11,7 @@ from cort_jax.data.layout import Columns
 from cort_jax.data.pairs import with_context
 from cort_jax.data.writers import FilePath, check_jsonl_output, with_results, write_jsonl
 from cort_jax.instruments.given_rows import read_rows_for
+from cort_jax.runs.folder import StepChoice
 from cort_jax.runs.load import WeightSource, open_source, warn_of_unread_settings
 from cort_jax.runs.progress import Progress
 from cort_jax.training.evaluation import RESPONSE_COLUMNS
@@ -24,7 +25,7 @@ class Generation:
 
     model: str
     overrides: Sequence[str]
-    step: int | None
+    step: StepChoice
     samples: int
     max_new_tokens: int | None
     temperature: float | None

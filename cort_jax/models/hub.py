@@ -99,6 +99,12 @@ def open_model(name: str, *, classifier: bool = False) -> ModelFiles:
     return ModelFiles(name, folder, spec, tokenizer, stop_ids, adapter_folder)
 
 
+def find_file(model: str, name: str) -> Path | None:
+    """A file of a Hub model or a folder, if it has one."""
+    path = _fetch(model, [*_CONFIGS, name]) / name
+    return path if path.is_file() else None
+
+
 def _read_tokenizer(name: str, folder: Path) -> Any:
     if not any(folder.glob("tokenizer*")):
         raise UserError(f"{name}: there is no tokenizer. Save the model's tokenizer into this folder.")

@@ -14,20 +14,21 @@ from cort_jax.models.lora import merged
 from cort_jax.models.saving import check_new_folder, replacing_folder
 from cort_jax.models.weights import tensor_shapes
 from cort_jax.reports.verdict import best_step
-from cort_jax.runs.folder import RunFolder
+from cort_jax.runs.folder import RunFolder, StepChoice
 from cort_jax.runs.logs import read_log
+from cort_jax.runs.prompting import Prompting, Shared
 from cort_jax.terminal import say
 
 
 def export(
-    run: FilePath, folder: FilePath, *, step: int | None = None, dtype: str = "float32", adapter: bool = False
+    run: FilePath, folder: FilePath, *, step: StepChoice = None, dtype: str = "float32", adapter: bool = False
 ) -> Path:
     """Writes a run's checkpoint as a folder that `transformers` loads, and returns that folder.
 
     Args:
         run: A run's folder.
         folder: A new or empty folder.
-        step: The checkpoint; the newest by default. The step that is taken is printed.
+        step: The checkpoint, or `"best"`; the newest by default. The step that is taken is printed.
         dtype: `float32` keeps every digit. `bfloat16` is half the size, but rounds small updates away.
         adapter: For a LoRA run, write the adapter and the tokenizer, as PEFT loads them, and not the base.
     """
@@ -59,6 +60,7 @@ def export(
             write_adapter_files(files, scratch)
         else:
             write_model(files, tensors.items(), scratch)
+        Prompting.of(config, source.shared_by_rows() or Shared(), source.hub_name()).write(scratch)
     return target
 
 
@@ -67,7 +69,7 @@ def _describe_step(run: RunFolder, step: int) -> str:
     text = f"Exporting step {step}" + (", the newest." if step == steps[-1] else ".")
     best = best_step(read_log(run.path / "eval.jsonl"), steps)
     if best not in (None, step):
-        text += f" Step {best} did best on the held-out rows; `--step {best}` exports that one."
+        text += f" Step {best} did best on the held-out rows; `--step best` exports that one."
     return text
 
 

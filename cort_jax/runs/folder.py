@@ -5,13 +5,14 @@ import hashlib
 import json
 import re
 import shutil
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import yaml
 
@@ -23,18 +24,24 @@ from cort_jax.errors import UserError
 from cort_jax.models.families import read_json, read_spec
 from cort_jax.models.hub import ModelFiles, Weights, copy_model_files, open_weights
 from cort_jax.models.spec import Spec
+from cort_jax.reports.verdict import best_step, comparable
 from cort_jax.runs import hosts
 from cort_jax.runs.checkpoints import Checkpoints
 from cort_jax.runs.logs import read_log
+from cort_jax.runs.prompting import Shared
 from cort_jax.runs.storage import Storage
 from cort_jax.runs.stored_settings import completed
-from cort_jax.terminal import warn
+from cort_jax.section import parse_section
+from cort_jax.terminal import say, warn
+
+StepChoice: TypeAlias = int | Literal["best"] | None
 
 FORMAT_VERSION = 1
 _RENDERING = 4  # raised when the same rows and settings come to give other tokens
 _RENDERED_ANEW = (
     "an earlier release turned these rows into other tokens. Further steps use those that `cort check` shows."
 )
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _MARKS = re.compile(r"'(label|weight|loss|loss_mask)': ")
 _ENTRIES = (
     "config.yaml base checkpoints metrics.jsonl eval.jsonl samples.jsonl eval_samples tensorboard "
@@ -89,15 +96,50 @@ class RunFolder:
     def had_held_out_rows(self) -> bool:
         return bool(self.config().data.eval or self.from_python().get("eval_rows"))
 
-    def saved_step(self, step: int | None = None) -> int:
-        """`step` if it has a checkpoint, or the newest that has one."""
+    def shared_by_rows(self) -> Shared | None:
+        """None if an earlier release made the run."""
+        stored = self.manifest().get("shared_by_rows")
+        return None if stored is None else parse_section(Shared, stored, where=str(self._manifest_path))
+
+    def hub_name(self) -> str | None:
+        """The starting model's name on the Hub. None if it is a folder."""
+        name = self.config().model.name
+        is_folder = self.manifest().get("model_is_folder", Path(name).expanduser().is_dir())
+        return name if _HUB_NAME.fullmatch(name) and not is_folder else None
+
+    def saved_step(self, step: StepChoice = None) -> int:
+        """`step` if it has a checkpoint, or the best or (by default) the newest step that has one."""
         self.manifest()
         steps = self.checkpoints.steps()
         if not steps:
             raise UserError(f"{self.home} has no checkpoint yet. Train it to run.save_every steps first.")
+        if step == "best":
+            return self.best_of(steps)
         if step is not None and step not in steps:
-            raise UserError(f"{self.home} has no checkpoint of step {step}. Choose from {steps}.")
+            raise UserError(f"{self.home} has no checkpoint of step {step!r}. Choose from {steps}, or best.")
         return steps[-1] if step is None else step
+
+    def best_of(self, steps: Sequence[int]) -> int:
+        """The one that `verdict.best_step` chooses, which is printed."""
+        lines = comparable(read_log(self.path / "eval.jsonl"))
+        rewards = {line["step"]: line["reward"] for line in lines if line.get("reward") is not None}
+        if not (scored := [step for step in steps if step and step in rewards]):
+            raise UserError(
+                f"{self.home} has no held-out reward for any of the steps {list(steps)}, so none is known to "
+                "be best. Name one, or train with data.eval or data.holdout."
+            )
+        if (best := best_step(lines, scored)) is None:
+            raise UserError(
+                f"{self.home} has no best step: at each of {scored}, its answers were worse than the "
+                "starting model's. `cort report` says how. To use one all the same, name it."
+            )
+        say(
+            f"Step {best} of {self.home} is the best, with a held-out reward of {rewards[best]:.3f}.",
+            sys.stderr,
+        )
+        if rewards.get(0, rewards[best]) > rewards[best]:
+            warn(f"The starting model did better than step {best}, with {rewards[0]:.3f}.")
+        return best
 
     def open(
         self,
@@ -115,6 +157,8 @@ class RunFolder:
         manifest = {"format": FORMAT_VERSION, "started": self.started.isoformat(), **_fingerprints(examples)}
         manifest |= {"python_rewards": len(from_python["reward_functions"]), "from_python": from_python}
         manifest["optimizer"] = optimizer
+        manifest["shared_by_rows"] = Shared.by([each.row for each in examples]).model_dump(mode="json")
+        manifest["model_is_folder"] = Path(config.model.name).expanduser().is_dir()
         if files.folder.resolve() == self.base.resolve():
             raise UserError(f"{files.name} holds no weights. Set model.name to a model, or an exported run.")
         taken = [] if self.is_run() else [name for name in _ENTRIES.split() if (self.home / name).exists()]

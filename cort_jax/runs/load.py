@@ -27,7 +27,7 @@ from cort_jax.models.weights import build_decoder
 from cort_jax.rewards.unused_settings import as_warnings
 from cort_jax.runs import hosts
 from cort_jax.runs.checkpoints import DamagedCheckpoint
-from cort_jax.runs.folder import RunFolder
+from cort_jax.runs.folder import RunFolder, StepChoice
 from cort_jax.runs.optimizer_state import restore_optimizer
 from cort_jax.terminal import warn
 from cort_jax.tools.toolbox import Tool
@@ -44,13 +44,13 @@ _READ_BY_MODEL = re.compile(
 )
 
 
-def load(name_or_run: FilePath, *, overrides: Sequence[str] = (), step: int | None = None) -> Model:
+def load(name_or_run: FilePath, *, overrides: Sequence[str] = (), step: StepChoice = None) -> Model:
     """Opens a model to sample from, to score with, or to train in a loop of your own.
 
     Args:
         name_or_run: A Hub name, a model folder, or a run, whose own config then applies.
         overrides: Config settings, such as `["lora.rank=16", "parallel.kind=fsdp"]`.
-        step: A run's checkpoint; the newest by default.
+        step: A run's checkpoint, or `"best"`; the newest by default.
     """
     source, step = open_source(name_or_run, overrides, step, needs_tools=False)
     warn_of_unread_settings(overrides)
@@ -88,18 +88,20 @@ class WeightSource:
 def open_source(
     source: FilePath,
     overrides: Sequence[str],
-    step: int | None,
+    step: StepChoice,
     *,
     own_set: str | None = None,
     tools: Sequence[Tool] = (),
     environment_factory: Any = None,
     needs_tools: bool = True,
+    defaults: Mapping[str, Any] | None = None,
 ) -> tuple[WeightSource, int]:
     """A model with the default config and step 0, or a run with its own config and the step to load.
 
     Args:
         own_set: The name of one of the run's held-out sets, whose settings then apply under `overrides`.
         needs_tools: Whether to refuse a run whose tools came from Python, and are not given again.
+        defaults: Sections of the config of a model that is no run.
     """
     if isinstance(overrides, str):
         raise UserError(f"`overrides` is a list of settings. Write [{overrides!r}].")
@@ -113,7 +115,7 @@ def open_source(
                 raise UserError(problem)
             warn(problem)
     elif step is None:
-        config = load_config({"model": {"name": name}}, overrides)
+        config = load_config({**(defaults or {}), "model": {"name": name}}, overrides)
     else:
         raise UserError(f"{source} is not a run, so it has no step {step}. Leave the step out.")
     toolbox = open_toolbox(config.rollout, tools, environment_factory)
