@@ -265,7 +265,8 @@ class RubricReward:
             return False
         if truncated and unfinished.is_void_when_cut_off(check, criterion.args, verdict):
             return True
-        return verdict != (criterion.weight < 0) and unfinished.is_void_in_a_loop(check) and loops(text)
+        is_met = verdict != (criterion.weight < 0)
+        return is_met and unfinished.is_void_in_a_loop(check, criterion.args) and loops(text)
 
     def _verdicts(self, row: Row, text: str, rulings: list[Ruling]) -> list[bool | None]:
         """One for each criterion: None where its checker raised or the judge failed."""

@@ -24,7 +24,7 @@ _FILE = "holdout.json"
 # Under `auto`. Prompts are counted once, however many rows have them.
 _SHARE = 0.1
 _FEWEST_PROMPTS = 8
-_FEWEST_TO_SPARE = 40
+FEWEST_TO_SPARE = 40
 _MOST_ROWS = 64
 
 
@@ -201,7 +201,7 @@ def _new_split(
 def _choose(questions: Mapping[str, Sequence[Row]], share: float | str) -> list[str]:
     """The questions with the lowest hashes, so that neither the seed nor the rows' order matters."""
     if isinstance(share, str):
-        if len(questions) < _FEWEST_TO_SPARE:
+        if len(questions) < FEWEST_TO_SPARE:
             return []
         wanted = max(_FEWEST_PROMPTS, round(_SHARE * len(questions)))
     else:

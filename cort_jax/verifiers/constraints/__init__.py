@@ -1,14 +1,14 @@
 """Verifiable constraints by their published ids, and users' own.
 
 IFEval (arXiv 2311.07911) has 25. IFBench (arXiv 2507.02833) has 58 others, and IFEvalG, from the same
-paper, adds 29 to IFEval's for training.
+paper, adds 29 to IFEval's for training. The `house:` checks are ours.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 from cort_jax.errors import UserError, suggest
-from cort_jax.verifiers.constraints import as_worded, checks
+from cort_jax.verifiers.constraints import as_worded, checks, house
 from cort_jax.verifiers.constraints.arguments import clean_arguments
 from cort_jax.verifiers.constraints.own import REGISTERED, OwnChecker, OwnCheckers
 from cort_jax.verifiers.constraints.registry import (
@@ -30,6 +30,7 @@ __all__ = [
     "checker",
     "checks",
     "describe",
+    "house",
     "ids_of",
     "is_built_in",
     "is_known",

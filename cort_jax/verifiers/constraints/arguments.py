@@ -1,7 +1,7 @@
 """The type of every checker argument. An argument's name decides its type, with a few exceptions."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, TypeAdapter, ValidationError
@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from cort_jax.errors import UserError, suggest
 from cort_jax.verifiers.constraints.language import LANGUAGES
 from cort_jax.verifiers.constraints.prose import first_word
+from cort_jax.verifiers.constraints.units import PARTS, UNITS, plural
 
 
 def _not_boolean(value: Any) -> Any:
@@ -38,6 +39,18 @@ def _known_language(code: str) -> str:
     return code
 
 
+def _one_of(names: Collection[str]) -> tuple[Any, str]:
+    """The type of a unit, which may be written in the plural and in any case, and its wording."""
+    spellings = {form.lower(): name for name in names for form in (name, plural(name))}
+
+    def find(given: str) -> str:
+        if given not in spellings:
+            raise ValueError
+        return spellings[given]
+
+    return Annotated[str, BeforeValidator(_folded), AfterValidator(find)], f"one of: {', '.join(names)}"
+
+
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Whole = Annotated[int, BeforeValidator(_not_boolean)]
 
@@ -45,7 +58,7 @@ _Whole = Annotated[int, BeforeValidator(_not_boolean)]
 _KINDS: list[tuple[str, Any, str]] = [
     (
         "frequency let_frequency capital_frequency num_words num_sentences num_placeholders num_bullets "
-        "num_highlights num_sections N small_n min_words max_words n_start n_end",
+        "num_highlights num_sections N small_n min_words max_words n_start n_end least most",
         Annotated[_Whole, Field(ge=0)],
         "a whole number, 0 or more",
     ),
@@ -66,7 +79,7 @@ _KINDS: list[tuple[str, Any, str]] = [
         "'less than' or 'at least'",
     ),
     (
-        "keywords forbidden_words",
+        "keywords forbidden_words phrases",
         Annotated[list[_Text], Field(min_length=1)],
         'a list of one or more non-blank strings, such as ["river"]',
     ),
@@ -92,6 +105,8 @@ _KINDS: list[tuple[str, Any, str]] = [
         Annotated[_Text, AfterValidator(_can_open_a_paragraph)],
         "one word without any of . , ? ! ' \"",
     ),
+    ("unit", *_one_of(UNITS)),
+    ("part", *_one_of(PARTS)),
     ("letter", Annotated[_Text, StringConstraints(max_length=1)], "one character"),
     (
         "language",
@@ -101,7 +116,12 @@ _KINDS: list[tuple[str, Any, str]] = [
 ]
 _TYPES = {name: (TypeAdapter(kind), wanted) for names, kind, wanted in _KINDS for name in names.split()}
 # In each pair, the first may not exceed the second.
-_ORDERED = [("nth_paragraph", "num_paragraphs"), ("min_words", "max_words"), ("n_start", "n_end")]
+_ORDERED = [
+    ("nth_paragraph", "num_paragraphs"),
+    ("min_words", "max_words"),
+    ("n_start", "n_end"),
+    ("least", "most"),
+]
 
 
 def clean_arguments(check: str, names: Sequence[str], args: Mapping[str, Any] | None) -> dict[str, Any]:

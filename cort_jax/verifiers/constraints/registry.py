@@ -40,6 +40,7 @@ def _publishes(benchmark: str, check: str, wording: str) -> Callable[[Test], Tes
 ifeval = functools.partial(_publishes, "ifeval")
 ifevalg = functools.partial(_publishes, "ifevalg")
 ifbench = functools.partial(_publishes, "ifbench")
+house = functools.partial(_publishes, "house")
 
 
 # Rules that replace a published one. The first table follows our wording of a check. The second comes before

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from cort_jax.verifiers.constraints.units import LENGTHS
+
 # A loop pads these counts, and the token limit holds them down.
 _OF_LENGTH = {
     "length_constraints:number_words", "length_constraints:number_sentences", "count:word_count_range",
@@ -18,17 +20,26 @@ _OF_THE_END = {
     "count:counting_composition", "ratio:sentence_type", "ratio:sentence_balance", "ratio:sentence_words",
     "verify_paragraph_count", "validate_paragraphs", "verify_bullet_points", "validate_sections",
     "validate_json_format", "validate_two_responses", "validate_end", "validate_quotation",
+    "house:ends_with", "house:not_ends_with",
 }  # fmt: skip
 _WHOLE_TASKS = ("copy:", "repeat:", "custom:", "new:")
+_HOUSE_BOUNDS = {"house:at_most": "at most", "house:at_least": "at least", "house:between": "between"}
 
 
-def is_void_in_a_loop(check: str) -> bool:
+def _is_of_length(check: str, args: Mapping[str, Any]) -> bool:
+    """A limit of none is a ban."""
+    if check in _HOUSE_BOUNDS:
+        return args["unit"] in LENGTHS and args.get("N") != 0
     return check in _OF_LENGTH
+
+
+def is_void_in_a_loop(check: str, args: Mapping[str, Any]) -> bool:
+    return _is_of_length(check, args)
 
 
 def is_void_when_cut_off(check: str, args: Mapping[str, Any], verdict: bool) -> bool:
     """A length that has passed its bound stays past it, however the response would have gone on."""
-    if check not in _OF_LENGTH:
+    if not _is_of_length(check, args):
         return check in _OF_THE_END or check.startswith(_WHOLE_TASKS)
-    bound = args.get("relation") or args.get("quantifier")
+    bound = args.get("relation") or args.get("quantifier") or _HOUSE_BOUNDS.get(check)
     return bound not in (("at least",) if verdict else ("less than", "at most"))

@@ -6,6 +6,7 @@ In a template, `{name:noun}` is a number with its noun, or a list of words with 
 from typing import Any
 
 from cort_jax.verifiers.constraints.language import LANGUAGES
+from cort_jax.verifiers.constraints.units import plural
 
 
 class _Counted:
@@ -28,7 +29,22 @@ def instruction(check: str, template: str, args: dict[str, Any]) -> str:
         return f'Start with the word "{args["first_word"]}" and write one paragraph.'
     if check == "combination:repeat_prompt" and args["prompt_to_repeat"].endswith((".", "?", "!")):
         return f'First repeat this word for word, then answer: "{args["prompt_to_repeat"]}"'
+    if "unit" in args:
+        return _count_instruction(check, template, args)
+    if "phrases" in args:
+        return template.format(phrases=" or ".join(f'"{phrase}"' for phrase in args["phrases"]))
     if "language" in args:
         args = {"language": LANGUAGES[args["language"]]}
     fields = {name: value if isinstance(value, str) else _Counted(value) for name, value in args.items()}
     return template.format(**fields)
+
+
+def _count_instruction(check: str, template: str, args: dict[str, Any]) -> str:
+    """The template's `{name:unit}` is a number with the noun in the argument `unit`."""
+    number = args.get("N", args.get("most"))
+    noun = args["unit"] if number == 1 else plural(args["unit"])
+    if check == "house:at_most" and number == 0:
+        return f"Do not use any {noun}."
+    if args.get("least") == number:
+        return f"Use exactly {number} {noun}."
+    return template.replace(":unit}", f"}} {noun}").format(**args)

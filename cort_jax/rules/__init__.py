@@ -1,0 +1,1 @@
+"""House rules in plain English to criteria. It needs no model."""

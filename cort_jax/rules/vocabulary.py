@@ -1,0 +1,233 @@
+"""Rewrites a clause in a small vocabulary, so that the many ways to say a thing become one.
+
+Symbols are in capitals: `NOT`, `REPLY`, a relation such as `LESS`, a quotation `Q0`, and a unit `U3`.
+A reader accepts a clause only if it knows every word that is left. So a qualifier that no reader knows,
+as in "no emoji in the subject line", can never be lost: the rule goes to the judge.
+"""
+
+import re
+from collections.abc import Collection
+
+from cort_jax.rules.quotations import MARK, index_of
+
+_SMALL = [
+    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
+    "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen",
+]  # fmt: skip
+_TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+_VALUES = dict(zip(_SMALL, range(20), strict=True)) | dict(zip(_TENS, range(20, 100, 10), strict=True))
+_SCALES = {"dozen": 12, "hundred": 100, "thousand": 1000}
+_BELOW_100 = rf"(?:(?:{'|'.join(_TENS)})(?:[- ](?:{'|'.join(_SMALL[1:10])}))?|{'|'.join(_SMALL)})\b"
+_NUMBER_IN_WORDS = re.compile(
+    rf"\b(?:(?:(?:a|{_BELOW_100})[- ](?:{'|'.join(_SCALES)})\b[- ]?)+"
+    rf"(?:(?:and )?{_BELOW_100}(?![- ](?:hundred|thousand)))?|{_BELOW_100})"
+)
+
+# Earlier entries win, so "question mark" is found before "question".
+_UNIT_NAMES = {
+    "all-caps word": r"(?:all[- ]caps|(?:fully |all[- ])?upper[- ]?case|fully capitali[sz]ed) words?"
+    r"|(?:whole )?words? (?:written |entirely |fully )*in (?:all[- ])?(?:caps|capitals|capital letters"
+    r"|upper[- ]?case)|words? (?:in|with) all capital letters",
+    "exclamation mark": r"exclamation(?:[- ](?:marks?|points?)|s)?",
+    "question mark": r"question[- ]marks?",
+    "quotation mark": r"(?:double )?(?:quotation|quote|speech) marks?|double quotes",
+    "numbered item": r"(?:numbered|ordered) (?:list of steps|lists?|steps?|items?|points?|bullets?)",
+    "bullet point": r"bullet(?:ed|[- ]point(?:ed)?)?[- ]lists?|bullet[- ]?points?|bullets?|dot points?",
+    "list item": r"list items?|lists",
+    "code block": r"(?:markdown |fenced )?code[- ](?:blocks?|fences?)",
+    "heading": r"(?:markdown |section )?(?:headings?|headers?)",
+    "table": r"(?:markdown )?tables?",
+    "bold phrase": r"(?:markdown )?(?:bold(?:ed|face|ing)?(?: (?:text|words?|phrases?|type|font))?)",
+    "italic phrase": r"italics?(?: (?:text|words?|phrases?))?",
+    "Markdown mark": r"markdown(?: syntax)?",
+    "HTML tag": r"html(?: tags?| markup)?",
+    "email address": r"e-?mail address(?:es)?",
+    "link": r"(?:web ?|hyper)?links?|urls?|web(?:site)? address(?:es)?",
+    "hashtag": r"hash ?tags?",
+    "emoji": r"emojis?",
+    "digit": r"digits?|numerals?|(?<=least 1 )number|(?<=include a )number",
+    "contraction": r"contractions?",
+    "comma": r"commas?",
+    "full stop": r"full[- ]stops?|periods|period(?! ?$)|(?<=with a )period",
+    "semicolon": r"semi-?colons?",
+    "colon": r"colons?",
+    "em dash": r"(?:em|long)[- ]?dash(?:es)?",
+    "en dash": r"en[- ]?dash(?:es)?",
+    "hyphen": r"hyphens?",
+    "ellipsis": r"ellips[ie]s",
+    "parenthesis": r"parenthes[ie]s|round brackets",
+    "asterisk": r"asterisks?",
+    "ampersand": r"ampersands?",
+    "question": r"questions?",
+    "character": r"characters?|chars?",
+    "word": r"words?",
+    "sentence": r"sentences?",
+    "paragraph": r"paragraphs?|paras?",
+    "line": r"lines?",
+}
+_UNITS = list(_UNIT_NAMES)
+UNIT = r"U\d+"
+QUOTE = r"Q\d+"
+
+_REPLY = r"(?:repl(?:y|ies)|responses?|answers?|messages?|e-?mails?|outputs?|texts?|posts?|tweets?|thing)"
+_READER = r"(?:(?:the|every|each|all|our) )?(?:customers?|users?|clients?|people|questions?|tickets?)"
+_MORE = r"(?:more|longer|greater|higher|bigger)"
+_LESS = r"(?:less|fewer|shorter)"
+
+_BEFORE_UNITS = [
+    (r"can ?not|can'?t", "can not"),
+    (r"won't", "will not"),
+    (r"(do|does|must|should|is|are|need)n'?t", r"\1 not"),
+    (r"(it|that)'s", r"\1 is"),
+    (r"you're", "you are"),
+    (r"(not|never) , (?:ever|under any circumstances?|for any reason|at any time) , (\w+)", r"\1 \2"),
+    (r"(?:do not|never) (?:forget|fail) to|remember to|make (?:sure|certain)|be sure to|try to", "always"),
+    (r"not (?:have to|need|always|required|necessary|only|just)|no need|need not", "optional"),
+    (r"at all times|(?:every|each)(?: single)? time|all the time|in (?:all cases|every case)", "always"),
+    (r"without (?:exception|fail)|no matter what|for any reason|at all costs", "always"),
+    (r"under no circumstances?|at no (?:point|time)|on no account|in no case", "never"),
+    (r"under any circumstances?|of any (?:kind|sort|type)|any (?:kind|sort|form) of|at all(?! \w)", ""),
+    (r"(?:in )?(?:total|all(?! \w|-))|all told|no exceptions?", ""),
+    (r"(?:the )?(?:assistant|model|bot|chatbot|agent|ai)s?(?= must| should| may| can| never| always)", ""),
+    (r"never , ever ,|never , ever", "never"),
+    (r"(?:is|are) (?:a no-no|out(?! \w)|unacceptable)", "banned"),
+    (r"no more(?: ,)?(?: and)? no (?:less|fewer)", "exactly"),
+    (r"(?:and )?(?:no (?:more|longer)|not a word more)$", "at most"),
+    (r"(?<=paragraphs)(?: ,)? (?:separated|divided) by (?:a )?blank lines?", ""),
+    (rf"(?<=the )({QUOTE}) (?:character|symbol|sign|mark|emoji|hashtag)", r"\1"),
+    (r"(?<=points )in markdown(?: format)?|throughout|whatsoever|a total of", ""),
+    (r"(?:and |, )*no other languages?(?: is| are)?(?: allowed| permitted)?", "only"),
+    (r"(?:all (?:the |of the )?letters|every letter)(?= in| must| should| are| is)", "everything"),
+    (r"per (?:reply|response|answer|message|e-?mail|post)|(?:full|complete)(?= sentences)", ""),
+    (r"a (bullet|numbered)(?:ed)? list (?:with|of) ((?:\w+ ){1,4})(?:items|points|steps)", r"\2\1 points"),
+    (r"lose the", "no"),
+    (r"capitali[sz]e anything", "use capital letters"),
+    (r"(?:with |and )?no(?: other| extra)? (?:text|prose)(?: before or after| around| outside)? it$", ""),
+    (r"(?:may|can) ((?:\w+ ){0,3})only(?= once| twice| \d)", r"\1at most"),
+    (r"once", "1 times"),
+    (r"twice", "2 times"),
+    (r"thrice", "3 times"),
+    (r"(?:a )?single", "1"),
+    (r"(?:1|one)-liners?", "1 line"),
+    (r"(\d+) \( ?\1 ?\)", r"\1"),
+    (r"(?:every|each) 1", "every"),
+    (r"(?:between|from|in the range of) (\d+)(?: \w+)? (?:and|to|-) (\d+)", r"\1 TO \2"),
+    (r"(?:between )?(\d+) ?(?:-|to) ?(\d+)", r"\1 TO \2"),
+    (r"(\d+)-(?=[a-z])(\w+)", r"\1 \2"),
+    (r"an? (sentence|paragraph|line) or 2", r"1 TO 2 \1"),
+    (r"(\w+)-free", r"no \1"),
+    (rf"(reply|respond|answer|write|speak|talk)(?: back)?(?: to)? {_READER}(?= in | with | using )", r"\1"),
+    (r"(?:reply|respond|replying|responding) to", "addressing"),
+    (r"(?:number of|count of) (\w+)", r"\1"),
+    (r"(word|character|sentence|paragraph)[- ]count", r"\1"),
+    (r"(?:line ?breaks?|new ?lines?)", "linebreaks"),
+    (r"(?:the )?letter ([a-z])", r"letter_\1"),
+    (rf"(?:the |these |this |any of the )?(?:exact |following )?(?:words?|phrases?|terms?|keywords?|"
+     rf"expressions?|line|sentence|text|greeting|name|string|symbol|character|hashtag|emoji|tag|link|url|"
+     rf"disclaimer|question|tagline|signature|sign-?off)(?: :)? (?={QUOTE})", " "),
+]  # fmt: skip
+_AFTER_UNITS = [
+    (rf"(?:no|not|nothing|never) (?:any )?(?:{_MORE} than|over|above)|at (?:the )?(?:very )?most", "MOST"),
+    (rf"or (?:{_LESS}|under|below)|and under|up to|within|tops|{_LESS} than or equal to", "MOST"),
+    (rf"(?:no|not|nothing|never) (?:{_LESS} than|under|below)|at (?:the )?(?:very )?least", "LEAST"),
+    (rf"or (?:{_MORE}|over|above)", "LEAST"),
+    (rf"{_LESS} than|under|below|beneath", "LESS"),
+    (rf"{_MORE} than|over|above|beyond|past|exceed(?:s|ing)?|in excess of|surpass", "MORE"),
+    (r"max(?:imum)?|(?:upper )?limit(?:ed)?|cap(?:ped)?|ceiling|restrict(?:ed)?|confined?|budget", "CAP"),
+    (r"min(?:imum)?|floor", "FLOOR"),
+    (r"exactly|precisely", "EXACTLY"),
+    (r"about|around|roughly|approx(?:imately)?|or so|close to|circa|ish|give or take", "ABOUT"),
+    (r"without", "WITHOUT"),
+    (r"never|not|no|nothing|none|neither|avoid(?:ed|ing)?|ban(?:ned)?|forbid(?:den)?|prohibited", "NOT"),
+    (r"disallowed|off[- ]limits|omit|exclude|skip|drop|ditch|remove|blacklist(?:ed)?", "NOT"),
+    (r"(?:stop|quit)(?= using| saying)", "NOT"),
+    (r"refrain from|(?:stay|keep|steer) (?:away from|clear of)|free (?:of|from)|get rid of|lay off", "NOT"),
+    (r"(?:leave|cut|keep|strip)((?: (?:the|all|any|and|or|,|[QU]\d+))*) out(?: of)?", r"NOT\1"),
+    (r"NOT the(?= U)", "NOT"),
+    (r"(?<=\w) , (?=MOST$|CAP$|LEAST$|FLOOR$|EXACTLY$)", " "),
+    (rf"(?:each|every|all|any|the|your|our|a|an)(?: of)?(?: your| the)?(?: whole| entire| full| final)?"
+     rf"(?: support| customer)? {_REPLY}", "REPLY"),
+    (r"replies|responses?|answers|messages|e-?mails|outputs|everything", "REPLY"),
+]  # fmt: skip
+_SIGNS = {"<=": "at most", "≤": "at most", ">=": "at least", "≥": "at least", "<": "under", ">": "over"}
+_SIGNS |= {"~": "about", "–": "-", "’": "'", "&": "and", "and/or": "or"}
+_PLAIN_MARKS = str.maketrans("=;", ":,", "[]")
+_MARK_NAMES = {"!": "exclamation mark", ";": "semicolon", "—": "em dash", "?": "question mark", ",": "comma"}
+_MARK_NAMES |= {"...": "ellipsis", "…": "ellipsis"}
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Words that change nothing in any rule.
+_FILLER = word_set(
+    """REPLY please always ever must should shall will be is are been being has have needs need to ensure that
+    it its you your yourself we our i want do does a an in of with for as : also strictly absolutely simply
+    keep kept stay remain stick make write writing written reply respond answer output give use uses using
+    used there required mandatory rule important note things by"""
+)
+
+
+def _compiled(rewrites: list[tuple[str, str]]) -> list[tuple[re.Pattern[str], str]]:
+    return [(re.compile(rf"\b(?:{pattern})\b"), new) for pattern, new in rewrites]
+
+
+_REWRITES = _compiled(
+    [*_BEFORE_UNITS, *((names, f"U{i}") for i, names in enumerate(_UNIT_NAMES.values())), *_AFTER_UNITS]
+)
+
+
+def _value_of(number: re.Match[str]) -> str:
+    thousands = rest = 0
+    for word in re.split("[- ]", number[0]):
+        if word == "thousand":
+            thousands = rest * 1000
+            rest = 0
+        elif word in _SCALES:
+            rest *= _SCALES[word]
+        else:
+            rest += 1 if word == "a" else _VALUES.get(word, 0)
+    return f"{thousands + rest}{' ' * number[0].endswith((' ', '-'))}"
+
+
+def symbols(clause: str) -> str:
+    """The clause in the vocabulary, with single spaces between its words and marks."""
+    text = clause.lower().rstrip(".!;, ")
+    for sign, meaning in _SIGNS.items():
+        text = text.replace(sign, f" {meaning} " if meaning[0].isalpha() else meaning)
+    text = re.sub(r"\( ?[^\w\s()]{1,3} ?\)", lambda marks: marks[0] if MARK.search(marks[0]) else "", text)
+    text = MARK.sub(lambda mark: f" Q{index_of(mark[0])} ", text)
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)|(?<=\bmax)\.|(?<=\bmin)\.|(?<=\bapprox)\.", "", text)
+    text = re.sub(r"(\d+)\+", r"at least \1", text)
+    text = re.sub(r"([,:()/])", r" \1 ", text.translate(_PLAIN_MARKS))
+    text = _NUMBER_IN_WORDS.sub(_value_of, " ".join(text.split()))
+    for pattern, new in _REWRITES:
+        text = " ".join(pattern.sub(new, text).split())
+    return text
+
+
+def unit_of(symbol: str) -> str:
+    return _UNITS[int(symbol[1:])]
+
+
+def symbol_of(unit: str) -> str:
+    return f"U{_UNITS.index(unit)}"
+
+
+def unit_of_mark(text: str) -> str | None:
+    """The unit that a quoted punctuation mark stands for."""
+    return _MARK_NAMES.get(text)
+
+
+def is_only(text: str, known: Collection[str]) -> bool:
+    """Whether every word is a filler or is known."""
+    return all(word in _FILLER or word in known for word in text.split())
+
+
+def is_negated(text: str) -> bool | None:
+    """None for negations that cannot be resolved. "Never reply without" demands a thing."""
+    negations = re.findall(r"\b(?:NOT|WITHOUT)\b", text)
+    if negations == ["NOT", "WITHOUT"]:
+        return False
+    return bool(negations) if len(negations) < 2 else None
