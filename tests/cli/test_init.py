@@ -29,7 +29,7 @@ def test_the_config_holds_the_rules_and_passes_the_check(cort, tiny_model):
     assert config.rollout.max_new_tokens == 128
     assert config.prompt.system == 'End with "Best: #1, team".'
     responses = ["It is late. Best: #1, team", "Unfortunately it is late."]
-    [scored] = cort_jax.score([{"responses": responses}], global_rubric=config.reward.global_rubric)
+    [scored] = cort_jax.score([{"responses": responses, "rubric": list(config.reward.global_rubric)}])
     assert scored["verdicts"] == [[True, True, True], [True, False, False]]
     checked = cort("check", "config.yaml")
     assert "Training: 9 of 9 rows" in checked and "Held-out: 3 of 3 rows" in checked
