@@ -78,13 +78,12 @@ def write_first_config(
 
 def _read_prompts(data: str, columns: Columns) -> tuple[list[Row], Columns]:
     """The rows as training will read them, and the mapping that gives each its prompt."""
-    if not (columns.get("prompt") or columns.get("messages")):
-        with listing_bad_rows():
-            rows = load_rows(data, columns=columns)
-        if found := prompt_column(data, rows):
-            columns = {**columns, "prompt": found}
     with listing_bad_rows():
         rows = load_rows(data, columns=columns)
+    is_mapped = columns.get("prompt") or columns.get("messages")
+    if not is_mapped and (found := prompt_column(data, rows)):
+        return _read_prompts(data, {**columns, "prompt": found})
+    with listing_bad_rows():
         for row in rows:
             with checking_row():
                 if row.prompt is None:

@@ -21,7 +21,7 @@ _KNOWN = word_set(
     goes going run runs get gets come fit fits hold aim target include includes including contain
     contains containing consist consists comprise add put provide send produce return ask per allowed
     permitted may can let up into anything say structure structured format formatted organise organize
-    split break divide present list summarise summarize form deliver separate explain somewhere"""
+    split break divide present list summarise summarize form deliver separate explain somewhere hit reach"""
 )
 
 
@@ -66,7 +66,7 @@ def _implied_relation(clause: str, number: int, noun: str) -> str:
     words = clause.split()
     if "FLOOR" in words:
         return "LEAST"
-    if "CAP" in words or re.search(r"\b(?:keep|kept|hold)\b.* to (?:only |just )?\d", clause):
+    if "CAP" in words or re.search(r"\b(?:keep|kept|hold)\b.* to (?:only |just )?\d|\bfits? in", clause):
         return "MOST"
     if number == 0 or (number == 1 and noun in ALWAYS_PRESENT):
         return "EXACTLY"
@@ -95,7 +95,7 @@ def read_count(clause: str, nearby_unit: str | None) -> list[Demand] | None:
         return None
     unit, part = _unit_and_part(clause, nearby_unit)
     if unit is None:
-        if not re.search(UNIT, clause) and re.search("MOST|LESS|MORE|LEAST|CAP", clause):
+        if not re.search(UNIT, clause) and re.search("MOST|LESS|MORE|LEAST|CAP|FLOOR|TO|length|long", clause):
             raise Unclear("it does not say what is counted. Add words, sentences or characters.")
         return None
     if unit == "question" and re.search(r"\b(?:answer|reply|respond)\b", rest):

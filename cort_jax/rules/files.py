@@ -138,8 +138,14 @@ def _with_lead_ins(lines: list[_Typed]) -> Iterator[Line]:
             yield from _led_by(line.number, title, under)
             index += len(under)
         else:
-            yield Line(line.number, line.text, line.is_heading or bool(is_title))
+            yield Line(line.number, _unwrapped(line.text), line.is_heading or bool(is_title))
         index += 1
+
+
+def _unwrapped(rule: str) -> str:
+    """A spreadsheet puts quotes around a whole rule, and doubles those inside it."""
+    wrapped = re.fullmatch(r'["“]((?:[^"“”]|"")+)["”]', rule)
+    return wrapped[1].replace('""', '"') if wrapped else rule
 
 
 def _lines_under(heading: _Typed, following: list[_Typed]) -> list[_Typed]:

@@ -58,8 +58,32 @@ _FORMS: list[tuple[str, bool, str, Demand]] = [
         "",
         Check("format:emoji"),
     ),
+    (
+        r"a title (?:wrapped |enclosed )?in double (?:angle|angular) brackets(?: ,)?(?: like LESS .* MORE)?",
+        False,
+        "include add put contain",
+        Check("detectable_format:title"),
+    ),
     (r"(?:start|begin|open)(?: REPLY)? with a verb", False, "", Check("words:start_verb")),
 ]
+_EXAMPLE = r"(?: ,)?(?: \(? ?(?:like|such as|e\.g\.)(?: ,)? \S+(?: this\S*)?(?: \))?)?"
+# A pattern whose group is a number, a check, and the argument that takes the number.
+_COUNTED = [
+    (
+        rf"(?:LEAST (\d+)|a) placeholders?(?: ,)? (?:in|with|using) (?:square )?brackets{_EXAMPLE}",
+        "detectable_content:number_placeholders",
+        "num_placeholders",
+    ),
+    (
+        rf"highlight LEAST (\d+) (?:key )?(?:phrases?|sections?|parts?|terms?) (?:with|in|using) "
+        rf"(?:{symbol_of('asterisk')}|{symbol_of('Markdown mark')}){_EXAMPLE}",
+        "detectable_format:number_highlighted_sections",
+        "num_highlights",
+    ),
+    (r"EXACTLY (\d+) numbers?", "count:numbers", "N"),
+    (rf"LEAST (\d+) (?:different|unique|distinct) {_WORD}", "count:unique_word_count", "N"),
+]
+_SIGNS = {"dollar": "$", "percent": "%", "euro": "€", "plus": "+"}
 _TWO_READINGS = [
     (
         rf"in (?:all[- ])?{_CAPITALS}|capitals|caps|upper[- ]?case",
@@ -97,6 +121,8 @@ def read_form(clause: str, phrases: Sequence[str]) -> list[Demand] | None:
         character = letter[1] or phrases[int(letter[2][1:])]
         args = {"letter": character, "let_relation": "less than", "let_frequency": 1}
         return [Check("keywords:letter_frequency", args)] if len(character) == 1 else None
+    if sign := _says(clause, rf"({'|'.join(_SIGNS)}) (?:signs?|symbols?)", True):
+        return [Check("keywords:forbidden_words", {"forbidden_words": [_SIGNS[sign[1]]]})]
     if last := _says(clause, rf"(?:end|finish) (?:each|every) {_SENTENCE} with ({QUOTE})", False):
         word = phrases[int(last[1][1:])]
         is_words = word[-1].isalnum() and not has_blank(word)
@@ -105,6 +131,7 @@ def read_form(clause: str, phrases: Sequence[str]) -> list[Demand] | None:
         return [Check("detectable_content:postscript", {"postscript_marker": phrases[int(marker[1][1:])]})]
     if repeats := _says(clause, rf"(?:any |the same |a )?{_WORD} MORE (\d+) times", True, "repeat appear"):
         return [Check("words:repeats", {"small_n": int(repeats[1])})]
-    if blanks := _says(clause, r"LEAST (\d+) placeholders? in (?:square )?brackets", False, "include"):
-        return [Check("detectable_content:number_placeholders", {"num_placeholders": int(blanks[1])})]
+    for pattern, name, argument in _COUNTED:
+        if counted := _says(clause, pattern, False, "include includes contain contains add leave put"):
+            return [Check(name, {argument: int(counted[1] or 1)})]
     return None

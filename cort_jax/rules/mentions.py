@@ -45,9 +45,7 @@ _START = (
     r"(?:start(?:s|ing)?|begin(?:s|ning)?|open(?:s|ing|er)?|lead|kick|prefix|preface|greet(?:ing)?|first)"
 )
 _END = r"(?:end(?:s|ing)?|finish(?:es)?|clos(?:es?|ing)|concludes?|sign(?:ed|s|-?off|ature)?|wrap|last|final)"
-_AT_AN_END = word_set(
-    "NOT WITHOUT off up out on the very exactly EXACTLY may can saying say at only followed"
-)
+_AT_AN_END = word_set("NOT WITHOUT off up out on the very exactly EXACTLY may can saying say at only put")
 _LINES = "|".join(symbol_of(unit) for unit in ("word", "sentence", "line"))
 _CLOSING_MARKS = {"question": "?", "question mark": "?", "exclamation mark": "!", "full stop": "."}
 _PREFERENCES = [
@@ -106,8 +104,10 @@ def read_presence(clause: str, phrases: Sequence[str]) -> list[Demand] | None:
     if not is_only(rest, _AROUND) or not _PUTS_IN & set(rest.split()):
         return None
     joiners = set(items.split())
+    if texts and not is_choice and ("/" in joiners or {"and", "or"} <= joiners):
+        raise Unclear('it does not say which are all needed. Write "Include X and Y" or "Include X or Y".')
     if is_choice or joiners & {"or", "/"}:
-        if units or ("and" in joiners and not is_choice):
+        if units:
             return None
         return [Check("house:includes_one_of", {"phrases": texts})]
     if _STYLES & set(units) and re.search(rf"\b(?:in|as) (?:an? )?{UNIT}|use {symbol_of('digit')}", clause):

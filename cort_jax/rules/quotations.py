@@ -13,6 +13,8 @@ _QUOTED = re.compile(
     | (?<!\w)['‘’]((?:[^'‘’]|(?<=\w)['’](?=\w))+)['’](?!\w)""",
     re.VERBOSE,
 )
+# An address or a tag is literal with no quotation marks.
+_ADDRESS = re.compile(r"(?<!\S)(?:https?://\S*[\w/]|www\.\S*[\w/]|[\w.+-]+@\w[\w.-]*\w|#[A-Za-z]\w+)")
 _ONE = r"[^\W\d_][\w'’-]*"
 _JOIN = r"(?:, (?:(?:and|or|nor) )?| (?:and|or|nor) | ?/ ?)"
 _AFTER_WORDS = "in|anywhere|at|more|ever|exactly|once|twice|somewhere|because|must|should|is|are"
@@ -26,7 +28,7 @@ _NAME = rf"(?:{_SALUTATION}|{_CAPITALISED})(?:,? {_CAPITALISED})*"
 _UNQUOTED = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"\b(?:words?|phrases?|terms?|keywords?|say)\b[a-z ]{{0,30}}(?::| [-–—]) "
+        rf"\b(?:words?|phrases?|terms?|keywords?|say|do-not-use)\b[a-z ]{{0,30}}(?::| [-–—]) "
         rf"(?P<list>{_ONE}[^.:()]*?)[.,;]?$",
         rf"\bthe (?:(?:key)?words?|terms?) (?P<list>{_ONE}(?:{_JOIN}{_ONE})*){_END}",
         rf"\bthe (?:word|term) (?P<list>{_ONE})(?=,| and | but )",
@@ -70,6 +72,7 @@ class Quotations:
                 f'it may ban the word or the act. For the word, put it in quotes: Never say "{act[1]}". '
                 "For the act, use another verb, such as apologise or refuse."
             )
+        self.masked = _ADDRESS.sub(lambda address: self._mask(address[0]), self.masked)
         for pattern in _UNQUOTED:
             self.masked = pattern.sub(self._mask_unquoted, self.masked)
 

@@ -5,12 +5,13 @@ A rule is divided only where its clauses stand alone. In any doubt about that, t
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cort_jax.rules.counts import ALWAYS_PRESENT, read_count
 from cort_jax.rules.demands import Check, Demand, Limit, Unclear
 from cort_jax.rules.forms import read_form
+from cort_jax.rules.genres import Named, find_name
 from cort_jax.rules.mentions import (
     read_frequency,
     read_options,
@@ -30,7 +31,8 @@ def _pattern(text: str) -> re.Pattern[str]:
 _SEPARATOR = _pattern(
     r"((?:(?<!\b[a-z])(?<!\bmax|\bmin|\betc)[.!]\s+|;\s*|,(?!\d{3})\s*|\s+[-–]+\s+|\s*—\s*|\s*\(|\)[.,]?\s*"
     rf"|:\s+|(?<={MARK.pattern})\s+(?=(?-i:[A-Z][a-z])))(?:(?:and|but|or|nor|then|plus|so)\s+)?"
-    r"|\s+(?:and|but|or|nor|&)\s+|\s+(?=(?:because|since|so|with no|without|even|regardless|no matter)\b))"
+    r"|\s+(?:and|but|or|nor|&)\s+"
+    r"|\s+(?=(?:because|since|so|to keep|with no|without|even|regardless|no matter)\b))"
 )
 # A clause with one of these words may be an exception to its neighbour, or may widen it.
 _CONDITION = _pattern(
@@ -50,7 +52,8 @@ _NEGATIVE = _pattern(r"(?:(?:please|also) )*(?:never|do not|don['’]?t|avoid|no
 _KEEP_IT = r"(?:keep|make) (?:it|things|the tone|(?:your |all )?(?:replies|answers|responses|messages)) "
 _MANNER = _pattern(
     rf"(?:(?:please|always) )*(?:(?:be |stay |sound |remain |{_KEEP_IT})(?!an? |the )"
-    r"|(?:use|keep|maintain) an? [\w ,]+ tone$)"
+    r"|(?:use|keep|maintain) an? [\w ,]+ tone$"
+    r"|(?:use|write in) (?:the )?\w+ (?:english|spelling|language|voice)$)"
 )
 _SHORT = _pattern(
     rf"(?:(?:please|always) )*(?:be |{_KEEP_IT})?(?:short|brief|concise|tight|succinct)(?: and sweet)?"
@@ -63,13 +66,17 @@ _EMPHASIS = _pattern(
     r"(?:add |with )?nothing (?:else|more|after(?: it| that)?)|no other words (?:should|may) follow.{0,15}|"
     r"note|remember|rule|style|length|format(?:ting)?|tone|punctuation|wording|without exception|finally|"
     r"(?:including|counting) spaces|spaces included|case[- ]insensitive|(?:in )?any case|"
+    r"s['’]il vous pla[iî]t|por favor|bitte|per favore|pls|plz|thx|ok|okay|of course|sorry|"
+    r"no excuses|non-negotiable|(?:hard|strict) (?:limit|rule)|that['’]s (?:it|all)|brevity|"
     r"in (?:your|every|each) (?:entire )?(?:reply|response|answer)|"
     r"(?:even (?:if|when)|regardless|no matter|whatever)\b[^.;]*|[^\w\s]{1,3}"
 )
 _REASON = _pattern(
-    r"(?:because|since|so (?:that|it|they|we|customers|users|people)) .+"
+    r"(?:because|since|so (?:that|it|they|we|customers|users|people)|to keep (?:it|things)) .+"
     r"|(?:as )?(?:it|they|that|this)(?:['’](?:s|re)| (?:is|are|sounds?|looks?|feels?|reads?|breaks?|comes?|"
     r"makes?|annoys?|confuses?|gets?|goes|do(?:es)?(?: not|n['’]t)))\b.+"
+    r"|(?:our \w+|customers|readers|students|users|people|we)(?: are|['’]re| skim| don['’]t) .+"
+    r"|(?:house|brand|company|legal) (?:style|voice|policy|requirement|rule)|(?:looks|sounds|keeps|makes) .+"
     r"|(?:our \w+|the \w+|customers|users|people|legal|we|nobody) (?:\w+ )?"
     r"(?:hates?|dislikes?|reads?|renders?|can['’]t|cannot|won['’]t|doesn['’]t|breaks?|cuts?|parses?)\b.*"
 )
@@ -79,16 +86,20 @@ _REPLACEMENT = re.compile(
 )
 _MOST_CLAUSES = 24
 _LISTS = ("bullet point", "numbered item", "list item")
-_PREPOSITION = _pattern(r"\b(?:in|on|at|to|for|with|about|from|of|like|as|that|which)\b")
+_PREPOSITION = _pattern(r"\b(?:in|on|at|to|for|with|about|from|of|like|as|that|which|and)\b")
 
 
 @dataclass
 class Reading:
-    """`judged` has the parts that no check means, and `left_out` those that demand nothing more."""
+    """`judged` has the parts that no check means, and `left_out` those that demand nothing more.
+
+    `named` is set if the rule's own name for a text was taken to mean the whole response.
+    """
 
     demands: list[Demand] = field(default_factory=list)
     judged: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    named: Named | None = None
 
 
 class _Clause(NamedTuple):
@@ -102,16 +113,25 @@ class _Clause(NamedTuple):
 def read_rule(rule: str) -> Reading:
     """Raises `Unclear` for a rule that has two readings."""
     quotations = Quotations(rule)
-    try:
-        reading = _combined(_clauses(quotations), quotations)
-    except _Entangled:
-        reading = Reading()
+    reading = _read(quotations)
+    if (reading.judged or not reading.demands) and (named := find_name(quotations.masked)):
+        quotations.masked = named.rule
+        renamed = _read(quotations)
+        if renamed.demands and not renamed.judged:
+            reading = replace(renamed, named=named)
     if not reading.demands:
         return Reading(judged=[rule])
     for demand in reading.demands:
         if isinstance(demand, Limit) and not _can_be_met(demand):
             raise Unclear("no response can meet it. Check its numbers.")
     return reading
+
+
+def _read(quotations: Quotations) -> Reading:
+    try:
+        return _combined(_clauses(quotations), quotations)
+    except _Entangled:
+        return Reading()
 
 
 class _Entangled(Exception):
@@ -227,7 +247,7 @@ def _combined(clauses: Sequence[_Clause], quotations: Quotations) -> Reading:
             raise _Entangled
         if is_reason or is_replacement or (has_limit and _SHORT.fullmatch(text)):
             reading.left_out.append(quotations.unmasked(text))
-        elif not text or (_EMPHASIS.fullmatch(text) and not MARK.search(text)):
+        elif not text or _is_emphasis(clause):
             continue
         elif clause.demands is None and kept and kept[-1].demands is None:
             kept[-1] = kept[-1]._replace(text=kept[-1].text + clause.separator + clause.text)
@@ -241,6 +261,13 @@ def _combined(clauses: Sequence[_Clause], quotations: Quotations) -> Reading:
             reading.judged.append(f"{text[0].upper()}{text[1:]}.")
     reading.demands = _merged([demand for clause in kept for demand in clause.demands or ()])
     return reading
+
+
+def _is_emphasis(clause: _Clause) -> bool:
+    """In "never say sorry and thanks", the last word is no aside."""
+    text = clause.text.strip()
+    is_listed = re.search(r"\b(?:and|or)\b", clause.separator) and not re.search(r"(?i)\bno", text)
+    return bool(_EMPHASIS.fullmatch(text)) and not is_listed and not MARK.search(text)
 
 
 def _is_reason(text: str) -> bool:

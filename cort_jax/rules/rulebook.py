@@ -1,5 +1,6 @@
 """A whole file of rules: how each was read, and the criteria that they come to."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,11 @@ from cort_jax.errors import UserError
 from cort_jax.rules.conflicts import find_conflicts
 from cort_jax.rules.demands import Demand, Unclear, check_of, wording_of
 from cort_jax.rules.files import Line, read_rule_lines
+from cort_jax.rules.genres import is_a_reply, singular
 from cort_jax.rules.reader import Reading, read_rule
 
 _PROBLEMS_SHOWN = 20
+_ADDED = re.compile(r"(?i)\b(?:add|include|contain|with) an? (\w+(?: \w+)?)")
 
 
 class Entry(NamedTuple):
@@ -63,7 +66,28 @@ class Rulebook:
             for part in parts:
                 first = first_lines.setdefault(part, line.number)
                 yield f"       {part}" + (f"  (as on line {first}; it counts once)" * (first != line.number))
+            if reading.named:
+                yield (
+                    f'       note: "{reading.named.name}" is taken to be the whole response. If it is only a '
+                    "part, say where that part is, and a judge will decide the rule."
+                )
             yield from (f"       not scored: {text}" for text in reading.left_out)
+
+
+def _with_parts_judged(entries: list[Entry]) -> list[Entry]:
+    """A file that names two kinds of text, or asks to add the one that it names, is speaking of parts."""
+    named = {reading.named.genre for _, reading in entries if reading and reading.named}
+    genres = {genre for genre in named if not is_a_reply(genre)}
+    added = {
+        singular(word) for line, _ in entries for part in _ADDED.findall(line.text) for word in part.split()
+    }
+    parts = genres if len(genres) > 1 else genres & added
+    return [
+        Entry(line, Reading(judged=[line.text]))
+        if reading and reading.named and reading.named.genre in parts
+        else Entry(line, reading)
+        for line, reading in entries
+    ]
 
 
 def read_rulebook(path: Path) -> Rulebook:
@@ -75,6 +99,7 @@ def read_rulebook(path: Path) -> Rulebook:
             entries.append(Entry(line, None if line.is_heading else read_rule(line.text)))
         except Unclear as unclear:
             problems.append(f"{path}, line {line.number}: {line.text}\n  This is unclear: {unclear}")
+    entries = _with_parts_judged(entries)
     stated = [(line, demand) for line, reading in entries if reading for demand in reading.demands]
     for indices in find_conflicts([demand for _, demand in stated]):
         clashing = [stated[index] for index in indices]

@@ -71,6 +71,7 @@ QUOTE = r"Q\d+"
 
 _REPLY = r"(?:repl(?:y|ies)|responses?|answers?|messages?|e-?mails?|outputs?|texts?|posts?|tweets?|thing)"
 _READER = r"(?:(?:the|every|each|all|our) )?(?:customers?|users?|clients?|people|questions?|tickets?)"
+_PEOPLE = r"(?:(?:an? |the |our )?(?:customer|client|user|student|patient|guest)s?|anyone|people|them)"
 _MORE = r"(?:more|longer|greater|higher|bigger)"
 _LESS = r"(?:less|fewer|shorter)"
 
@@ -100,7 +101,17 @@ _BEFORE_UNITS = [
     (r"(?:all (?:the |of the )?letters|every letter)(?= in| must| should| are| is)", "everything"),
     (r"per (?:reply|response|answer|message|e-?mail|post)|(?:full|complete)(?= sentences)", ""),
     (r"a (bullet|numbered)(?:ed)? list (?:with|of) ((?:\w+ ){1,4})(?:items|points|steps)", r"\2\1 points"),
-    (r"lose the", "no"),
+    (rf"lose the|cut(?= {QUOTE}(?!.* out))|(?:has|have) no place|nobody should(?: ever)? see", "no"),
+    (r"want to see", "use"),
+    (r"at a time|applies", ""),
+    (r"half 12", "6"),
+    (r"do-not-(?:use|say) list", "banned words"),
+    (rf"links? to(?= {QUOTE})", "include"),
+    (r"go(?:es)? out(?= in)", "be"),
+    (r"for (?:seo|legal reasons|compliance|readability|clarity|brevity|consistency|accessibility)$", ""),
+    (r"anything (.+) is too (?:long|short|many|much)", r"not \1"),
+    (rf"(not|never) (?:tell {_PEOPLE}(?: to)?|call {_PEOPLE}|(?:address|refer to) {_PEOPLE} as)", r"\1 say"),
+    (rf"(?:our|the) (?:company |brand |product )?name(?: ,)? ({QUOTE})(?: ,(?= in))?", r"\1"),
     (r"capitali[sz]e anything", "use capital letters"),
     (r"(?:with |and )?no(?: other| extra)? (?:text|prose)(?: before or after| around| outside)? it$", ""),
     (r"(?:may|can) ((?:\w+ ){0,3})only(?= once| twice| \d)", r"\1at most"),
@@ -109,7 +120,6 @@ _BEFORE_UNITS = [
     (r"thrice", "3 times"),
     (r"(?:a )?single", "1"),
     (r"(?:1|one)-liners?", "1 line"),
-    (r"(\d+) \( ?\1 ?\)", r"\1"),
     (r"(?:every|each) 1", "every"),
     (r"(?:between|from|in the range of) (\d+)(?: \w+)? (?:and|to|-) (\d+)", r"\1 TO \2"),
     (r"(?:between )?(\d+) ?(?:-|to) ?(\d+)", r"\1 TO \2"),
@@ -117,20 +127,21 @@ _BEFORE_UNITS = [
     (r"an? (sentence|paragraph|line) or 2", r"1 TO 2 \1"),
     (r"(\w+)-free", r"no \1"),
     (rf"(reply|respond|answer|write|speak|talk)(?: back)?(?: to)? {_READER}(?= in | with | using )", r"\1"),
-    (r"(?:reply|respond|replying|responding) to", "addressing"),
+    (r"(?:not|never|avoid) (?:reply|respond|replying|responding) to", "ignore"),
     (r"(?:number of|count of) (\w+)", r"\1"),
     (r"(word|character|sentence|paragraph)[- ]count", r"\1"),
     (r"(?:line ?breaks?|new ?lines?)", "linebreaks"),
     (r"(?:the )?letter ([a-z])", r"letter_\1"),
     (rf"(?:the |these |this |any of the )?(?:exact |following )?(?:words?|phrases?|terms?|keywords?|"
-     rf"expressions?|line|sentence|text|greeting|name|string|symbol|character|hashtag|emoji|tag|link|url|"
-     rf"disclaimer|question|tagline|signature|sign-?off)(?: :)? (?={QUOTE})", " "),
+     rf"expressions?|line|sentence|text|name|string|symbol|character|hashtag|emoji|tag|link|url|"
+     rf"disclaimer|question|tagline|(?<=the )(?:greeting|signature|sign-?off))(?: :)? (?={QUOTE})", " "),
 ]  # fmt: skip
 _AFTER_UNITS = [
     (rf"(?:no|not|nothing|never) (?:any )?(?:{_MORE} than|over|above)|at (?:the )?(?:very )?most", "MOST"),
-    (rf"or (?:{_LESS}|under|below)|and under|up to|within|tops|{_LESS} than or equal to", "MOST"),
+    (rf"(?:or (?:{_LESS}|under|below)|and under)(?! \d| than)", "MOST"),
+    (rf"up to|within|tops|{_LESS} than or equal to", "MOST"),
     (rf"(?:no|not|nothing|never) (?:{_LESS} than|under|below)|at (?:the )?(?:very )?least", "LEAST"),
-    (rf"or (?:{_MORE}|over|above)", "LEAST"),
+    (rf"or (?:{_MORE}|over|above)(?! \d| than)", "LEAST"),
     (rf"{_LESS} than|under|below|beneath", "LESS"),
     (rf"{_MORE} than|over|above|beyond|past|exceed(?:s|ing)?|in excess of|surpass", "MORE"),
     (r"max(?:imum)?|(?:upper )?limit(?:ed)?|cap(?:ped)?|ceiling|restrict(?:ed)?|confined?|budget", "CAP"),
@@ -148,6 +159,8 @@ _AFTER_UNITS = [
     (rf"(?:each|every|all|any|the|your|our|a|an)(?: of)?(?: your| the)?(?: whole| entire| full| final)?"
      rf"(?: support| customer)? {_REPLY}", "REPLY"),
     (r"replies|responses?|answers|messages|e-?mails|outputs|everything", "REPLY"),
+    (r"(?<=NOT )(?:message|e-?mail|post)(?= should| must| may| can)", "REPLY"),
+    (r"(.+) will be rejected", r"NOT \1"),
 ]  # fmt: skip
 _SIGNS = {"<=": "at most", "≤": "at most", ">=": "at least", "≥": "at least", "<": "under", ">": "over"}
 _SIGNS |= {"~": "about", "–": "-", "’": "'", "&": "and", "and/or": "or"}
@@ -162,10 +175,11 @@ def word_set(text: str) -> frozenset[str]:
 
 # Words that change nothing in any rule.
 _FILLER = word_set(
-    """REPLY please always ever must should shall will be is are been being has have needs need to ensure that
-    it its you your yourself we our i want do does a an in of with for as : also strictly absolutely simply
-    keep kept stay remain stick make write writing written reply respond answer output give use uses using
-    used there required mandatory rule important note things by"""
+    """REPLY please always ever must should shall will be is are been being has have needs need to ensure
+    that it its you your yourself we our i want do does a an in of with for as : also strictly
+    absolutely simply keep kept stay remain stick make write writing written reply respond answer output
+    give use uses using used there required mandatory rule important note things by here gets get takes
+    me let's lets pls plz absolute"""
 )
 
 
@@ -199,12 +213,14 @@ def symbols(clause: str) -> str:
     text = re.sub(r"\( ?[^\w\s()]{1,3} ?\)", lambda marks: marks[0] if MARK.search(marks[0]) else "", text)
     text = MARK.sub(lambda mark: f" Q{index_of(mark[0])} ", text)
     text = re.sub(r"(?<=\d),(?=\d{3}\b)|(?<=\bmax)\.|(?<=\bmin)\.|(?<=\bapprox)\.", "", text)
+    text = re.sub(rf"(?<=[a-z]) -+ +(?={QUOTE})", " : ", text)
     text = re.sub(r"(\d+)\+", r"at least \1", text)
     text = re.sub(r"([,:()/])", r" \1 ", text.translate(_PLAIN_MARKS))
     text = _NUMBER_IN_WORDS.sub(_value_of, " ".join(text.split()))
+    text = re.sub(r"\b(\d+) \( \1 \)", r"\1", text)  # "three (3)"
     for pattern, new in _REWRITES:
         text = " ".join(pattern.sub(new, text).split())
-    return text
+    return text.rstrip(" ,")
 
 
 def unit_of(symbol: str) -> str:

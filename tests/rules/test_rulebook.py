@@ -49,6 +49,7 @@ def test_bullets_numbers_titles_and_windows_files_change_nothing(save, label):
             ["Keep it under 60 words in a first reply", "Be kind"],
         ),
         ("No emojis\nunless they use one", ["No emojis unless they use one"]),
+        ('"Never say ""no"", ever"', ['Never say "no", ever']),
         ("Follow the brand guidelines", ["Follow the brand guidelines"]),
         ("**Never** use\u00a0emojis", ["Never use emojis"]),
     ],
@@ -130,3 +131,12 @@ def test_a_repeated_rule_counts_once_and_says_so(save):
     book = read_rulebook(save("No emojis\nNever use an emoji"))
     assert len(book.criteria()) == 1
     assert "as on line 1" in list(book.describe())[-1]
+
+
+def test_a_named_text_is_the_whole_response_unless_the_file_shows_it_to_be_a_part(save):
+    rule = "Product summaries must be under 20 words\n"
+    alone = read_rulebook(save(rule))
+    assert alone.criteria()[0]["args"] == {"relation": "less than", "num_words": 20}
+    assert '"Product summaries" is taken to be the whole response' in list(alone.describe())[-1]
+    for other in ("End with a short summary", "Headlines get no full stops"):
+        assert not read_rulebook(save(rule + other)).demands
