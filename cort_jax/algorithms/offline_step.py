@@ -16,9 +16,9 @@ def offline_step(
     config, record = model.config, StepRecord()
     if config.objective == "dpo":
         inputs = {
-            (place, member): LossInputs(1 - 2 * member, 1 / len(batch), ref_logp=logp)
+            (place, member): LossInputs(1 - 2 * member, target.loss_mask / len(batch), ref_logp=logp)
             for place, pair in enumerate(reference)
-            for member, logp in enumerate(pair)
+            for member, (target, logp) in enumerate(zip(batch[place].targets, pair, strict=True))
         }
     else:
         tokens = sum(len(example.targets[0]) for example in batch)

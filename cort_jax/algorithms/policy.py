@@ -21,6 +21,7 @@ from cort_jax.data.criteria import parse_rubric
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt, render_rows
 from cort_jax.data.row_problems import checking_row
 from cort_jax.data.rows import Criterion, Row
+from cort_jax.data.targets import Target
 from cort_jax.data.token_ends import TokenEnds
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.decode import BURST
@@ -48,7 +49,7 @@ class Example(NamedTuple):
 
     row: Row
     prompt: RenderedPrompt
-    targets: tuple[Tokens, ...] = ()
+    targets: tuple[Target, ...] = ()
 
     @property
     def token_group(self) -> TokenGroup:

@@ -37,9 +37,9 @@ class ChatTemplate:
         """A template cannot use a variable, or a key of a message, that it does not mention."""
         return name in self._words
 
-    def prepare(self, messages: Sequence[Message]) -> list[Message]:
+    def prepare(self, messages: Sequence[Message], tools: Sequence[Any] = ()) -> list[Message]:
         """A row's turns as the other methods take them. Under a template, their text stays text."""
-        turns = [tidy_turn(message) for message in messages]
+        turns = [tidy_turn(message, tools) for message in messages]
         if not self.mentions("developer"):
             turns = _developer_as_system(turns)
         if not self.exists:

@@ -81,17 +81,17 @@ class PromptRenderer:
     def text(self, prompt: Prompt, place: str, row: Row | None = None) -> str:
         """One prompt, in the form that `encode` takes. `row` gives the template its tools and variables."""
         try:
-            turns = self.conversation(prompt)
             variables = template_variables(row) if row else {}
+            turns = self.conversation(prompt, variables.get("tools") or ())
             text = self.template.prompt(turns, variables)
             self.template.check_turns(turns, variables)
             return text
         except UserError as error:
             raise UserError(f"{place}: {error}") from error.__cause__
 
-    def conversation(self, prompt: Prompt) -> list[Message]:
+    def conversation(self, prompt: Prompt, tools: Sequence[Any] = ()) -> list[Message]:
         """The turns that the chat template is given."""
-        return frame(self.template.prepare(as_messages(prompt)), self.config)
+        return frame(self.template.prepare(as_messages(prompt), tools), self.config)
 
     def with_bos(self, tokens: list[int]) -> list[int]:
         """Begun by one BOS token, if the tokenizer begins texts so."""

@@ -1,7 +1,11 @@
 """A training target: what the chat template prints for a reply, from the prompt's end to the turn's."""
 
+import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from cort_jax.data.control_tokens import CUT
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt
@@ -9,7 +13,7 @@ from cort_jax.data.rows import Message, Row
 from cort_jax.data.turns import (
     REASONING_KEYS,
     begun_turn,
-    has_null_arguments,
+    has_doubtful_nulls,
     template_variables,
     tidy_turn,
 )
@@ -20,6 +24,20 @@ from cort_jax.verifiers.thinking import split_thinking, without_opening
 # How much of a prompt's end is searched for thinking tags, and tokenised before a target.
 _TAIL = 64
 _EMPTY_TAGS = r"(?:</?think>\s*)+"
+
+
+class Target(tuple[int, ...]):
+    """A response's tokens. `by_others` has the spans of any users' and tools' turns between the model's."""
+
+    by_others: tuple[range, ...] = ()
+
+    @property
+    def loss_mask(self) -> np.ndarray:
+        """`[T]`: true for the tokens that the model would write."""
+        mask = np.ones(len(self), bool)
+        for span in self.by_others:
+            mask[span.start : span.stop] = False
+        return mask
 
 
 class Targets:
@@ -38,38 +56,62 @@ class Targets:
             self._after_end = template.closing.partition(tokenizer.convert_ids_to_tokens(end))[2]
         self.remarks: list[tuple[str, str]] = []
 
-    def encode(self, row: Row, prompt: RenderedPrompt) -> tuple[tuple[int, ...], ...] | None:
+    def encode(self, row: Row, prompt: RenderedPrompt) -> tuple[Target, ...] | None:
         """Each reply's tokens, which end in a stop token. None if no tokenisation could fit the model."""
+        replies = [list(map(self._without_spelled_stop, reply)) for reply in row.replies]
         try:
             printer = _ReplyPrinter(self._renderer, row, prompt)
-            texts = [printer.print(reply).removesuffix(self._after_end) for reply in row.replies]
+            texts = [printer.print(reply).removesuffix(self._after_end) for reply in replies]
+            others = [printer.spans_of_others(reply, self._stop_texts) for reply in replies]
         except UserError as error:
             raise UserError(f"{row.place}: {error}") from None
-        for reply, text in zip(row.replies, texts, strict=True):
-            printer.remarks += self._remarks(reply, text.replace(CUT, ""))
+        for reply, text in zip(replies, texts, strict=True):
+            printer.remarks += self._remarks(reply, text.replace(CUT, ""), row)
         if not row.responses[0].strip():
             printer.remarks.append("the reply to learn is empty, so it teaches the model to say nothing.")
-        self.remarks += [(row.place, remark) for remark in printer.remarks]
+        self.remarks += [(row.place, remark) for remark in dict.fromkeys(printer.remarks)]
         if any(len(text.replace(CUT, "")) > self._most_characters for text in texts):
             return None
-        return tuple(self._tokens(prompt, text) for text in texts)
+        return tuple(self._target(prompt, text, spans) for text, spans in zip(texts, others, strict=True))
 
-    def _tokens(self, prompt: RenderedPrompt, text: str) -> tuple[int, ...]:
+    def _without_spelled_stop(self, turn: Message) -> Message:
+        """Logs often keep a reply's stop token. As text, the model would learn to spell it and go on."""
+        if turn["role"] != "assistant" or not self._renderer.template.exists:
+            return turn
+        text = turn["content"]
+        while stop := next((each for each in self._stop_texts if text.rstrip().endswith(each)), None):
+            if stop.startswith("</") and stop.replace("/", "") in text:  # as HTML's <s>, it closes a tag
+                break
+            text = text.rstrip().removesuffix(stop)
+        return {**turn, "content": text}
+
+    def _target(self, prompt: RenderedPrompt, text: str, by_others: Sequence[range]) -> Target:
+        """`by_others` are spans of `text`."""
         if text.rstrip().endswith(self._stop_texts):
             text = text.rstrip()
-        tokens = self._renderer.template.controls.encode_after(prompt.text[-_TAIL:], text)
-        return tuple(tokens if tokens and tokens[-1] in self._stop_ids else tokens + self._end)
 
-    def _remarks(self, reply: Sequence[Message], target: str) -> Iterator[str]:
-        if len(reply) > 1:
-            yield "a response has several turns. All are trained on, the user's and the tools' too."
-        if self._renderer.template.exists and reply[-1]["content"].rstrip().endswith(self._stop_texts):
-            yield (
-                "a reply spells out a stop token at its end, which is trained on as text. Remove it, "
-                "or set prompt.chat_template=none if the rows are already formatted."
+        def encode(end: int) -> list[int]:
+            return self._renderer.template.controls.encode_after(prompt.text[-_TAIL:], text[:end])
+
+        def tokens_before(end: int) -> int:
+            pairs = zip(encode(end), tokens, strict=False)
+            return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+        tokens = encode(len(text))
+        target = Target(tokens if tokens and tokens[-1] in self._stop_ids else tokens + self._end)
+        if by_others:
+            # The loss finds a response by its first token, so that always counts.
+            target.by_others = tuple(
+                range(max(1, tokens_before(span.start)), tokens_before(span.stop)) for span in by_others
             )
-        if any(map(has_null_arguments, reply)):
-            yield "null arguments of a tool call are left out. To keep them, give `arguments` as JSON text."
+        return target
+
+    def _remarks(self, reply: Sequence[Message], target: str, row: Row) -> Iterator[str]:
+        if any(has_doubtful_nulls(turn, row) for turn in reply):
+            yield (
+                "a call has null arguments, which may be Parquet's padding, and no schema to tell by. They "
+                "are left out. To keep them, give the row its `tools`, or give `arguments` as JSON text."
+            )
         for turn in map(tidy_turn, reply):
             if not _holds(target, turn.get("reasoning_content", "")):
                 yield (
@@ -85,14 +127,13 @@ class _ReplyPrinter:
 
     def __init__(self, renderer: PromptRenderer, row: Row, prompt: RenderedPrompt) -> None:
         self._template, self._prompt = renderer.template, prompt
-        self._history = renderer.conversation(prompt_forms(row, renderer.config)[0])
         self._variables = template_variables(row)
+        self._tools = self._variables.get("tools") or ()
+        self._history = renderer.conversation(prompt_forms(row, renderer.config)[0], self._tools)
         self.remarks: list[str] = []
 
     def print(self, given: Sequence[Message]) -> str:
-        reply = self._template.prepare(given)
-        if self._template.exists and self._prompt.text.rstrip().endswith("</think>"):
-            reply[0] = self._with_thinking_off(reply[0])
+        reply = self._prepare(given)
         text = self._print(reply)
         if any("tool_calls" in turn for turn in reply) and text == self._print_without_calls(reply):
             raise UserError(
@@ -107,6 +148,41 @@ class _ReplyPrinter:
                 "Turn thinking off in prompt.chat_template_args, or give responses that have `</think>`."
             )
         return text
+
+    def spans_of_others(self, given: Sequence[Message], stops: Sequence[str]) -> list[range]:
+        """What of the printed reply lies between the end of one of the model's turns and its next word.
+
+        The others' texts are found by printing the reply with two different texts in their place.
+        """
+        if len(given) == 1:
+            return []
+        reply = self._prepare(given)
+        length = len(self._print(reply))
+        spans = []
+        for is_model, run in itertools.groupby(range(len(reply)), lambda n: reply[n]["role"] == "assistant"):
+            if is_model:
+                continue
+            places = list(run)
+            trials = [
+                [{**turn, "content": text} if n in places else turn for n, turn in enumerate(reply)]
+                for text in ("1", "2")
+            ]
+            printed = list(map(self._print, trials))
+            if printed[0] == printed[1]:  # blank turns, which the template leaves out
+                continue
+            before, after = _shared_start(printed), _shared_end(printed)
+            prompts = [[*self._history, *trial[: places[-1] + 1]] for trial in trials]
+            opening = _shared_end([self._template.prompt(each, self._variables) for each in prompts])
+            ends = [before.rindex(stop) + len(stop) for stop in stops if stop in before]
+            start = max(ends, default=len(before))
+            spans.append(range(start, length - len(after) + len(_shared_start([opening, after]))))
+        return spans
+
+    def _prepare(self, given: Sequence[Message]) -> list[Message]:
+        reply = self._template.prepare(given, self._tools)
+        if self._template.exists and self._prompt.text.rstrip().endswith("</think>"):
+            reply[0] = self._with_thinking_off(reply[0])
+        return reply
 
     def _print_without_calls(self, reply: list[Message]) -> str | None:
         """None if the template refuses the reply without them."""
@@ -181,6 +257,14 @@ class _ReplyPrinter:
                     else whole[len(prompt) :]
                 )
         return None
+
+
+def _shared_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071
+
+
+def _shared_end(texts: list[str]) -> str:
+    return _shared_start([text[::-1] for text in texts])[::-1]
 
 
 def _without(turn: Message, *keys: str) -> Message:

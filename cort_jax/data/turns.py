@@ -39,17 +39,20 @@ def is_wanted(message: Message) -> bool:
     return True
 
 
-def tidy_turn(message: Message) -> Message:
-    """The message with `tool_calls` and `reasoning_content` under those names, and only if it has any."""
+def tidy_turn(message: Message, tools: Sequence[Any] = ()) -> Message:
+    """The message with `tool_calls` and `reasoning_content` under those names, and only if it has any.
+
+    A call keeps a null argument only where its schema, among `tools`, has a use for one.
+    """
     turn = {key: value for key, value in message.items() if key in ("role", "content") or not is_blank(value)}
     if thoughts := [turn[key] for key in REASONING_KEYS if isinstance(turn.get(key), str)]:
         turn["reasoning_content"] = thoughts[0]
     for key in _CALL_KEYS:
-        given = _structure(key, turn.pop(key, []))
+        given = to_json(from_json_text(key, turn.pop(key, [])))
         calls = [given] if isinstance(given, dict) else given
         if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
             raise UserError(f'`{key}` must be like [{{"function": {{"name": ...}}}}], not {given!r:.60}.')
-        if calls := [call for call in calls if call]:
+        if calls := [tidy for call in calls if (tidy := _tidy_call(call, tools))]:
             wrapped = [{"type": "function", "function": call} for call in calls]
             turn["tool_calls"] = calls if key == "tool_calls" else wrapped
     return turn
@@ -72,12 +75,16 @@ def with_parsed_arguments(turn: Message) -> Message:
     return {**turn, "tool_calls": list(map(parsed, turn["tool_calls"]))}
 
 
-def has_null_arguments(message: Message) -> bool:
-    """Whether `tidy_turn` takes anything out of the arguments of its calls."""
+def has_doubtful_nulls(message: Message, row: Row) -> bool:
+    """Whether `tidy_turn` takes null arguments out of a call with no schema to show that they are padding."""
     calls = to_json(message.get("tool_calls"))
     functions = [call.get("function") or call for call in calls if call] if isinstance(calls, list) else []
-    given = [function.get("arguments") for function in functions if isinstance(function, dict)]
-    return _without_nulls(given) != given
+    return any(
+        _without_nulls(each.get("arguments")) != each.get("arguments")
+        and _parameters(each.get("name"), read_tools(row) or ()) is None
+        for each in functions
+        if isinstance(each, dict)
+    )
 
 
 def template_variables(row: Row) -> dict[str, Any]:
@@ -126,9 +133,52 @@ def _structure(name: str, value: Any) -> Any:
     return _without_nulls(to_json(from_json_text(name, value)))
 
 
-def _without_nulls(value: Any) -> Any:
-    """Parquet and `datasets` give each object the keys of all others in its column, with null values."""
-    if isinstance(value, dict):
-        kept = {key: item for key, item in value.items() if item is not None or key == "default"}
-        return {key: _without_nulls(item) for key, item in kept.items()}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+def _tidy_call(call: dict[str, Any], tools: Sequence[Any]) -> dict[str, Any]:
+    tidy = _without_nulls(call)
+    if isinstance(call.get("function"), dict):
+        tidy["function"] = _tidy_call(call["function"], tools)
+    elif isinstance(call.get("arguments"), dict):
+        tidy["arguments"] = _without_nulls(call["arguments"], _parameters(call.get("name"), tools))
+    return tidy
+
+
+def _parameters(name: Any, tools: Sequence[Any]) -> Any:
+    """The schema of the arguments of the tool with that name; None if there is no such tool."""
+    functions = (_member(tool, "function") or tool for tool in tools)
+    return next(
+        (_member(each, "parameters") or {} for each in functions if _member(each, "name") == name), None
+    )
+
+
+def _without_nulls(value: Any, schema: Any = None) -> Any:
+    """Parquet and `datasets` give each object the keys of all others in its column, with null values.
+
+    A null stays where the value's JSON `schema` requires the key, or allows it to be null.
+    """
+    if isinstance(value, list):
+        return [_without_nulls(item, _member(schema, "items")) for item in value]
+    if not isinstance(value, dict):
+        return value
+    properties = _member(schema, "properties")
+    required = _member(schema, "required")
+    meant = ["default", *(required if isinstance(required, list) else ())]
+    return {
+        key: _without_nulls(item, _member(properties, key))
+        for key, item in value.items()
+        if item is not None or key in meant or _allows_null(_member(properties, key))
+    }
+
+
+def _allows_null(schema: Any) -> bool:
+    kind = _member(schema, "type")
+    choices = _member(schema, "anyOf")
+    return (
+        _member(schema, "nullable") is True
+        or "null" in (kind if isinstance(kind, list) else [kind])
+        or (isinstance(choices, list) and any(map(_allows_null, choices)))
+    )
+
+
+def _member(value: Any, key: str) -> Any:
+    """Rows hold schemas of any shape."""
+    return value.get(key) if isinstance(value, dict) else None

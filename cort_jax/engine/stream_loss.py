@@ -74,7 +74,8 @@ def _pair_loss(
         sums = jax.ops.segment_sum(jnp.stack([values * is_chosen, values * ~is_chosen], 1), pair, len(mask))
         return sums[:, 0], sums[:, 1]
 
-    (chosen, rejected), (ref_chosen, ref_rejected) = by_side(logp), by_side(inputs.ref_logp * first)
+    chosen, rejected = by_side(jnp.where(mask, logp, 0))
+    ref_chosen, ref_rejected = by_side(inputs.ref_logp * first)
     weight = by_side(inputs.weight * first)[0]
     loss = jnp.sum(weight * dpo_loss(chosen, rejected, ref_chosen, ref_rejected, beta=settings.beta))
     margin = settings.beta * ((chosen - ref_chosen) - (rejected - ref_rejected))

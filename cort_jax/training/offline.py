@@ -116,9 +116,11 @@ class Offline:
         """Each example's responses' log-probabilities."""
         for first in range(0, len(examples), _CHUNK_ROWS):
             self._progress.doing(f"{what}, {first:,} of {len(examples):,} rows")
-            groups = [example.token_group for example in examples[first : first + _CHUNK_ROWS]]
-            for own in self.policy.logprobs(decoder, groups, 1.0):
-                yield [logp.sum(dtype=float).item() for logp in own]
+            chunk = examples[first : first + _CHUNK_ROWS]
+            logps = self.policy.logprobs(decoder, [example.token_group for example in chunk], 1.0)
+            for example, own in zip(chunk, logps, strict=True):
+                masks = (target.loss_mask for target in example.targets)
+                yield [logp[mask].sum(dtype=float).item() for logp, mask in zip(own, masks, strict=True)]
 
     def _targets(self, rows: Sequence[Row], which: str) -> list[Row]:
         if not self._pairs:
@@ -174,4 +176,7 @@ def _has_earlier_reply(row: Row) -> bool:
 
 
 def _key(example: Example) -> str:
-    return hashlib.sha256(repr((example.prompt.sampled, example.targets)).encode()).hexdigest()[:32]
+    """Of all that decides the sums of its log-probabilities."""
+    left_out = [target.by_others for target in example.targets if target.by_others]
+    text = repr((example.prompt.sampled, example.targets, *left_out))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

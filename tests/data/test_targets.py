@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -111,9 +112,60 @@ def test_pairs_that_differ_only_in_their_calls_or_in_later_turns():
     _, (chosen, rejected), _ = encode(tokenizer, {"chosen": [USER, CALL], "rejected": [USER, other]})
     assert "Zürich" in tokenizer.decode(chosen) and "Bern" in tokenizer.decode(rejected)
     long = CONVERSATIONS["after_call"]
-    prompt, (chosen, _), remarks = encode(tokenizer, {"chosen": long, "rejected": [USER, other]})
+    prompt, (chosen, _), _ = encode(tokenizer, {"chosen": long, "rejected": [USER, other]})
     assert [*prompt.sampled, *chosen] == tokenizer.apply_chat_template(long)["input_ids"]
-    assert "several turns" in remarks
+
+
+@pytest.mark.parametrize(
+    ("style", "learned"),
+    [
+        ("chatml", "A<|im_end|>B<|im_end|>C<|im_end|>"),
+        ("qwen3", "A<|im_end|>B<|im_end|><think>\n\n</think>\n\nC<|im_end|>"),
+        ("llama3", "A<|eot_id|>B<|eot_id|>C<|eot_id|>"),
+        ("mistral", " A</s> B</s> C</s>"),
+    ],
+)
+def test_only_the_models_turns_of_a_long_response_are_learned(style, learned):
+    turns = [USER, said("A"), said("B <|im_end|> ", "user"), said("B"), RESULT, RESULT, said("C")]
+    _, (chosen, rejected), remarks = encode(STYLES[style], {"chosen": turns, "rejected": [USER, said("No")]})
+    assert STYLES[style].decode(list(itertools.compress(chosen, chosen.loss_mask))) == learned
+    assert rejected.loss_mask.all() and not remarks
+
+
+@pytest.mark.parametrize(
+    ("style", "reply", "meant"),
+    [
+        ("chatml", "Yes.<|im_end|>\n", "Yes."),
+        ("qwen3", "Yes.<|im_end|><|endoftext|>", "Yes."),
+        ("mistral", "Yes.</s>", "Yes."),
+    ],
+)
+def test_a_stop_token_that_ends_a_reply_is_its_one_stop(style, reply, meant):
+    given, clean = (encode(STYLES[style], {"prompt": "Hi", "response": text}) for text in (reply, meant))
+    assert given == clean
+
+
+def test_a_closing_tag_that_is_spelled_as_the_stop_token_stays_text():
+    assert target("mistral", {"prompt": "Hi", "response": "<s>No</s>"}) == " <s>No</s></s>"
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"city": {"type": ["string", "null"]}}},
+        {"properties": {"city": {"type": "string", "nullable": True}}},
+        {"properties": {"city": {"anyOf": [{"type": "string"}, {"type": "null"}]}}},
+        {"properties": {"city": {}}, "required": ["city"]},
+    ],
+)
+def test_a_null_argument_stays_where_its_schema_has_a_use_for_it(schema):
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": schema}}]
+    call = calling({"city": None, "padding": None})
+    prompt, [tokens], remarks = encode(
+        STYLES["llama3"], {"messages": [USER, call, RESULT, call], "tools": tools}
+    )
+    printed = '"arguments": {"city": null}}'
+    assert printed in prompt.text and printed in STYLES["llama3"].decode(tokens) and not remarks
 
 
 def test_the_nulls_that_parquet_adds_change_nothing(tmp_path):
@@ -123,8 +175,8 @@ def test_the_nulls_that_parquet_adds_change_nothing(tmp_path):
     ]
     rows[1] |= {"tools": [tool("time", "zone")]}
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "rows.parquet")
-    *padded, remarks = encode(STYLES["qwen3"], tmp_path / "rows.parquet")
-    assert (*padded, "") == encode(STYLES["qwen3"], rows) and "null arguments" in remarks
+    assert encode(STYLES["qwen3"], tmp_path / "rows.parquet") == encode(STYLES["qwen3"], rows)
+    assert "no schema to tell by" in encode(STYLES["qwen3"], {"messages": [USER, calling({"city": None})]})[2]
     assert '{"city": null}' in target("llama3", {"messages": [USER, calling('{"city": null}')]})
 
 
@@ -164,7 +216,6 @@ def test_a_reply_must_close_the_block_that_its_prompt_opens(text):
             '{"name": "f", "arguments": {}}<|eot_id|>',
             "beside",
         ),
-        ("chatml", said("Yes.<|im_end|>"), "Yes.<|im_end|><|im_end|>", "trained on as text"),
         ("chatml", said(calls=["weather"]), "<|im_end|>", "is empty"),
     ],
 )

@@ -58,6 +58,23 @@ def test_the_loss_and_gradient_equal_a_plain_padded_batch(runs, objective, engin
     assert second["grad_norm"] == pytest.approx(math.hypot(*map(np.linalg.norm, gradient.values())), rel=1e-4)
 
 
+def test_dpo_takes_no_loss_on_a_users_turn_inside_a_response(runs):
+    texts = {"assistant": "ab", "user": "and then?"}
+    turns = [{"role": role, "content": texts[role]} for role in ("assistant", "user", "assistant")]
+    rows = [{"prompt": "Q", "chosen": turns, "rejected": "no"}]
+    run = runs.train(
+        "objective=dpo", "prompt.chat_template=none", "rollout.prompts=1", "run.steps=1", rows=rows
+    )
+
+    encode = make_tokenizer().encode
+    batch = plain.padded([(encode("Q"), [*encode("ab\n\nand then?\n\nab"), EOS])], 20)
+    [logp] = np.asarray(plain.logp(load_file(runs.model / "model.safetensors"), batch, 1.0))
+    by_model = np.delete(logp[logp != 0], range(4, 13)).sum()
+    [line] = read(run / "metrics.jsonl")
+    assert line["logp_chosen"] == pytest.approx(by_model, abs=1e-3)
+    assert line["margin"] == pytest.approx(0, abs=1e-4)  # so the reference has the same tokens
+
+
 def test_dpo_learns_resumes_exactly_and_scores_the_reference_once(runs, monkeypatch, capsys):
     held = [pair | {"prompt": f"Now: {pair['prompt']}"} for pair in PAIRS]
     settings = "objective=dpo", f"data.eval={runs.file(held)}"
