@@ -56,7 +56,11 @@ def test_train_resume_export_and_eval(cort, config, runs):
     runs.file(RUBRIC_ROWS[:2], "held.jsonl")
     table = cort("eval", run, "held.jsonl", *SAMPLED, "--out", "eval.jsonl")
     exported, untrained = (cort_jax.evaluate(x, "held.jsonl", overrides=SAMPLED) for x in (model, runs.model))
-    assert read(runs.folder / "eval.jsonl") == exported.records != untrained.records
+    records = read(runs.folder / "eval.jsonl")
+    assert records[0]["metrics"]["quality/kl"] > 0 == exported.records[0]["metrics"]["quality/kl"]
+    for record in (*records, *exported.records, *untrained.records):  # an export is its own starting model
+        del record["metrics"]["quality/kl"], record["metrics"]["quality/relevance"]
+    assert records == exported.records != untrained.records
     [line] = [line for line in table.splitlines() if line.startswith("csr")]
     low, high = exported.intervals["csr"]
     assert line.split() == ["csr", f"{exported.means['csr']:.4f}", f"{low:.4f}", "to", f"{high:.4f}", "2"]

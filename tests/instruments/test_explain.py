@@ -28,7 +28,7 @@ def shades(page, response=0):
 
 
 def test_choosing_a_criterion_shows_a_replay_without_it(explain, open_page, tmp_path):
-    row = {"prompt": "Go.", "rubric": [*RUBRIC, {"text": "Is kind.", "hidden": False}], "response": "12,1="}
+    row = {"prompt": "Go.", "rubric": [*RUBRIC, {"text": "Is kind.", "hidden": False}], "response": "2, 1="}
     [record, _] = explain([row, row], "page.html")
     page = open_page(tmp_path / "page.html")
     first = page.locator(".explained").first
@@ -80,8 +80,11 @@ def test_any_rule_is_shown_for_a_group(tiny_model, open_page, tmp_path):
         for texts in (["a1b", "abc"], [MARKUP, "1", ""])
     ]
 
-    def explain(*settings, **options):
-        return cort_jax.explain(rows, model=tiny_model, overrides=[*ENGINE, *settings], **options)
+    within_words = "reward.reading=published"
+
+    def explain(*settings, rows=rows, **options):
+        overrides = [*ENGINE, within_words, *settings]
+        return cort_jax.explain(rows, model=tiny_model, overrides=overrides, **options)
 
     first, _ = explain("credit.kind=splice", "credit.decay=0.5", out=tmp_path / "page.html")
     unit = 2**0.5  # the rewards 1 and 0.5 differ by this many of their stds
@@ -95,8 +98,8 @@ def test_any_rule_is_shown_for_a_group(tiny_model, open_page, tmp_path):
 
     for kind in ("splice", "mrtpo"):
         group = {"prompt": "Go.", "rubric": RUBRIC, "responses": ["ab", "ab1"]}
-        [trained], *_ = credit_of(tiny_model, [group], f"credit.kind={kind}", step=10)
-        [shown] = cort_jax.explain([group], model=tiny_model, overrides=[*ENGINE, f"credit.kind={kind}"])
+        [trained], *_ = credit_of(tiny_model, [group], f"credit.kind={kind}", within_words, step=10)
+        [shown] = explain(f"credit.kind={kind}", rows=[group])
         assert shown["tokens"][0] == ["a", "b", ""] and shown["token_advantages"][0][-1] < 0
         np.testing.assert_allclose(
             np.concatenate(shown["token_advantages"]), np.concatenate(trained), atol=1e-4
