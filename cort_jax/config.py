@@ -72,6 +72,8 @@ class RunConfig(Section):
     """How many of the newest checkpoints to keep."""
     keep_best: bool = True
     """Also keep the checkpoint with the highest held-out reward."""
+    callback_seconds: float = Field(default=21_600.0, gt=0, le=604_800)
+    """The time limit of one call of a callback. Past it, the run saves and stops."""
     logged_groups: NonNegativeInt = 1
     """Groups of each step to write to `samples.jsonl`."""
     tensorboard: bool = True

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from cort_jax.errors import TrainingError
@@ -29,9 +29,9 @@ class _Interrupt(KeyboardInterrupt):
 
 
 class TimeLimit:
-    """`setting` is the config key that holds `seconds`."""
+    """`setting` is the config key that holds `seconds`, if one does."""
 
-    def __init__(self, seconds: float, setting: str) -> None:
+    def __init__(self, seconds: float, setting: str | None = None) -> None:
         self.seconds = seconds
         self._setting = setting
         self._patience = defaultdict[str, float](lambda: _FIRST_NOTICE_SECONDS)
@@ -40,19 +40,35 @@ class TimeLimit:
         """Names a long wait. The next must be twice as long, so slow code is not named each step."""
         if waited >= self._patience[title]:
             self._patience[title] = 2 * waited
-            limit = f"{self._setting}={self.seconds:g}"
+            limit = f"{self._setting}={self.seconds:g}" if self._setting else f"{self.seconds:,g} seconds"
             warn(f"Still waiting for {title} after {waited:,.0f} seconds. The limit is {limit}.")
 
     def overdue(self, title: str, place: str = "") -> Overdue:
         subject = f"{place}: {title}" if place else title[0].upper() + title[1:]
+        other_cure = f", or raise {self._setting}" if self._setting else ""
         return Overdue(
             f"{subject} did not return within {self.seconds:g} seconds. "
-            f"Look for what it waits for, such as a lock or a server, or raise {self._setting}."
+            f"Look for what it waits for, such as a lock or a server{other_cure}."
         )
 
     def call(self, function: Callable[[], T], title: str, place: str = "") -> T:
         """Runs it on this thread. Raises `Overdue` even if it catches the interrupt and returns."""
-        watch = _Watch(self, title)
+        return self._under(_Watch(self, title, place), function)
+
+    def map(self, function: Callable[[str, Any], T], items: Iterable[tuple[str, Any]], title: str) -> list[T]:
+        """`call` on each `(place, item)`, under one watch: a thread for each would take longer than most."""
+        watch = _Watch(self, title, "")
+
+        def timed(place: str, item: Any) -> T:
+            if watch.has_interrupted:  # the last call caught it
+                raise _Interrupt
+            watch.place = place
+            watch.started = time.monotonic()
+            return function(place, item)
+
+        return self._under(watch, lambda: [timed(place, item) for place, item in items])
+
+    def _under(self, watch: "_Watch", function: Callable[[], T]) -> T:
         try:
             try:
                 watch.start()
@@ -61,24 +77,25 @@ class TimeLimit:
                 watch.is_over = True
         except (Exception, _Interrupt) as error:
             if watch.has_interrupted:
-                raise self.overdue(title, place) from error
+                raise self.overdue(watch.title, watch.place) from error
             raise
         finally:
             watch.end()
         if watch.has_interrupted:
-            raise self.overdue(title, place)
+            raise self.overdue(watch.title, watch.place)
         return result
 
 
 class _Watch:
     """Interrupts the thread that made it, again and again, from the deadline until it is over."""
 
-    def __init__(self, limit: TimeLimit, title: str) -> None:
+    def __init__(self, limit: TimeLimit, title: str, place: str) -> None:
         self.is_over = False
         self.has_interrupted = False
         self._limit = limit
-        self._title = title
-        self._started = time.monotonic()
+        self.title = title
+        self.place = place
+        self.started = time.monotonic()
         self._caller = threading.get_ident()
         self._on_main = threading.current_thread() is threading.main_thread()
         self._ended = threading.Event()
@@ -105,20 +122,20 @@ class _Watch:
                 signal.signal(_SIGNAL, signal.SIG_DFL if handler is None else handler)
 
     def _handle(self, *_: Any) -> None:
-        if not self.is_over and time.monotonic() - self._started >= self._limit.seconds:
+        if not self.is_over and time.monotonic() - self.started >= self._limit.seconds:
             self.has_interrupted = True
             raise _Interrupt
 
     def _watch(self) -> None:
         interrupts = 0
         while not self._ended.wait(min(self._limit.seconds, _SECONDS_BETWEEN_INTERRUPTS)):
-            waited = time.monotonic() - self._started
-            self._limit.notice(self._title, waited)
+            waited = time.monotonic() - self.started
+            self._limit.notice(self.title, waited)
             if waited < self._limit.seconds or self.is_over:
                 continue
             interrupts += 1
             if interrupts == _MOST_INTERRUPTS:
-                warn(f"{self._limit.overdue(self._title)} It cannot be interrupted.")
+                warn(f"{self._limit.overdue(self.title)} It cannot be interrupted.")
                 if self._on_main and Stopping.listening:
                     signal.pthread_kill(self._caller, signal.SIGTERM)  # the run is saved from another thread
             elif self._on_main:

@@ -14,8 +14,9 @@ from typing import Any
 
 from cort_jax.errors import TrainingError, UserError, suggest
 from cort_jax.exiting import exit_status
+from cort_jax.time_limit import TimeLimit
 
-FUNCTION_SECONDS = 3600.0  # the default limit of a reward function on one batch
+FUNCTION_SECONDS = 3600.0  # the limit of one call, unless a setting gives another
 _PLUMBING = (f"{Path(__file__).parent}{os.sep}", "importlib", "asyncio", "concurrent", "contextlib")
 
 
@@ -53,15 +54,18 @@ def load_object(spec: str, role: str) -> Any:
     path = Path(location).expanduser().resolve()
     if path.suffix == ".py" and not path.is_file():
         raise UserError(f"{role} '{spec}': {path} does not exist. Check the path.")
-    try:
-        with exits_as_errors():
-            if path.suffix == ".py":
-                module = _import_file(path, path.stat().st_mtime_ns)
-            else:
+
+    def imported() -> Any:
+        try:
+            with exits_as_errors():
+                if path.suffix == ".py":
+                    return _import_file(path, path.stat().st_mtime_ns)
                 _search_in(Path.cwd())
-                module = importlib.import_module(location)
-    except Exception as error:
-        raise UserError(f"{role} '{spec}': the import raised {describe_error(error)}") from error
+                return importlib.import_module(location)
+        except Exception as error:
+            raise UserError(f"{role} '{spec}': the import raised {describe_error(error)}") from error
+
+    module = TimeLimit(FUNCTION_SECONDS).call(imported, f"the import of {location}")
     if not hasattr(module, name):
         known = [key for key, value in vars(module).items() if inspect.isfunction(value)]
         hint = suggest(name, known) if known else "Define it there."

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from cort_jax.errors import UserError
-from cort_jax.user_code import function_name, reporting_errors
+from cort_jax.time_limit import TimeLimit
+from cort_jax.user_code import FUNCTION_SECONDS, function_name, reporting_errors
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ class _OwnLoss:
         with reporting_errors(
             str(self), "It is compiled, so write it with jax.numpy, as (logp, old_logp, advantages)."
         ):
-            losses = self.function(logp, old_logp, advantages)
+            losses = TimeLimit(FUNCTION_SECONDS).call(
+                lambda: self.function(logp, old_logp, advantages),
+                f"loss function '{function_name(self.function)}'",
+            )
         if not isinstance(losses, Array) or losses.shape != logp.shape:
             found = f"the shape {losses.shape}" if isinstance(losses, Array) else f"a {type(losses).__name__}"
             raise UserError(

@@ -12,7 +12,8 @@ from cort_jax.engine.update import UpdateRule, initial_state
 from cort_jax.errors import UserError
 from cort_jax.models.spec import Spec
 from cort_jax.models.weights import abstract_decoder, as_params
-from cort_jax.user_code import reporting_errors
+from cort_jax.time_limit import TimeLimit
+from cort_jax.user_code import FUNCTION_SECONDS, reporting_errors
 
 _HOW_IT_IS_CALLED = (
     "It is called under `jax.jit` as `init(params)` and `update(grads, state, params)`, with dicts like "
@@ -61,10 +62,11 @@ def as_transformation(given: Any) -> optax.GradientTransformation:
 def check_and_describe(rule: UpdateRule, spec: Spec) -> dict[str, str]:
     """What a run stores to know the optimiser again: its state's form, and a hash of its update's formula."""
     params = as_params(decoder := abstract_decoder(spec))
+    limit = TimeLimit(FUNCTION_SECONDS)
     with reporting_errors("`optimizer`", _HOW_IT_IS_CALLED):
-        state = jax.eval_shape(initial_state, rule, decoder)
+        state = limit.call(lambda: jax.eval_shape(initial_state, rule, decoder), "`optimizer`")
         trace = jax.make_jaxpr(rule.transformation().update, return_shape=True)
-        formula, (updates, after) = trace(params, state, params)
+        formula, (updates, after) = limit.call(lambda: trace(params, state, params), "`optimizer`")
     for what, found, source, wanted in (
         ("updates", _arrays(updates, types=False), "params", _arrays(params, types=False)),
         ("a state", _arrays(after.state), "init", _arrays(state.state)),

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,7 +16,8 @@ from cort_jax.data.writers import FilePath, check_jsonl_output
 from cort_jax.errors import UserError, suggest
 from cort_jax.section import Section, parse_section
 from cort_jax.terminal import warn
-from cort_jax.user_code import describe_error, exits_as_errors, load_function
+from cort_jax.time_limit import TimeLimit
+from cort_jax.user_code import FUNCTION_SECONDS, describe_error, exits_as_errors, load_function
 from cort_jax.verifiers.constraints import OwnCheckers
 
 BUILTINS = ("arithmetic", "constraints", "preferences", "stock")
@@ -95,10 +96,10 @@ def read_rows(
 
 def _transformed(
     records: Iterable[tuple[str, Any]], transform: Callable[..., Any], dropped: Callable[[str], None]
-) -> Iterator[tuple[str, Any]]:
+) -> list[tuple[str, Any]]:
     """As in `datasets.map`, the result updates the record."""
-    place, kept = None, False
-    for place, given in records:
+
+    def apply(place: str, given: Any) -> tuple[str, dict[str, Any] | None]:
         try:
             record = dict(given)
             with exits_as_errors():
@@ -106,18 +107,22 @@ def _transformed(
         except Exception as error:
             with checking_row():
                 raise UserError(f"{place}: the transform raised {describe_error(error)}.") from error
-            continue
+            return place, None
         if result is None:
             dropped(place)
-        elif isinstance(result, Mapping):
-            kept = True
-            yield place, {**record, **result}
-        else:
+            return place, None
+        if not isinstance(result, Mapping):
             raise UserError(
                 f"{place}: the transform returned {result!r:.60}. Return a dict, or None to drop it."
             )
-    if place and not kept:
-        raise UserError(f"{place}: the transform returned None for this row and all others. Return a dict.")
+        return place, {**record, **result}
+
+    results = TimeLimit(FUNCTION_SECONDS).map(apply, records, "the transform")
+    kept = [(place, record) for place, record in results if record is not None]
+    if results and not kept:
+        last = results[-1][0]
+        raise UserError(f"{last}: the transform returned None for this row and all others. Return a dict.")
+    return kept
 
 
 def _numbered(source: str, records: Iterable[Any]) -> Iterable[tuple[str, Any]]:

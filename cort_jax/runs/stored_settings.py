@@ -35,6 +35,7 @@ _IDENTITY = ("model", "url")
 _NO_RESULT = re.compile(
     r"run\.(dir|save_every|keep|tensorboard|wandb|logged_groups)|parallel\.|engine\.(?!dtype)"
     r"|rollout\.(environment_seconds|failing_tools)|reward\.(function|checker)_seconds"
+    r"|credit\.function_seconds|run\.callback_seconds"
     r"|reward\.judge\.(concurrency|timeout|retries|patience|key_env|cache)"
 )
 

@@ -1,5 +1,6 @@
 """The training loop: take a step, log it, and evaluate, call back and save when those are due."""
 
+import functools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.logs import Logs
 from cort_jax.runs.saving import Saver
 from cort_jax.stopping import Stopped, Stopping
+from cort_jax.time_limit import TimeLimit
 from cort_jax.training.held_out import HeldOutSets
 from cort_jax.training.metrics import update_metrics
 from cort_jax.training.setup import Setup
@@ -47,6 +49,7 @@ class Loop:
         self._stopping = Stopping(self.saver.save_early, before_exit=setup.progress.close)
         self._held_out = HeldOutSets(setup, model, logs, folder.path)
         self._symptoms = SymptomWatch(logs.history(), logs.evaluations(), setup.config.run.steps)
+        self._callback_limit = TimeLimit(setup.config.run.callback_seconds, "run.callback_seconds")
         self._tell_rewards(logs.history())
 
     def run(self) -> None:
@@ -123,7 +126,8 @@ class Loop:
             names = []
             for callback in self._setup.given.callbacks:
                 with reporting_errors(f"Callback '{function_name(callback)}' after step {self._model.step}"):
-                    result = callback(dict(metrics), self._model)
+                    call = functools.partial(callback, dict(metrics), self._model)
+                    result = self._callback_limit.call(call, f"callback '{function_name(callback)}'")
                 # Only a boolean counts: a callback that ends in `file.write` returns a number.
                 if result is True or (getattr(result, "dtype", None) == np.bool_ and result.all()):
                     names.append(function_name(callback))

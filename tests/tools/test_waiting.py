@@ -15,12 +15,15 @@ from contextlib import suppress
 import pytest
 
 import cort_jax
+from cort_jax.algorithms.own_loss import checked_loss
 from cort_jax.data.rows import Row
+from cort_jax.data.sources import load_rows
 from cort_jax.data.wording import PromptConfig
 from cort_jax.errors import TrainingError
 from cort_jax.rewards.base import Group, Response, TrainerState
 from cort_jax.rewards.function import Functions
 from cort_jax.tools.toolbox import Toolbox
+from tests.tiny_runs import saved_steps
 from tests.tool_model import call
 from tests.tools.exchanges import ROW, begin, play, results, tool
 
@@ -223,3 +226,33 @@ def test_the_config_sets_that_limit():
 def test_the_limit_holds_off_the_main_thread(function):
     with ThreadPoolExecutor() as pool:
         pool.submit(assert_stopped, function).result()
+
+
+def stuck(*_):
+    time.sleep(PATIENCE)
+
+
+@pytest.mark.slow
+def test_callbacks_and_credit_functions_have_time_limits(runs, traced_once):
+    with pytest.raises(TrainingError, match=r"Callback 'stuck' did not return.*run\.callback_seconds"):
+        runs.train("run.callback_seconds=0.2", callbacks=[stuck])
+    assert saved_steps(runs.folder / "run") == [1]
+    with pytest.raises(TrainingError, match=r"function 'stuck' did not return.*credit\.function_seconds"):
+        runs.train("credit.function_seconds=0.2", credit=stuck, name="other")
+
+
+def test_a_transform_has_a_time_limit_for_each_row(monkeypatch):
+    monkeypatch.setattr("cort_jax.data.sources.FUNCTION_SECONDS", 1.0)
+    rows = [{"prompt": "Go.", "seconds": seconds} for seconds in (0.4, 0.4, 0.4, PATIENCE, 0)]
+    with pytest.raises(TrainingError, match="row 4: the transform did not return"):
+        load_rows(rows, transform=lambda row: time.sleep(row["seconds"]) or row)
+
+
+def test_an_import_and_a_loss_have_time_limits(monkeypatch, tmp_path):
+    monkeypatch.setattr("cort_jax.user_code.FUNCTION_SECONDS", 0.2)
+    monkeypatch.setattr("cort_jax.algorithms.own_loss.FUNCTION_SECONDS", 0.2)
+    (tmp_path / "slow.py").write_text(f"import time\ntime.sleep({PATIENCE})\n")
+    with pytest.raises(TrainingError, match=r"The import of .*slow\.py did not return"):
+        cort_jax.score([{"response": "a"}], reward={"functions": [f"{tmp_path / 'slow.py'}:reward"]})
+    with pytest.raises(TrainingError, match="Loss function 'stuck' did not return"):
+        checked_loss(stuck)

@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.errors import UserError
-from cort_jax.user_code import function_name, load_function, reporting_errors
+from cort_jax.time_limit import TimeLimit
+from cort_jax.user_code import FUNCTION_SECONDS, function_name, load_function, reporting_errors
 
 
 class Credit(CreditRule):
@@ -17,9 +20,12 @@ class Credit(CreditRule):
 
     function: str | None = None
     """`file.py:name` of `function(rollouts, model)`, which returns `advantages[rollout][response]`."""
+    function_seconds: float = Field(default=FUNCTION_SECONDS, gt=0, le=604_800)
+    """The time limit of that function on one batch. Past it, the run saves and stops."""
 
     needs_reward: ClassVar[bool] = False
     _function: Callable[..., Any]
+    _limit: TimeLimit
 
     def start(self, run: RunParts) -> None:
         if not (run.function or self.function):
@@ -28,6 +34,7 @@ class Credit(CreditRule):
                 "Set credit.function=file.py:name, or pass `credit` to cort_jax.train."
             )
         self._function = run.function or load_function(self.function or "", "Credit function")
+        self._limit = TimeLimit(self.function_seconds, "credit.function_seconds")
 
     @property
     def title(self) -> str:
@@ -36,7 +43,8 @@ class Credit(CreditRule):
     def __call__(self, rollouts: Sequence[Rollout], model: Model) -> Any:
         rollouts = list(map(_with_own_arrays, rollouts))
         with reporting_errors(self.title, where=lambda error: _row_in_hand(error, rollouts)):
-            return self._function(list(rollouts), model)
+            title = f"credit function '{function_name(self._function)}'"
+            return self._limit.call(lambda: self._function(list(rollouts), model), title)
 
 
 def _with_own_arrays(rollout: Rollout) -> Rollout:
