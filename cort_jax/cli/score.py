@@ -1,11 +1,13 @@
 """`cort score` and `cort agreement`."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from cort_jax.cli.shared import Columns, Transform, parse_columns, print_means, reward_settings, status_line
+from cort_jax.errors import UserError
 from cort_jax.terminal import say
 
 JudgeModel = Annotated[str | None, typer.Option(help="The judge: a Hub name, a folder, or a server's model.")]
@@ -28,14 +30,24 @@ def score(
     ] = None,
     judge: JudgeModel = None,
     judge_url: JudgeUrl = None,
+    config: Annotated[str | None, typer.Option(help="A config or a run, whose own reward is used.")] = None,
 ) -> None:
     """Score the responses in a file and print the mean reward and metrics."""
     from cort_jax.rewards.scoring import score_and_summarize
 
     given = _given(kind=reward, functions=function, judge=_given(model=judge, url=judge_url))
     settings = reward_settings(given, overrides)
+    columns = parse_columns(column)
+    if config is not None and reward:
+        raise UserError("--config and --reward each choose the reward. Give one of them.")
     with status_line() as report:
-        _, summary = score_and_summarize(file, settings, parse_columns(column), transform, None, out, report)
+        if config is None:
+            _, summary = score_and_summarize(file, settings, columns, transform, None, out, report)
+        else:
+            from cort_jax.instruments.own_reward import score_as_trained
+
+            typed = [*_as_overrides(function, judge, judge_url), *(overrides or ())]
+            summary = score_as_trained(config, file, typed, columns, transform, out, report)
     say(f"Rows: {summary.rows:,}. Responses: {summary.responses:,}. Unscorable: {summary.unscorable:,}.")
     for chat in summary.chats:
         say(f"Asked {chat.config.model}: {chat.usage}.")
@@ -68,6 +80,12 @@ def agreement(
         say("All labels are the same, so there is no kappa, AUC or threshold.")
     elif "auc" not in figures:
         say("The judge gave no probabilities, so there is no AUC or threshold.")
+
+
+def _as_overrides(functions: list[str] | None, judge: str | None, url: str | None) -> list[str]:
+    listed = functions and json.dumps(functions, ensure_ascii=False)
+    settings = _given(**{"functions": listed, "judge.model": judge, "judge.url": url})
+    return [f"reward.{key}={value}" for key, value in settings.items()]
 
 
 def _given(**settings: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from cort_jax.config import Config
@@ -62,52 +63,94 @@ def evaluate(
         out: A JSONL file for the records.
         responses: A JSONL file for each `response` with its row's columns, as official scorers read them.
     """
-    folder = RunFolder(os.fspath(model))
-    own_set = find_own_set(folder, data)
-    own = folder.config().data.eval_sets.get(own_set) if own_set is not None else None
-    data = own.path if own else data
-    for path in (out, responses):
-        check_jsonl_output(path, () if data is None else data)
     if out is not None and responses is not None and same_place(out, responses):
         raise UserError(f"{out} is named for both --out and --responses. Give each a file of its own.")
-    typed = {override.partition("=")[0].strip() for override in overrides}
-    if any(key.partition(".")[0] == "data" for key in typed):
-        raise UserError("`data` settings are for training. Name the data, and use --column and --transform.")
     with Progress() as progress:
-        progress.doing("downloading or reading the tokenizer")
-        if data is None:
-            rows = _held_back(folder, reshaped=bool(columns or transform))
-        saved, step = open_source(
+        plan = prepare_evaluation(
             model,
+            data,
             overrides,
+            columns,
+            transform,
             step,
-            own_set=own_set,
+            progress,
+            reward_functions=reward_functions,
             tools=tools or (),
             environment_factory=environment_factory,
+            outputs=(out, responses),
         )
-        if data is not None:
-            rows = read_rows_for(saved, data, columns, transform, progress.say, own_set)
-        rows = half_of(rows, saved.config.eval.half, Split.stored_in(folder) or Split())
-        if own_set is not None:
-            progress.say(_describe_own_set(own_set, saved.config, len(rows)))
-        asked = bool(reward_functions or typed & {"reward.kind", "reward.functions", "reward.parts"})
-        scored = _can_be_scored(rows) if own_set is None else bool(own and own.reward)
-        if saved.config.objective == "rl" or asked or scored:
-            if own_set is None or asked:
-                config = _choose_reward(saved, typed, rows, bool(reward_functions))
-            else:
-                config = _logged_reward(saved, own)
-            progress.warn(unused_in_evaluation(config, typed))
-            result = _sample_and_score(
-                config, saved, step, rows, reward_functions, progress, out or responses
-            )
-        else:
-            result = _measure_loss(saved, step, rows, progress)
+        result = measure(plan, progress, out or responses)
     if out is not None:
         write_jsonl(os.fspath(out), result.records)
     if responses is not None:
         write_jsonl(os.fspath(responses), result.responses)
     return result
+
+
+@dataclass(frozen=True)
+class EvaluationPlan:
+    """`samples` says whether responses are sampled and scored. Otherwise the run's loss is measured."""
+
+    config: Config
+    saved: WeightSource
+    step: int
+    rows: Sequence[Row]
+    samples: bool
+    functions: Sequence[Callable[..., Any]] | None = None
+
+
+def prepare_evaluation(
+    model: FilePath,
+    data: Data | None,
+    overrides: Sequence[str],
+    columns: Columns | None,
+    transform: Transform | None,
+    step: StepChoice,
+    progress: Progress,
+    *,
+    reward_functions: Sequence[Callable[..., Any]] | None = None,
+    tools: Sequence[Callable[..., Any]] = (),
+    environment_factory: Any = None,
+    outputs: Sequence[FilePath | None] = (),
+) -> EvaluationPlan:
+    """Reads the rows and chooses the reward, with no weights. The arguments are those of `evaluate`."""
+    folder = RunFolder(os.fspath(model))
+    own_set = find_own_set(folder, data)
+    own = folder.config().data.eval_sets.get(own_set) if own_set is not None else None
+    data = own.path if own else data
+    for path in outputs:
+        check_jsonl_output(path, () if data is None else data)
+    typed = {override.partition("=")[0].strip() for override in overrides}
+    if any(key.partition(".")[0] == "data" for key in typed):
+        raise UserError("`data` settings are for training. Name the data, and use --column and --transform.")
+    progress.doing("downloading or reading the tokenizer")
+    if data is None:
+        rows = _held_back(folder, reshaped=bool(columns or transform))
+    saved, step = open_source(
+        model, overrides, step, own_set=own_set, tools=tools, environment_factory=environment_factory
+    )
+    if data is not None:
+        rows = read_rows_for(saved, data, columns, transform, progress.say, own_set)
+    rows = half_of(rows, saved.config.eval.half, Split.stored_in(folder) or Split())
+    if own_set is not None:
+        progress.say(_describe_own_set(own_set, saved.config, len(rows)))
+    asked = bool(reward_functions or typed & {"reward.kind", "reward.functions", "reward.parts"})
+    scored = _can_be_scored(rows) if own_set is None else bool(own and own.reward)
+    if not (saved.config.objective == "rl" or asked or scored):
+        return EvaluationPlan(saved.config, saved, step, rows, samples=False)
+    if own_set is None or asked:
+        config = _choose_reward(saved, typed, rows, bool(reward_functions))
+    else:
+        config = _logged_reward(saved, own)
+    progress.warn(unused_in_evaluation(config, typed))
+    return EvaluationPlan(config, saved, step, rows, samples=True, functions=reward_functions)
+
+
+def measure(plan: EvaluationPlan, progress: Progress, out: FilePath | None) -> Evaluation:
+    """A judge's replies are cached beside `out`."""
+    if plan.samples:
+        return _sample_and_score(plan.config, plan.saved, plan.step, plan.rows, plan.functions, progress, out)
+    return _measure_loss(plan.saved, plan.step, plan.rows, progress)
 
 
 def _held_back(folder: RunFolder, *, reshaped: bool) -> list[Row]:

@@ -23,7 +23,7 @@ def read_rows_for(
 ) -> list[Row]:
     """`own_set` names the run's held-out set that `data` is, since two sets may share a path."""
     if run := source.folder:
-        columns, transform = _as_in_training(run.config().data, data, columns, transform, say, own_set)
+        columns, transform = as_in_training(run.config().data, data, columns, transform, say, own_set)
     dropped: list[str] = []
     rows = load_rows(
         data,
@@ -38,7 +38,7 @@ def read_rows_for(
     return rows
 
 
-def _as_in_training(
+def as_in_training(
     run: DataConfig,
     data: Data,
     columns: Columns | None,

@@ -13,6 +13,7 @@ from cort_jax.data.layout import Columns
 from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, Transform, read_rows
+from cort_jax.data.wording import PromptConfig
 from cort_jax.data.writers import to_json, with_results, write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.judges.chat import Chat, cache_beside
@@ -68,19 +69,21 @@ def score(
 
 def score_and_summarize(
     data: Data,
-    reward: str | Mapping[str, Any] | None,
+    reward: str | Mapping[str, Any] | RewardConfig | None,
     columns: Columns | None,
     transform: Transform | None,
     reward_functions: Sequence[Callable[..., Any]] | None,
     out: str | Path | None,
     report: Callable[[str], None] = lambda _: None,
+    *,
+    as_trained: PromptConfig | None = None,
 ) -> tuple[list[dict[str, Any]], Summary]:
-    """What `score` returns, and its summary."""
+    """What `score` returns, and its summary. With a run's `prompt` section, it scores as that run does."""
     settings = {"kind": reward} if isinstance(reward, str) else reward or {}
     config = parse_section(RewardConfig, settings, where="score", prefix="reward")
-    checkers, rewards = config.own_checkers(), Rewards(report=report, for_scoring=True)
+    checkers, rewards = config.own_checkers(), Rewards(report=report, for_scoring=as_trained is None)
     rows = read_rows(data, columns, out, transform, checkers, config.skipping)
-    scorer = rewards.build(config, reward_functions)
+    scorer = rewards.build(config, reward_functions, as_trained)
     if reward_functions and "kind" not in config.model_fields_set:
         config = config.model_copy(update={"kind": "function"})
     for_advantages = [f"reward.{key}" for key in changed_keys(config) if key in ("standardize", "std_floor")]

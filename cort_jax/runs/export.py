@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax.numpy as jnp
 
+from cort_jax.config import Config
 from cort_jax.data.writers import FilePath
 from cort_jax.errors import UserError
 from cort_jax.models.adapters import joined, write_adapter
@@ -16,14 +17,16 @@ from cort_jax.models.weights import tensor_shapes
 from cort_jax.reports.verdict import best_step
 from cort_jax.runs.folder import RunFolder, StepChoice
 from cort_jax.runs.logs import read_log
-from cort_jax.runs.prompting import Prompting, Shared
-from cort_jax.terminal import say
+from cort_jax.runs.model_card import ModelCard
+from cort_jax.runs.prompting import FILE, Prompting, Shared
+from cort_jax.runs.publishable import public_text
+from cort_jax.terminal import say, warn
 
 
 def export(
     run: FilePath, folder: FilePath, *, step: StepChoice = None, dtype: str = "float32", adapter: bool = False
 ) -> Path:
-    """Writes a run's checkpoint as a folder that `transformers` loads, and returns that folder.
+    """Writes a run's checkpoint as a folder that `transformers` loads, with a model card, and returns it.
 
     Args:
         run: A run's folder.
@@ -35,11 +38,17 @@ def export(
     source = RunFolder(os.fspath(run))
     if dtype not in ("float32", "bfloat16"):
         raise UserError(f"'{dtype}' is not an export type. Use float32 or bfloat16.")
+    chosen_as_best = step == "best"
     step = source.saved_step(step)
     target = check_new_folder(folder)
     config, files = source.config(), open_model(str(source.base))
     if (lora := config.lora.adapter) is None and adapter:
         raise UserError(f"{run} was trained without lora.rank, so it has no adapter. Export the whole model.")
+    trained_under = source.stretches(config, step)[-2].config  # a resumed run may have changed it since
+    prompting = _prompting(source, trained_under)
+    card = ModelCard(source, trained_under, step).text(
+        prompting, adapter=adapter, chosen_as_best=chosen_as_best
+    )
     tensors = source.checkpoints.tensors(step)
     say(_describe_step(source, step))
     if lora and adapter:
@@ -60,8 +69,20 @@ def export(
             write_adapter_files(files, scratch)
         else:
             write_model(files, tensors.items(), scratch)
-        Prompting.of(config, source.shared_by_rows() or Shared(), source.hub_name()).write(scratch)
+        prompting.write(scratch)
+        (scratch / "README.md").write_text(card, "utf-8")
     return target
+
+
+def _prompting(run: RunFolder, config: Config) -> Prompting:
+    prompting = Prompting.of(config, run.shared_by_rows() or Shared(), run.hub_name())
+    texts = [prompting.system or "", prompting.template, *(rule.text for rule in prompting.rules)]
+    if any(public_text(text) != text for text in texts):
+        warn(
+            f"The prompt seems to hold a path or a key. The model card leaves it out, but {FILE} has the "
+            "whole prompt, so read that file before you share the export."
+        )
+    return prompting
 
 
 def _describe_step(run: RunFolder, step: int) -> str:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import os
 import re
 import shutil
 import sys
@@ -29,7 +30,7 @@ from cort_jax.runs import hosts
 from cort_jax.runs.checkpoints import Checkpoints
 from cort_jax.runs.logs import read_log
 from cort_jax.runs.prompting import Shared
-from cort_jax.runs.storage import Storage
+from cort_jax.runs.storage import Storage, is_remote
 from cort_jax.runs.stored_settings import completed
 from cort_jax.section import parse_section
 from cort_jax.terminal import say, warn
@@ -294,6 +295,11 @@ class RunFolder:
         return manifest
 
 
+def names_a_folder(path: str) -> bool:
+    """Tells a run from a config, where a command takes either."""
+    return is_remote(path) or os.path.isdir(os.path.expanduser(path))  # noqa: PTH111, PTH112 (these never raise)
+
+
 def _check_optimizer(home: Path, before: dict[str, str], now: dict[str, str]) -> None:
     if before["name"] != now["name"]:
         raise UserError(
@@ -343,11 +349,11 @@ def _only_rendering_differs(
 
 
 def changed_settings(old: Config, new: Config) -> dict[str, str]:
-    before, after = dict(_settings(old)), _settings(new)
+    before, after = dict(flat_settings(old)), flat_settings(new)
     return {key: f"{key} was {before[key]} and is now {now}" for key, now in after if before[key] != now}
 
 
-def _settings(config: Config) -> Iterator[tuple[str, Any]]:
+def flat_settings(config: Config) -> Iterator[tuple[str, Any]]:
     for section, settings in config.model_dump(mode="json").items():
         for key, value in (settings if isinstance(settings, dict) else {"": settings}).items():
             yield f"{section}.{key}".rstrip("."), value

@@ -2,6 +2,8 @@ import shutil
 
 import pytest
 
+from tests.tiny_runs import HELD_ROWS, RUBRIC, RUBRIC_ROWS, Runs
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -33,3 +35,24 @@ def open_page(browser):
 
     yield open_
     assert not events
+
+
+@pytest.fixture(scope="session")
+def finished_run(tiny_model, tmp_path_factory):
+    """Two steps, each saved and evaluated, with every way to give a model rules. Copy it to change it."""
+    runs = Runs(tiny_model, tmp_path_factory.mktemp("finished"))
+    hidden = {"text": "No full stop.", "check": "punctuation:punctuation_dot", "hidden": True}
+
+    def file(rows, name):
+        shared = {"system": "Be brief.", "rubric": [*RUBRIC, hidden]}
+        return runs.file([{"ticket": row["prompt"], **shared} for row in rows], name)
+
+    return runs.train(
+        f"data.train={file(RUBRIC_ROWS, 'tickets.jsonl')}",
+        f"data.eval={file(HELD_ROWS, 'held.jsonl')}",
+        "data.columns={prompt: ticket}",
+        "reward.global_rubric=[{text: Never shout., check: 'punctuation:punctuation_exclamation'}]",
+        "prompt.template='Ticket: {prompt}'",
+        *("optim.lr=0.03", "credit.kind=uniform", "eval.every=1", "run.save_every=1"),
+        rows=None,
+    )

@@ -15,29 +15,14 @@ import cort_jax
 from cort_jax.algorithms.policy import Policy
 from cort_jax.engine.sampler import Sampler
 from cort_jax.errors import UserError
-from tests.tiny_runs import ENGINE, HELD_ROWS, RUBRIC, RUBRIC_ROWS, Runs, read
+from tests.tiny_runs import ENGINE, HELD_ROWS, read
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 
-SECRET = {"text": "No full stop.", "check": "punctuation:punctuation_dot", "hidden": True}
 
-
-def _with_system(rows):
-    system = {"role": "system", "content": "Be brief."}
-    return [
-        {"prompt": [system, {"role": "user", "content": row["prompt"]}], "rubric": [*RUBRIC, SECRET]}
-        for row in rows
-    ]
-
-
-@pytest.fixture(scope="module")
-def run(tiny_model, tmp_path_factory):
-    return Runs(tiny_model, tmp_path_factory.mktemp("chat")).train(
-        *("prompt.template='Ticket: {prompt}'", "optim.lr=0.03", "credit.kind=uniform"),
-        *("eval.every=1", "run.save_every=1"),
-        rows=_with_system(RUBRIC_ROWS),
-        eval_rows=_with_system(HELD_ROWS),
-    )
+@pytest.fixture
+def run(finished_run):
+    return finished_run
 
 
 @pytest.fixture
