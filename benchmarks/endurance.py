@@ -1,4 +1,5 @@
-"""Tries a tiny run: `kills` kills it at seeded random moments, and `memory` watches it over many steps."""
+"""Tries a tiny run. `kills` kills it at seeded random moments, `memory` watches it over many steps, and
+`runs` trains many in one process."""
 
 import contextlib
 import importlib
@@ -107,11 +108,30 @@ def memory(folder: Path, steps: int) -> list[dict[str, Any]]:
     return [{"fifth": n, "resident_mib": size, "arrays": count} for n, (size, count) in enumerate(fifths, 1)]
 
 
+def many_runs(folder: Path, count: int) -> list[dict[str, Any]]:
+    """What the process holds after the first run, and after every fifth. Linux only."""
+    seen = []
+    for number in range(1, count + 1):
+        train(folder, f"run{number}", 1, 1, [f"optim.lr={number}e-5"])
+        status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+        if number == 1 or number % 5 == 0:
+            seen.append(
+                {
+                    "runs": number,
+                    "resident_mib": int(status["VmRSS"].split()[0]) // 1024,
+                    "maps": len(Path("/proc/self/maps").read_text().splitlines()),
+                    "threads": int(status["Threads"]),
+                }
+            )
+    return seen
+
+
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("trial", choices=["kills", "memory"])
+    options.add_argument("trial", choices=["kills", "memory", "runs"])
     options.add_argument("--kills", type=int, default=30)
     options.add_argument("--steps", type=int, default=500, help="for `memory`")
+    options.add_argument("--runs", type=int, default=40, help="for `runs`")
     options.add_argument("--seed", type=int, default=0)
     options.add_argument("--lag", action="store_true", help="for `kills`: with rollout.lag=1")
     options.add_argument("--tools", action="store_true", help="for `kills`: on a model that calls a tool")
@@ -127,6 +147,8 @@ def main() -> None:
         (folder / "held_out.jsonl").write_text('{"prompt": "Task 8."}\n{"prompt": "Task 9."}\n')
         if arguments.trial == "memory":
             report({"memory": memory(folder, arguments.steps)}, as_json=arguments.json)
+        elif arguments.trial == "runs":
+            report({"runs": many_runs(folder, arguments.runs)}, as_json=arguments.json)
         else:
             result = kills(folder, arguments.kills, arguments.seed, settings)
             report({"kills": [result]}, as_json=arguments.json)
