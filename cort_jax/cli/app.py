@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cort_jax import __version__
-from cort_jax.cli import chat, configs, consensus, model_commands, pipelines, results, score
+from cort_jax.cli import audit, chat, configs, consensus, model_commands, pipelines, results, score
 from cort_jax.engine.startup import claim_gpu_memory
 from cort_jax.errors import TrainingError, UserError
 from cort_jax.exiting import abandoning_workers
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(configs.init)
 app.command()(configs.check)
+app.command()(audit.audit)
 app.command()(model_commands.train)
 app.command()(model_commands.plan)
 app.command()(model_commands.bench)

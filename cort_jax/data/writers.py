@@ -51,12 +51,12 @@ def check_jsonl_output(out: FilePath | None, data: object) -> None:
     if format_of(path) in _OTHER_FORMATS:
         raise UserError(f"{out}: the output is JSONL. Give it a name that ends in .jsonl or .jsonl.gz.")
     if isinstance(data, str | os.PathLike):
-        _check_not_an_input(path, os.fspath(data))
+        check_not_an_input(path, os.fspath(data))
     if format_of(path) not in (".jsonl", ".ndjson"):
         warn(f"{out} is written as JSONL, one object a line, though its name does not end in .jsonl.")
 
 
-def _check_not_an_input(path: Path, source: str) -> None:
+def check_not_an_input(path: Path, source: str) -> None:
     files: list[Path] = []
     with suppress(UserError):  # it may be no path, and otherwise reading it says what is wrong
         files = find_files(source)[0]

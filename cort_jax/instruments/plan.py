@@ -49,10 +49,7 @@ def describe_plan(config: Config, accelerator: str, count: int) -> str:
     if tensor != given:
         lines.append(f"Set parallel.tensor={tensor}, so that {tensor} devices share the model in sampling.")
     lines += verdicts or ["It fits." if tensor == given else "Then it fits."]
-    if (config.reward.judge and not config.reward.judge.url) or config.reward.kinds & {
-        "preference",
-        "classifier",
-    }:
+    if config.reward.runs_a_model or (config.reward.judge and not config.reward.judge.url):
         lines.append(
             "The judge runs in this process and is not counted. Add its weights, twice if it writes text."
         )

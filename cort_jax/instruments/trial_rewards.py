@@ -29,8 +29,8 @@ def try_reward_functions(
     assert isinstance(reward, CombinedReward)
     for example in examples:  # so that the functions get the columns that they get in training
         reward.functions.check_row(example.row)
-    size = config.rollout.group_size
-    groups = [_made_up_group(policy, example, size) for example in examples[:_MOST_ROWS]]
+    texts = list(islice(cycle(_MADE_UP), config.rollout.group_size))
+    groups = [made_up_group(policy, example, texts) for example in examples[:_MOST_ROWS]]
     try:
         results = reward.functions(groups)
     except UserError as error:
@@ -42,13 +42,13 @@ def try_reward_functions(
         yield f"Reward function '{name}' gives {found} to {len(rewards):,} made-up responses."
 
 
-def _made_up_group(policy: Policy, example: Example, size: int) -> Group:
-    texts = list(islice(cycle(_MADE_UP), size))
+def made_up_group(policy: Policy, example: Example, texts: Sequence[str]) -> Group:
+    """The texts as responses. With tools, each is an exchange of one turn, in an environment of its own."""
     encode = policy.files.tokenizer.encode
     responses = [Response(text, encode(text, add_special_tokens=False), mean_logprob=-1.0) for text in texts]
     if policy.tool_use is None:
         return Group(example.row, responses)
-    row, _, episodes = policy.tool_use.begin(example.row, example.prompt, size, 0)
+    row, _, episodes = policy.tool_use.begin(example.row, example.prompt, len(texts), 0)
     for index, (episode, _) in enumerate(episodes):
         episode.exchange.messages.append({"role": "assistant", "content": texts[index]})
         episode.exchange.text = texts[index]

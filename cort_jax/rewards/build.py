@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cort_jax.data.criteria import parse_rubric
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.config import EngineConfig
 from cort_jax.errors import UserError
@@ -128,6 +129,13 @@ class Rewards:
             if config.model not in self._opened:
                 self._opened[config.model] = Classifier(config.model, self._engine or EngineConfig())
             return ClassifierReward(self._opened[config.model], prompt)
+        if config.kind == "substance" and config.substance_model is not None:
+            from cort_jax.rewards.substance import LanguageModel, SubstanceReward
+
+            if (key := f"substance {config.substance_model}") not in self._opened:
+                self._opened[key] = LanguageModel(config.substance_model, self._engine or EngineConfig())
+            shared = parse_rubric(config.global_rubric, in_prompt=False, own=config.own_checkers())
+            return SubstanceReward(self._opened[key], prompt, shared)
         if config.votes:
             from cort_jax.rewards.voting import VotingReward
 

@@ -12,8 +12,9 @@ from cort_jax.user_code import FUNCTION_SECONDS
 from cort_jax.verifiers.constraints.own import CHECKER_SECONDS, OwnCheckers, load_checkers
 
 BuiltIn = Literal[
-    "rubric", "outcome", "process", "hybrid", "majority", "consensus", "preference", "verifier", "classifier"
-]
+    "rubric", "outcome", "process", "hybrid", "majority", "consensus", "preference", "verifier", "classifier",
+    "substance",
+]  # fmt: skip
 COMPOSITION = ("kind", "parts", "functions", "weights", "standardize")
 _VOTING = {"majority", "consensus"}
 
@@ -24,8 +25,9 @@ class RewardConfig(Section):
     kind: Literal[BuiltIn, "function", "sum", "none"] = "rubric"
     """`rubric` checks each row's criteria; `outcome`, `process` and `hybrid` compare with its `answer`;
     `majority` and `consensus` need no answer; `preference` asks a C2 reward model, and `verifier` trains
-    one; `classifier` asks a sequence-classification reward model; `function` sums your own Python functions,
-    and `sum` adds `parts` to them. `none` gives every response 0, for `credit.kind: distill`."""
+    one; `classifier` asks a sequence-classification reward model; `substance` pays for fluent text on the
+    question's topic; `function` sums your own Python functions, and `sum` adds `parts` to them. `none` gives
+    every response 0, for `credit.kind: distill`."""
 
     functions: tuple[str, ...] = ()
     """Functions with TRL's or verl's signature, each as `file.py:name` or `module:name`."""
@@ -109,6 +111,9 @@ class RewardConfig(Section):
     model: Location | None = None
     """Preference: the folder of a finished `cort c2` run. Classifier: a Hub name or a folder."""
 
+    substance_model: Location | None = None
+    """Substance: the language model that reads each response, such as the one that you start from."""
+
     comparisons: PositiveInt = 2
     """Preference: a group of G costs at most G times this many comparisons."""
 
@@ -130,6 +135,10 @@ class RewardConfig(Section):
             raise ValueError(
                 "kind=classifier needs reward.model for itself: a reward model's name or folder."
             )
+        if "substance" in self.kinds and self.substance_model is None:
+            raise ValueError(
+                "substance needs reward.substance_model: a language model, such as model.name's."
+            )
         if len(set(self.parts)) < len(self.parts) or set(self.parts) >= _VOTING:
             raise ValueError("`parts` may hold each kind once, and only one of majority and consensus.")
         return self
@@ -147,6 +156,12 @@ class RewardConfig(Section):
     def votes(self) -> bool:
         """Whether the reward is decided by a vote among a group's responses."""
         return bool(self.kinds & _VOTING)
+
+    @property
+    def runs_a_model(self) -> bool:
+        """Whether a model scores the responses in this process, on the run's own devices."""
+        local_judge = "rubric" in self.kinds and self.judge is not None and self.judge.url is None
+        return local_judge or bool(self.kinds & {"preference", "classifier", "substance"})
 
     @property
     def skipping(self) -> Skipping | None:

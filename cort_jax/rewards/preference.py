@@ -33,6 +33,10 @@ class VerifierReward:
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
         return [self._score(group) for group in groups]
 
+    def full_marks(self, row: Row) -> float:
+        preference, rubric, form = self.weights
+        return preference + form + (rubric if _rubric_label(row) else 0)
+
     def _score(self, group: Group) -> Scores:
         answer, label = (group.row.answer or "").strip(), _rubric_label(group.row)
         verdicts = [

@@ -19,6 +19,7 @@ _KINDS_THAT_READ = {
     "process_weight": ("hybrid",),
     "process_mode": ("process", "hybrid"),
     "model": ("preference", "classifier"),
+    "substance_model": ("substance",),
     "comparisons": ("preference",),
     "verifier_weights": ("verifier",),
 }

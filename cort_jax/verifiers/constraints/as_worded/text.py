@@ -1,6 +1,7 @@
 """Words, sentences and paragraphs as a reader sees them, in any script."""
 
 import functools
+from collections.abc import Collection
 
 import regex
 
@@ -43,6 +44,12 @@ def words(text: str) -> list[str]:
 
 def folded_words(text: str) -> list[str]:
     return words(folded(text))
+
+
+def without_words(text: str, unwanted: Collection[str]) -> str:
+    """`unwanted` are folded. What is left has single spaces."""
+    rest = _WORD.sub(lambda word: "" if folded(word[0]) in unwanted else word[0], text)
+    return " ".join(rest.split()).lstrip(" ,")
 
 
 def count_mentions(text: str, phrase: str) -> int:
