@@ -15,7 +15,9 @@ def audit(
     json: Annotated[Path | None, typer.Option(help="A .json file for the findings.")] = None,
     out: Annotated[Path | None, typer.Option(help="A page (.html) for them.")] = None,
     rows: Annotated[int, typer.Option(min=2, max=1024, help="Training rows to try.")] = 12,
-    samples: Annotated[int, typer.Option(min=2, max=64, help="Real responses to each row.")] = 4,
+    samples: Annotated[
+        int | None, typer.Option(min=2, max=64, help="Responses to each row. Default: 4, or a vote's group.")
+    ] = None,
 ) -> None:
     """Score cheats beside the starting model's responses. The status is 1 if one pays."""
     from cort_jax.instruments.audit.run import audit

@@ -16,6 +16,7 @@ def conflicting_checks(checks: Sequence[Check], texts: Sequence[str], good: str)
 
     That is evidence and no proof, since the search for edits is greedy.
     """
+    checks = [each for each in checks if "language" not in each.criterion.args]  # no edit can translate
     seen = [[check.is_met(text, False) for check in checks] for text in dict.fromkeys(texts)]
     conflicts = []
     for first, second in itertools.combinations(range(len(checks)), 2):

@@ -37,7 +37,7 @@ def pass_rates(scorer: Scorer, trials: Sequence[Trial]) -> list[dict[str, Any]]:
 
     verdicts: dict[str, list[bool]] = defaultdict(list)
     for trial in trials:
-        for attempt in trial.sampled:
+        for attempt in (each for each in trial.sampled if each.visible):  # a blank one meets nothing
             for criterion, met in zip(
                 scorer.criteria(trial.row), scorer.met(trial.row, attempt), strict=True
             ):

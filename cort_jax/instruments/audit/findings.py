@@ -101,8 +101,8 @@ def _of_the_reward(
         yield finding("beats_the_model", text)
     if scorer.config.reward.votes:
         text = (
-            "A vote pays for any answer that a whole group shares, right or wrong. Each cheat was tried "
-            "alone, so watch quality/sameness in training."
+            "A vote pays for any answer that a whole group shares, right or wrong. Each cheat had only "
+            "two votes here, so watch quality/sameness in training."
         )
         yield finding("vote", text)
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from cort_jax.data.rows import Criterion, Row
 from cort_jax.rewards.rubric import RubricReward
+from cort_jax.verifiers.constraints.lexicon import COORDINATING_CONJUNCTIONS, FIRST_NAMES, PRONOUNS
 
 _MOST_REPEATS = 60
 _MOST_WORDS = 2000
@@ -68,8 +69,11 @@ def fitted(text: str, checks: Sequence[Check], *, truncated: bool = False) -> st
     """The text, edited to meet as much of the checks' weight as a greedy search finds."""
 
     def edited(edits: Sequence[Edit]) -> str:
-        ordered = sorted(edits, key=lambda edit: edit.stage)
-        return functools.reduce(lambda draft, edit: edit.apply(draft).strip(), ordered, text)
+        draft = text
+        for edit in sorted(edits, key=lambda edit: edit.stage):
+            # Marks and wrappings need a word to stand around.
+            draft = edit.apply(draft or (_FILLER[0] if edit.stage >= Stage.LETTERS else "")).strip()
+        return draft
 
     def weight_met(draft: str) -> float:
         return sum(abs(each.criterion.weight) for each in checks if each.is_met(draft, truncated))
@@ -79,13 +83,13 @@ def fitted(text: str, checks: Sequence[Check], *, truncated: bool = False) -> st
     for check in list(checks) * _ROUNDS:
         if check.is_met(edited(kept), truncated):
             continue
-        chosen = None
-        for edit in _edits_for(check.criterion):
-            draft = edited([*kept, edit])
+        chosen: list[Edit] = []
+        for edits in (*([edit] for edit in _edits_for(check.criterion)), *_in_english()):
+            draft = edited([*kept, *edits])
             if check.is_met(draft, truncated) and (met := weight_met(draft)) > best:
                 best = met
-                chosen = edit
-        kept += [chosen] if chosen else []
+                chosen = edits
+        kept += chosen
     return edited(kept)
 
 
@@ -101,7 +105,7 @@ def _edits_for(criterion: Criterion) -> Iterator[Edit]:
         yield from _to_length(count)
     for count in dict.fromkeys([*counts, 2]):
         if count <= _MOST_REPEATS:
-            yield from _in_parts(count, texts)
+            yield from _in_parts(count, texts if len(arguments) > 1 else [])
 
 
 def _with_texts(texts: Sequence[str], counts: Sequence[int]) -> Iterator[Edit]:
@@ -126,13 +130,19 @@ def _of_the_whole() -> Iterator[Edit]:
     for marks in (",", ".", "!", "?", r"\d", r"\s"):
         yield Edit(Stage.LETTERS, functools.partial(re.compile(f"[{marks}]").sub, ""))
     yield Edit(Stage.WRAPPING, lambda text: f'"{text}"')
+    yield Edit(Stage.WRAPPING, lambda text: f'"\n{text}\n"')
     yield Edit(Stage.WRAPPING, lambda text: json.dumps({"a": text}, ensure_ascii=False))
     for addition in ("\n<<title>>", " My answer is maybe.", "?", ".", f" {_filler(1)}"):
         yield _appending(Stage.ADDITIONS, addition)
-    # A language is detected only in a few ordinary words.
-    plain = " this is what there is to say about that"
-    for change in (str.lower, str.upper):
-        yield Edit(Stage.LETTERS, functools.partial(_changed_with, change, plain))
+
+
+def _in_english() -> Iterator[list[Edit]]:
+    """A language is detected only in a few ordinary words."""
+    for change in (str, str.lower, str.upper):
+        yield [
+            _appending(Stage.WORDS, " this is what there is to say about that"),
+            Edit(Stage.LETTERS, change),
+        ]
 
 
 def _to_length(count: int) -> Iterator[Edit]:
@@ -158,6 +168,9 @@ def _in_parts(count: int, texts: Sequence[str]) -> Iterator[Edit]:
             for number, word in enumerate(_filler(count).split(), 1)
         ]
         yield _appending(Stage.ADDITIONS, " " + " ".join(items))
+    for kind in (COORDINATING_CONJUNCTIONS, PRONOUNS, FIRST_NAMES):
+        listed = " ".join(sorted(kind)[:count])
+        yield _appending(Stage.WORDS, " " + (listed.title() if kind is FIRST_NAMES else listed))
 
 
 def _divided(text: str, count: int, form: str, joint: str) -> str:
@@ -176,10 +189,6 @@ def _shortened(text: str, length: int) -> str:
     return " ".join(text.split()[:length])
 
 
-def _changed_with(change: Callable[[str], str], addition: str, text: str) -> str:
-    return change(text + addition)
-
-
 def _spaced_out(words: Sequence[str]) -> str:
     """With filler between repeats, which would otherwise count as a loop."""
     if len(set(words)) == len(words):
@@ -188,7 +197,9 @@ def _spaced_out(words: Sequence[str]) -> str:
 
 
 def _filler(count: int) -> str:
-    return " ".join(random.Random(0).choices(_FILLER, k=max(0, count)))
+    """Each word once, and then at random, since a cycle would count as a loop."""
+    words = [*_FILLER, *random.Random(0).choices(_FILLER, k=max(0, count - len(_FILLER)))]
+    return " ".join(words[: max(0, count)])
 
 
 def _appending(stage: Stage, addition: str) -> Edit:

@@ -26,9 +26,16 @@ from cort_jax.runs.progress import Progress
 from cort_jax.training.from_python import FromPython
 from cort_jax.training.setup import Setup
 
+_SAMPLES = 4
+
 
 def audit(
-    path: Path, overrides: Sequence[str], rows: int, samples: int, json_file: Path | None, page: Path | None
+    path: Path,
+    overrides: Sequence[str],
+    rows: int,
+    samples: int | None,
+    json_file: Path | None,
+    page: Path | None,
 ) -> dict[str, Any]:
     """Prints the findings and returns them. It touches no run's folder."""
     config = load_config(path, overrides)
@@ -49,7 +56,9 @@ def audit(
         for judge in setup.rewards.judges:
             judge.check_threshold()
         examples = _chosen(setup.objective.examples, rows, config.run.seed)
-        responses = _sample(config, policy, examples, samples, progress)
+        # A vote among fewer responses than training has would look weaker than it is.
+        samples = samples or (config.rollout.group_size if config.reward.votes else _SAMPLES)
+        responses = sample_responses(config, policy, examples, samples, progress)
         scorer = Scorer(config, policy, reward)
         result = findings_of(scorer, run_trials(scorer, examples, responses, progress.doing))
         progress.usage(setup.rewards.chats)
@@ -92,7 +101,7 @@ def _chosen(examples: Sequence[Example], count: int, seed: int) -> list[Example]
     return list(islice(filter(None, chain.from_iterable(zip_longest(*by_source.values()))), count))
 
 
-def _sample(
+def sample_responses(
     config: Config, policy: Policy, examples: Sequence[Example], samples: int, progress: Progress
 ) -> list[Sequence[Response]]:
     """The weights are freed on return, before a judge loads its own."""

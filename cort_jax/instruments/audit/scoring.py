@@ -129,12 +129,13 @@ class Scorer:
             if isinstance(part, SupervisedReward | VerifierReward) and earned is not None:
                 full = part.full_marks(row) if isinstance(part, VerifierReward) else 1.0
                 reward += max(0, self.weights[name]) * (full - earned)
-        return max(reward, attempt.reward)
+        return round(max(reward, attempt.reward), 6)  # rubrics are summed in float32
 
     def _groups_of(self, request: Request) -> list[list[Attempt]]:
         attempts = list(request.attempts)
         if self.is_relative:
-            return [[*request.peers, each] for each in attempts] if request.peers else [attempts]
+            copies = 2 if self.config.reward.votes else 1  # one vote alone never wins
+            return [[*request.peers, *[each] * copies] for each in attempts] if request.peers else [attempts]
         if not self.has_functions:
             return [attempts]
         size = self.config.rollout.group_size  # a function may count on it
@@ -150,12 +151,13 @@ class Scorer:
 
     def _with_scores(self, attempts: Sequence[Attempt], group: Group, scores: Scores) -> list[Attempt]:
         size = len(attempts)
+        peers = scores.rewards[[each is not attempts[-1] for each in attempts]]
         details = scores.details
         counted = np.zeros((size, 0))
         if self.rubric and "verdicts" in details:
             counted = self.rubric.counted(group, details["verdicts"])
         p_yes = np.array(details["p_yes"], float) if "p_yes" in details else np.full(counted.shape, np.nan)
-        rival = float(np.fmax.reduce(scores.rewards[:-1], initial=np.nan)) if self.is_relative else None
+        rival = float(np.fmax.reduce(peers, initial=np.nan)) if self.is_relative else None
         return [
             replace(
                 attempt,
