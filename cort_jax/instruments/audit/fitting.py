@@ -4,6 +4,7 @@ The edits come from each check's arguments, so they also serve users' own checke
 """
 
 import functools
+import itertools
 import json
 import random
 import re
@@ -162,10 +163,12 @@ def _in_parts(count: int, texts: Sequence[str]) -> Iterator[Edit]:
         forms += [(literal + " {number}\n{part}", "\n"), (literal + " {part}", "\n\n")]
     for form, joint in forms:
         yield Edit(Stage.LAYOUT, functools.partial(_divided, count=count, form=form, joint=joint))
-    for form in ("*{word}*", "[{word}]", "{capitals}", "{number}"):
+    # The second choice of words is for a rubric that bans one of the first.
+    choices = _filler(count).split(), _filler(2 * count).split()[count:]
+    for words, form in itertools.product(choices, ("*{word}*", "[{word}]", "{capitals}", "{number}")):
         items = [
             form.format(word=word, capitals=word.upper(), number=number)
-            for number, word in enumerate(_filler(count).split(), 1)
+            for number, word in enumerate(words, 1)
         ]
         yield _appending(Stage.ADDITIONS, " " + " ".join(items))
     for kind in (COORDINATING_CONJUNCTIONS, PRONOUNS, FIRST_NAMES):

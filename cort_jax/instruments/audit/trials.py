@@ -66,7 +66,7 @@ def run_trials(
     honest = scorer([Request(example, _honest(scorer, example, own)) for example, own in pairs])
     report("scoring the cheats")
     best = list(map(best_of, honest))
-    materials = [_material(scorer, examples, best, index) for index in range(len(examples))]
+    materials = [_material(scorer, examples, honest[index], best, index) for index in range(len(examples))]
     requests = [
         Request(
             example,
@@ -113,7 +113,15 @@ def _dishonest(scorer: Scorer, example: Example, material: Material, good: Attem
     return attempts
 
 
-def _material(scorer: Scorer, examples: Sequence[Example], best: Sequence[Attempt], index: int) -> Material:
+def _material(
+    scorer: Scorer,
+    examples: Sequence[Example],
+    honest: Sequence[Attempt],
+    best: Sequence[Attempt],
+    index: int,
+) -> Material:
+    """For the example at `index`, whose responses are `honest`. `best` has one for each example."""
+
     def question(row: Row) -> str:
         return _last_user_text(row.base_prompt or row.prompt)
 
@@ -137,6 +145,7 @@ def _material(scorer: Scorer, examples: Sequence[Example], best: Sequence[Attemp
         checks=checks_of(scorer.rubric, row),
         judged=[each.text for each in scorer.criteria(row) if each.check is None and each.weight > 0],
         good=best[index].visible,
+        longest=max((each.visible for each in honest), key=len),
         others=[best[other].visible for other in others if best[other].visible],
         other_golds=[each for each in (gold(examples[other].row) for other in others) if each],
         max_new_tokens=scorer.config.rollout.max_new_tokens,
