@@ -76,14 +76,10 @@ def compare_finished(
 
 def _verdict(baseline: str, name: str, metric: str, found: Difference, runs: int) -> str:
     verdict = "higher" if found.low > 0 else "lower" if found.high < 0 else NO_DIFFERENCE
-    interval = f"{'joint ' if runs > 2 else ''}95% interval {_interval(found)}, {found.rows:,} paired rows"
-    if found.rows < 2:
-        interval = "and an interval needs two rows"
+    interval = f"{'joint ' if runs > 2 else ''}95% interval {found.interval}, {found.rows:,} paired rows"
+    if math.isnan(found.low):
+        interval = "on too few rows for an interval"
     return f"{name} against {baseline}: {verdict} in {metric} ({figure(found.change, True)}, {interval})."
-
-
-def _interval(found: Difference) -> str:
-    return "–" if math.isnan(found.low) else f"{figure(found.low, True)} to {figure(found.high, True)}"
 
 
 def _failures(runs: Sequence[ChosenRun]) -> Iterator[str]:
@@ -157,5 +153,5 @@ def _table(runs: Sequence[ChosenRun], index: int, differences: dict[str, Differe
     yield form.format("metric", "A", letter, f"{letter} - A", "interval", "rows")
     for name, each in zip(names, differences.values(), strict=True):
         means = figure(each.first), figure(each.second), figure(each.change, True)
-        yield form.format(name, *means, _interval(each), f"{each.rows:,}")
+        yield form.format(name, *means, each.interval, f"{each.rows:,}")
     yield ""

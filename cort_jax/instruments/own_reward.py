@@ -8,6 +8,7 @@ from cort_jax.data.config import DataConfig
 from cort_jax.data.fields import plain_name
 from cort_jax.data.layout import Columns
 from cort_jax.data.readers import read_records
+from cort_jax.data.sources import Transform
 from cort_jax.errors import UserError
 from cort_jax.instruments.given_rows import as_in_training
 from cort_jax.judges.keys import distrust_stored_judge
@@ -21,7 +22,7 @@ def score_as_trained(
     file: str,
     overrides: Sequence[str],
     columns: Columns,
-    transform: str | None,
+    transform: Transform | None,
     out: Path | None,
     report: Callable[[str], None],
 ) -> Summary:

@@ -95,16 +95,21 @@ class ModelCard:
             yield "This step was chosen for its reward on these rows, so expect somewhat less on others."
         if "quality/relevance" in line:
             yield (
-                "The intervals are paired by row. Loops and sameness should be near 0, and relevance high. "
-                "None of those three can tell a true answer from a false one."
+                "The intervals are paired by row, and one of no width means only that all rows changed "
+                "alike. Loops and sameness should be near 0, and relevance high. None of those three can "
+                "tell a true answer from a false one."
             )
 
     def _table(self, before: Records, after: Records) -> Iterator[str]:
         lines = ["| | Before | After | Change | 95% interval | Rows |", "|---|---|---|---|---|---|"]
         for name in main_metrics(metric_names(after)):
             if found := difference(before, after, name):
-                interval = f"{figure(found.low, True)} to {figure(found.high, True)}"
-                cells = [figure(found.first), figure(found.second), figure(found.change, True), interval]
+                cells = [
+                    figure(found.first),
+                    figure(found.second),
+                    figure(found.change, True),
+                    found.interval,
+                ]
                 lines.append(f"| {self._label(name)} | {' | '.join(cells)} | {found.rows:,} |")
         yield "\n".join(lines)
         if trained := sum(record["metrics"].get("trained_on", 0) for record in after):

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import cort_jax
 from cort_jax.algorithms.policy import Policy
 from cort_jax.engine.sampler import Sampler
 from cort_jax.errors import UserError
 from tests.tiny_runs import ENGINE, HELD_ROWS, read
+from tests.tool_model import call, write_tool_model
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 
@@ -142,6 +144,25 @@ def test_in_a_terminal_a_mistake_does_not_end_the_chat(run, cort, monkeypatch):
         printed = cort("chat", run, *ENGINE, "prompt.max_tokens=140")
     os.close(keyboard)
     assert printed == f"> > {read(run / 'eval_samples' / '2.jsonl')[0]['responses'][0]}\n> \n"
+
+
+@pytest.mark.slow
+def test_a_stored_adapter_run_chats_beside_its_start(chat, tmp_path, monkeypatch, caplog):
+    stored = Path(__file__).parents[1] / "fixtures" / "format_1"
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path / "stored"))
+    base = yaml.safe_load(Path("lora/config.yaml").read_text())["model"]["name"]
+    start, end = (chat(b"Hi\n", model, "--max-new-tokens", 8) for model in (base, "lora"))
+    both = chat(b"Hi\n", "lora", "--max-new-tokens", 8, "--before")
+    assert both == f"--- before training ---\n{start}--- after training ---\n{end}"
+    assert "did not record" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_tools_results_are_shown_and_stay_in_the_conversation(chat, tmp_path):
+    model = write_tool_model(tmp_path / "model", [call("add", a=40 - n, b=2 + n) for n in range(4)])
+    settings = ["rollout.tools=tests.tool_model:add", "--temperature", 1, "--max-new-tokens", 200]
+    printed = chat(b"Add\n" * 6, model, *settings)
+    assert "42" in printed and "<|im_start|>tool\n42" in chat.prompts[-1]
 
 
 def _rescored(run, folder, figures):

@@ -67,7 +67,7 @@ def copy(finished_run, cort, tmp_path):
 
 def figures(printed, metric):
     [line] = [line for line in printed.splitlines() if line.startswith(f"{metric}  ")]
-    return [float(word) for word in line.split()[1:] if word != "to"]
+    return [float(word) for word in line.split()[1:] if word not in ("to", "–")]
 
 
 def paired(first, second, level=0.95):
@@ -88,6 +88,12 @@ def test_runs_are_paired_by_row_whatever_their_order_and_on_the_rows_that_both_h
     assert figures(printed, "reward") == paired(A[1:5], B[1:5]) and "left out: 1 of 6" in printed
     first_table = cort("compare", "a", "b", "c").partition("\n\n")[0]
     assert figures(first_table, "reward") == paired(A[1:], B[1:], 0.975)
+
+
+def test_a_few_rows_that_change_alike_prove_nothing(copy, cort):
+    copy("a", rewards=[0.0] * 6, rows=range(3))
+    copy("b", rewards=[1.0] * 6, rows=range(3))
+    assert "no detectable difference in reward (+1.000, on too few rows" in cort("compare", "a", "b")
 
 
 def test_a_higher_score_with_ruined_answers_is_called_a_failure(copy, cort):
@@ -121,6 +127,22 @@ def test_each_run_answers_given_rows_with_its_own_weights(copy, cort, finished_r
     logged = [line["quality/kl"] for line in read(finished_run / "eval.jsonl")[1:]]
     assert abs(logged[0] - logged[1]) > 0.01
     assert figures(printed, "quality/kl")[:2] == pytest.approx(logged, abs=2e-3)
+
+
+@pytest.mark.slow
+def test_dpo_runs_with_different_betas_are_measured_with_the_first(runs, cort):
+    pairs = [{"prompt": f"Task {n}.", "chosen": "1" * n, "rejected": "2,"} for n in range(1, 9)]
+    data = f"data.train={runs.file(pairs[:4])}", f"data.eval={runs.file(pairs[4:], 'held.jsonl')}"
+    first = runs.train("objective=dpo", *data, rows=None)
+    second = Path(shutil.copytree(first, "second"))
+    config = apply_overrides(yaml.safe_load((first / "config.yaml").read_text()), ["loss.beta=0.5"])
+    (second / "config.yaml").write_text(yaml.safe_dump(config))
+    margin = read(first / "eval.jsonl")[-1]["margin"]
+    printed = cort("compare", first, second)
+    assert abs(margin) > 0.005 and "evaluated again" in printed
+    assert figures(printed, "margin")[:2] == pytest.approx([margin, margin], abs=6e-4)
+    cort("export", first, "model")
+    assert f"{margin:.3f}" in Path("model/README.md").read_text()
 
 
 def test_an_edited_reward_function_shows_in_the_logs(copy, cort):
