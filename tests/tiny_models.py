@@ -31,6 +31,7 @@ _LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+_STRETCH = {"factor": 4.0, "original_max_position_embeddings": 256}
 _MULTIPLIERS = {
     "embedding_multiplier": 3.0,
     "attention_multiplier": 0.6,
@@ -76,6 +77,13 @@ VARIANTS = {
     },
     "smollm3": {"model_type": "smollm3", "no_rope_layers": [1, 0], "pad_token_id": None},
     "olmo2": {"model_type": "olmo2"},
+    "olmo3": {
+        "model_type": "olmo3",
+        "layer_types": ["sliding_attention", "full_attention"],
+        "sliding_window": 6,
+        "rope_theta": 500_000.0,
+        "rope_scaling": {"rope_type": "yarn", "attention_factor": 1.2, **_STRETCH},
+    },
     "granite3": {"model_type": "granite", **_MULTIPLIERS},
     "granite4": {
         "model_type": "granitemoehybrid",

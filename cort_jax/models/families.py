@@ -77,6 +77,7 @@ FAMILIES: dict[str, Callable[[Any], Settings]] = {
     ),
     "smollm3": lambda config: {"mlp_bias": config.mlp_bias},
     "olmo2": lambda _: {"qk_norm": "all_heads", "block_norms": "after"},
+    "olmo3": lambda _: {"qk_norm": "all_heads", "block_norms": "after"},
     "granite": lambda config: _granite(config) | {"mlp_bias": config.mlp_bias},
     "granitemoehybrid": _granite4,
     "gemma3_text": _gemma3,
@@ -189,14 +190,14 @@ def _layer_kinds(config: Any) -> list[str]:
     if config.model_type.startswith("qwen3_5"):
         return config.layer_types
     windowed = getattr(config, "sliding_window", None)
-    if windowed and config.model_type in ("qwen2", "qwen3", "smollm3", "gemma3_text"):
+    if windowed and config.model_type in ("qwen2", "qwen3", "smollm3", "olmo3", "gemma3_text"):
         return config.layer_types
     all_slide = windowed and config.model_type in ("mistral", "qwen3_moe")
     return ["sliding_attention" if all_slide else "full_attention"] * config.num_hidden_layers
 
 
 def _rope(config: Any, kind: str, layer: int) -> Rope:
-    settings = config.rope_parameters.get(kind, config.rope_parameters)  # Gemma's kinds have their own
+    settings = config.rope_parameters.get(kind, config.rope_parameters)  # each kind may have its own
     share = settings.get("partial_rotary_factor") or 1
     if share != 1 and not config.model_type.startswith("qwen3_5"):
         raise UserError("partial_rotary_factor is not supported. Use a model that rotates whole heads.")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from cort_jax.tools.arguments import Unquoted
 from cort_jax.tools.calls import Malformed, read_json, without_repeats
+from cort_jax.tools.literals import read_pairs
 
 _END = re.compile(r"\s*</tool_call>")
 _FUNCTION = re.compile(r"\s*<function=([^>\n]*)>")
@@ -14,6 +15,8 @@ _PARAMETER = re.compile(r"\s*<parameter=([^>\n]*)>\n?")
 _PARAMETER_END = re.compile(r"\n?</parameter>(?=\s*(?:<parameter=|</function>))")
 _FUNCTION_END = re.compile(r"\s*</function>")
 _NAME_THEN_ARGUMENTS = re.compile(r"\s*([^\s\[\]]+)\s*(?:\[CALL_ID\]\s*(\w*)\s*)?\[ARGS\]")
+_PYTHON_CALL = re.compile(r"\s*([\w.-]+)\(")
+_PYTHON_END = re.compile(r"\s*</function_calls>")
 _BARE_START = r"""
     \{\s*(?: "type"\s*:\s*"function" | "name"\s*:\s*"[^"]*"\s*,\s*"(?:parameters|arguments)"\s*: )
 """
@@ -84,6 +87,17 @@ def _read_bare(text: str, start: int) -> tuple[list[Any], int]:
     return [call], end + text.startswith(";", end)
 
 
+def _read_python(text: str, start: int) -> tuple[list[Any], int]:
+    calls = []
+    while name := _PYTHON_CALL.match(text, start):
+        arguments, start = read_pairs(text, name.end(), "=", ")")
+        calls.append({"name": name[1], "arguments": arguments})
+    closing = _PYTHON_END.match(text, start)
+    if not (calls and closing):
+        raise Malformed("Write each call as name(key=value) on a line, and end with </function_calls>.")
+    return calls, closing.end()
+
+
 # Qwen2.5 to 3.5, Granite 4 and SmolLM3. The tags hold JSON or, from Qwen3-Coder on, more tags.
 TAGS = CallForm(
     re.compile("<tool_call>|<function="), _read_in_tags, "</tool_call>", ("<tool_call>", "</tool_call>")
@@ -97,5 +111,11 @@ MISTRAL = CallForm(
 LLAMA_3 = CallForm(
     re.compile(rf"<\|python_tag\|>|(?={_BARE_START})", re.X), _read_bare, None, ("<|python_tag|>",)
 )
+OLMO_3 = CallForm(
+    re.compile("<function_calls>"),
+    _read_python,
+    "</function_calls>",
+    ("<function_calls>", "</function_calls>"),
+)
 
-FORMS = (TAGS, GRANITE_3, MISTRAL, LLAMA_3)
+FORMS = (TAGS, GRANITE_3, MISTRAL, OLMO_3, LLAMA_3)

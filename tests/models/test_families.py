@@ -15,7 +15,7 @@ from tests.models.comparison import (
 )
 from tests.tiny_models import VARIANTS, write_tiny_model
 
-_SLOW = ("qwen3_yarn", "smollm3", "granite3", "qwen3_moe", "qwen3_5")  # the others cover their code
+_SLOW = ("qwen3_yarn", "smollm3", "olmo3", "granite3", "qwen3_moe", "qwen3_5")  # the others cover their code
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_scoring_and_cached_decoding_match_recorded_transformers(variant, tmp_pa
 def test_scoring_and_cached_decoding_match_live_transformers(variant, tmp_path):
     expected = transformers_results(write_tiny_model(tmp_path, variant))
     assert largest_difference(json.loads(RECORDED.read_text())[variant], expected) < 1e-4
-    assert largest_difference(engine_results(tmp_path), expected) < 1e-3
+    assert largest_difference(engine_results(tmp_path), expected) < 1e-4
 
 
 @pytest.mark.peers

@@ -27,6 +27,7 @@ from tests.tiny_models import TOKENS, VARIANTS, random_tensors, write_config, wr
 from tests.tiny_runs import Runs, column, lengths
 
 NEW = ["smollm3", "olmo2", "granite4", "gemma3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"]
+NEW += ["olmo3"]
 GROUPS = [
     TokenGroup(PROMPT[:40], [RESPONSE, RESPONSE[:1], (RESPONSE * 2)[3:]]),
     TokenGroup([7], [RESPONSE[:5], RESPONSE[5:7]]),

@@ -9,6 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from cort_jax.errors import UserError
+from cort_jax.tools.literals import read_pairs
 from tests.tiny_tokenizer import make_tokenizer
 from tests.tool_model import TEMPLATE, call
 from tests.tools.exchanges import play, results, tool
@@ -34,6 +35,13 @@ TOKENIZERS = {
     "ministral": make_tokenizer(
         TEMPLATE.replace(PRINTED_CALL, f"[TOOL_CALLS]{NAME}[ARGS]{ARGUMENTS}"),
         special=["[TOOL_CALLS]", "[ARGS]", "[CALL_ID]"],
+    ),
+    "olmo": make_tokenizer(
+        TEMPLATE.replace(
+            PRINTED_CALL,
+            f"<function_calls>{NAME}({{% for key, value in call.function.arguments.items() %}}"
+            "{{ key }}={{ value | tojson }}{% endfor %})</function_calls>",
+        )
     ),
 }
 ONE, TWO = ({"name": "note", "arguments": {"text": text}} for text in ("one", "two"))
@@ -75,6 +83,8 @@ def assert_malformed(episode):
             '[TOOL_CALLS]note[ARGS]{"text": "one"}[TOOL_CALLS]note[CALL_ID]a1[ARGS]{}',
             ["one", "nothing"],
         ),
+        ("olmo", '<function_calls>note(text="a)", times=2)\nnote()</function_calls>', ["a)a)", "nothing"]),
+        ("olmo", "<function_calls>note(text='</function_calls>')</function_calls>", ["</function_calls>"]),
     ],
 )
 def test_each_familys_form_is_read(family, text, expected):
@@ -91,10 +101,23 @@ def test_each_familys_form_is_read(family, text, expected):
         ("llama", '{"name": "note", "parameters": {"text": '),
         ("llama", "<|python_tag|>print(1)"),
         ("ministral", "[TOOL_CALLS]note[ARGS]"),
+        ("olmo", '<function_calls>note("one")</function_calls>'),
+        ("olmo", "<function_calls>note(text=one)</function_calls>"),
+        ("olmo", "<function_calls>note(times=1+1)</function_calls>"),
+        ("olmo", "<function_calls>note(times=1, times=2)</function_calls>"),
+        ("olmo", "<function_calls>note(times=1)"),
+        pytest.param("olmo", "<function_calls>note(text=" + "[" * 2000, id="olmo-deep"),
     ],
 )
 def test_a_broken_call_in_any_form_is_answered(family, text):
     assert_malformed(play(text, [note], TOKENIZERS[family]))
+
+
+@pytest.mark.parametrize("spell", [repr, json.dumps])
+def test_literals_are_read_as_python_and_json_write_them(spell):
+    value = {"a b": [1, -2.5e-9, True, None, {}], "c": 'it\'s "so"\n\\ é', "d": "'", "e": []}
+    text = f"x={spell(value)}, y = 2,) and more"
+    assert read_pairs(text, 0, "=", ")") == ({"x": value, "y": 2}, text.index(" and more"))
 
 
 def test_a_result_repeats_the_id_of_its_call():
@@ -278,7 +301,11 @@ def test_a_call_is_no_part_of_the_answer(text, left):
 
 @pytest.mark.peers
 @pytest.mark.parametrize(
-    "name", ["llama3_1", "llama3_2", "mistral_7b_v0_3", "mistral_nemo", "mistral_medium_3_5", "qwen3_coder"]
+    "name",
+    [
+        *("llama3_1", "llama3_2", "mistral_7b_v0_3", "mistral_nemo", "mistral_medium_3_5"),
+        *("qwen3_coder", "olmo3_instruct"),
+    ],
 )
 def test_the_calls_that_real_templates_print_are_read(name):
     import trl
