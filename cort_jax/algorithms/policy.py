@@ -230,7 +230,9 @@ class Policy:
     def token_ends(self) -> TokenEnds:
         controls = self.renderer.template.controls
         return TokenEnds(
-            functools.partial(controls.decode, keep=self._rollout.stop), controls.encode(["a"])[0][-1]
+            functools.partial(controls.decode, keep=self._rollout.stop),
+            controls.encode(["a"])[0][-1],
+            functools.partial(controls.channels.shown, keep=self._rollout.stop),
         )
 
     def response_text(self, prompt: RenderedPrompt, tokens: Tokens) -> str:

@@ -23,7 +23,7 @@ from cort_jax.tools.toolbox import Factory, Tool, Toolbox
 from cort_jax.user_code import load_function, load_object
 from cort_jax.verifiers.thinking import ends_in_opening
 
-_TAIL = 8  # tokens before a turn that are searched for an opening <think>
+_TAIL = 16  # tokens before a turn that are searched for an opening <think>
 
 
 def open_toolbox(

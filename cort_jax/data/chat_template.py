@@ -48,6 +48,10 @@ class ChatTemplate:
             with_parsed_arguments(turn) if "tool_calls" in turn and not self._takes_json_text else turn
             for turn in turns
         ]
+        turns = [
+            self.controls.channels.for_template(turn) if turn["role"] == "assistant" else turn
+            for turn in turns
+        ]
         return [self.controls.as_text(turn, in_reply=turn["role"] == "assistant") for turn in turns]
 
     def check_turns(self, messages: Sequence[Message], variables: Mapping[str, Any], first: int = 0) -> None:
@@ -90,8 +94,9 @@ class ChatTemplate:
         if begun and self.exists and is_unclosed(begun["content"]):
             # A template prints a turn as finished, with a closed thinking block before this open one.
             start = self.prompt(messages[:-1], variables)
-            opened = ends_in_opening(start)
-            return start + (without_opening(begun["content"], start) if opened else begun["content"])
+            if ends_in_opening(start):
+                return start + without_opening(begun["content"], start)
+            return start + self.controls.channels.spelled(begun["content"])
         return self.render(
             messages, variables, add_generation_prompt=not begun, continue_final_message=bool(begun)
         )

@@ -1,9 +1,12 @@
 """Keeps a tokenizer's control tokens apart from text that only spells them out."""
 
+import itertools
 import re
 import uuid
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
+
+from cort_jax.data.channels import channels_of
 
 # Marks a cut inside a control token that a row's text spells out. It never reaches the tokenizer.
 CUT = uuid.uuid4().hex
@@ -19,6 +22,7 @@ class ControlTokens:
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
+        self.channels = channels_of(tokenizer)
         added = tokenizer.added_tokens_decoder
         closed = {token.content[2:-1] for token in added.values() if re.fullmatch(r"</\w+>", token.content)}
         self.tags = {f"<{slash}{name}>" for name in closed - {"s"} | {"think"} for slash in ("", "/")}
@@ -62,6 +66,12 @@ class ControlTokens:
 
     def decode(self, tokens: Iterable[int], keep: Collection[str] = ()) -> str:
         """A response's text, without the tokens that frame turns, except for those in `keep`."""
+        runs = itertools.groupby(self.channels.shown(list(tokens), keep), lambda each: isinstance(each, str))
+        return "".join(
+            "".join(map(str, run)) if is_text else self._decode_plainly(run, keep) for is_text, run in runs
+        )
+
+    def _decode_plainly(self, tokens: Iterable[Any], keep: Collection[str]) -> str:
         shown = [token for token in tokens if token not in self._framing or self._framing[token] in keep]
         text = self._tokenizer.decode(shown, clean_up_tokenization_spaces=False)
         for tag, usual in self._respelled.items():

@@ -114,10 +114,16 @@ class PromptRenderer:
             for sampled, plus, minus in batch
         ]
 
-    def encode_replies(self, texts: Sequence[str]) -> list[list[int]]:
-        """Texts as tokens that follow a prompt. A control token that one spells out stays text."""
+    def encode_replies(self, texts: Sequence[str], *, begun: bool = False) -> list[list[int]]:
+        """Texts as tokens that follow a prompt or, if `begun`, the start of a reply.
+
+        A control token that one spells out stays text.
+        """
         controls = self.template.controls
-        return [controls.encode_after("", controls.as_text(text, in_reply=True)) for text in texts]
+        texts = [controls.as_text(text, in_reply=True) for text in texts]
+        return [
+            controls.encode_after("", text if begun else controls.channels.spelled(text)) for text in texts
+        ]
 
 
 def render_rows(

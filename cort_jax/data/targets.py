@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from cort_jax.data.channels import GemmaThoughts
 from cort_jax.data.control_tokens import CUT
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt
 from cort_jax.data.rows import Message, Row
@@ -19,11 +20,12 @@ from cort_jax.data.turns import (
 )
 from cort_jax.data.wording import prompt_forms
 from cort_jax.errors import UserError
-from cort_jax.verifiers.thinking import split_thinking, without_opening
+from cort_jax.verifiers.thinking import GEMMA_THOUGHT, GEMMA_THOUGHT_END, split_thinking, without_opening
 
 # How much of a prompt's end is searched for thinking tags, and tokenised before a target.
 _TAIL = 64
-_EMPTY_TAGS = r"(?:</?think>\s*)+"
+_EMPTY_TAGS = r"(?:(?:</?think>|<\|channel>thought|<channel\|>)\s*)+"
+_THINKING_ENDS = ("</think>", GEMMA_THOUGHT_END)
 
 
 class Target(tuple[int, ...]):
@@ -112,7 +114,16 @@ class Targets:
                 "a call has null arguments, which may be Parquet's padding, and no schema to tell by. They "
                 "are left out. To keep them, give the row its `tools`, or give `arguments` as JSON text."
             )
+        channels = self._renderer.template.controls.channels
         for turn in map(tidy_turn, reply):
+            if channels.tokens:
+                moved = channels.for_template(turn)
+                if not all(_holds(target, moved.get(key, "")) for key in ("content", *REASONING_KEYS)):
+                    yield (
+                        "the chat template does not print all of a reply's thinking and text, so some is "
+                        "not trained on. Check that thinking is on, and give each turn a row of its own."
+                    )
+                continue
             if not _holds(target, turn.get("reasoning_content", "")):
                 yield (
                     "the chat template does not print a reply's `reasoning_content`, so it is not trained "
@@ -142,7 +153,7 @@ class _ReplyPrinter:
             )
         if len(reply) > 1:
             self._template.check_turns([*self._history, *reply], self._variables, first=len(self._history))
-        if self._prompt.opens_thinking and "</think>" not in text:
+        if self._prompt.opens_thinking and not any(end in text for end in _THINKING_ENDS):
             raise UserError(
                 "the chat template opens a thinking block that the response never closes. "
                 "Turn thinking off in prompt.chat_template_args, or give responses that have `</think>`."
@@ -173,14 +184,13 @@ class _ReplyPrinter:
             before, after = _shared_start(printed), _shared_end(printed)
             prompts = [[*self._history, *trial[: places[-1] + 1]] for trial in trials]
             opening = _shared_end([self._template.prompt(each, self._variables) for each in prompts])
-            ends = [before.rindex(stop) + len(stop) for stop in stops if stop in before]
-            start = max(ends, default=len(before))
+            start = self._template.controls.channels.end_of_reply(before, stops)
             spans.append(range(start, length - len(after) + len(_shared_start([opening, after]))))
         return spans
 
     def _prepare(self, given: Sequence[Message]) -> list[Message]:
         reply = self._template.prepare(given, self._tools)
-        if self._template.exists and self._prompt.text.rstrip().endswith("</think>"):
+        if self._template.exists and self._prompt.text.rstrip().endswith(_THINKING_ENDS):
             reply[0] = self._with_thinking_off(reply[0])
         return reply
 
@@ -206,6 +216,14 @@ class _ReplyPrinter:
     def _print(self, reply: list[Message]) -> str:
         """Many templates print a last turn as history, without its thinking. Then that is put back."""
         first, inside = reply[0], self._prompt.opens_thinking
+        if isinstance(self._template.controls.channels, GemmaThoughts) and not begun_turn(self._history):
+            rest = self._continuation(
+                self._history, [_without(first, *REASONING_KEYS), *reply[1:]], skip_tags=True
+            )
+            if rest is not None:
+                thought = f"{first['reasoning_content']}\n" if "reasoning_content" in first else ""
+                block = GEMMA_THOUGHT * (not inside) + thought + GEMMA_THOUGHT_END
+                return block + rest if thought or inside else rest
         thinking, answer = split_thinking(first["content"])
         if inside and not thinking and "reasoning_content" in first:
             thinking, answer = f"{first['reasoning_content'].strip()}\n</think>\n\n", answer.lstrip()

@@ -4,15 +4,21 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
+from cort_jax.data.channels import Shown
+
 Decode = Callable[[Sequence[int]], str]
 
 _BROKEN = "\ufffd"  # what part of a character decodes to
 
 
 class TokenEnds:
-    """Decodes each token once, and remembers it. `anchor` is any token that is a whole character."""
+    """Decodes each token once, and remembers it. `anchor` is any token that is a whole character.
 
-    def __init__(self, decode: Decode, anchor: int) -> None:
+    `shown` gives a text in place of each token that `decode` reads by its context, as in a channel's header.
+    """
+
+    def __init__(self, decode: Decode, anchor: int, shown: Callable[[Sequence[int]], Shown] = list) -> None:
+        self._shown = shown
         # SentencePiece drops the space before a text's first token, so each piece is decoded behind another.
         skipped = len(decode([anchor]))
         self._decode = decode
@@ -35,7 +41,10 @@ class TokenEnds:
     def _pieces(self, tokens: Sequence[int]) -> list[str]:
         """A character of several tokens goes whole to the last of them."""
         pieces, waiting, taken = [], list[int](), 0
-        for token in tokens:
+        for token in self._shown(tokens):
+            if isinstance(token, str):
+                pieces.append(token)
+                continue
             waiting.append(token)
             piece = self._piece(tuple(waiting))
             whole = piece.rstrip(_BROKEN)

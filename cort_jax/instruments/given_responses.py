@@ -16,6 +16,10 @@ def encode_responses(
     ids, pieces = [], []
     for response in row.responses:
         text = without_opening(response, prompt.text) if prompt.opens_thinking else response
+        if policy.renderer.template.controls.channels.spelled(text) != text:
+            ids += policy.renderer.encode_replies([text])
+            pieces.append(_pieces(response, policy.token_ends(ids[-1], response)))
+            continue
         encoded = policy.files.tokenizer(
             text,
             add_special_tokens=False,

@@ -124,10 +124,13 @@ class LocalBackend:
     def _fitting(self, requests: Sequence[Request], deliver: Deliver, *, writing: bool) -> dict[int, Tokens]:
         """The prompts that fit the model, by index. The others are answered as too long."""
         positions = self.files.spec.max_positions
+        # Before its answer, gpt-oss writes the header of its final channel.
+        opening = () if writing else tuple(self.renderer.encode_replies([""])[0])
         prompts = {
-            index: prompt
+            index: (*prompt, *opening)
             for index, prompt in enumerate(self.encode([request.messages for request in requests]))
-            if prompt and len(prompt) + (requests[index].max_tokens if writing else 1) <= positions
+            if prompt
+            and len(prompt) + (requests[index].max_tokens if writing else len(opening) + 1) <= positions
         }
         if len(prompts) < len(requests):
             reply = Reply(failure="too_long", detail=f"prompt and reply are over {positions:,} positions")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cort_jax.tools.arguments import Unquoted
 from cort_jax.tools.calls import Malformed, read_json, without_repeats
-from cort_jax.tools.literals import read_pairs
+from cort_jax.tools.literals import GEMMA_QUOTE, read_pairs
 
 _END = re.compile(r"\s*</tool_call>")
 _FUNCTION = re.compile(r"\s*<function=([^>\n]*)>")
@@ -17,6 +17,10 @@ _FUNCTION_END = re.compile(r"\s*</function>")
 _NAME_THEN_ARGUMENTS = re.compile(r"\s*([^\s\[\]]+)\s*(?:\[CALL_ID\]\s*(\w*)\s*)?\[ARGS\]")
 _PYTHON_CALL = re.compile(r"\s*([\w.-]+)\(")
 _PYTHON_END = re.compile(r"\s*</function_calls>")
+_GEMMA_CALL = re.compile(r"\s*call:([^\s{<]+)\s*\{")
+_GEMMA_END = re.compile(r"\s*<tool_call\|>")
+# The template prints the channel after the recipient. A response's text has the recipient alone.
+_RECIPIENT = re.compile(r"to=(?:functions\.)?([^\s<]{1,200})(?:<\|channel\|>\w+ \w+)?<\|message\|>")
 _BARE_START = r"""
     \{\s*(?: "type"\s*:\s*"function" | "name"\s*:\s*"[^"]*"\s*,\s*"(?:parameters|arguments)"\s*: )
 """
@@ -31,12 +35,14 @@ class CallForm(NamedTuple):
             It raises `Malformed` unless it can read all of the block.
         closing: What ends a block. Without one, a block that cannot be read runs to the end of the turn.
         markers: The form's own tokens, which a tokenizer may count as special.
+        names_results: Whether the template takes the name of a result from its call.
     """
 
     opening: re.Pattern[str]
     read: Callable[[str, int], tuple[list[Any], int]]
     closing: str | None
     markers: tuple[str, ...]
+    names_results: bool = False
 
 
 def _read_in_tags(text: str, start: int) -> tuple[list[Any], int]:
@@ -98,6 +104,26 @@ def _read_python(text: str, start: int) -> tuple[list[Any], int]:
     return calls, closing.end()
 
 
+def _read_gemma(text: str, start: int) -> tuple[list[Any], int]:
+    name = _GEMMA_CALL.match(text, start)
+    if not name:
+        raise Malformed("A call must be like call:name{key:value}.")
+    arguments, end = read_pairs(text, name.end(), ":", "}")
+    closing = _GEMMA_END.match(text, end)
+    if not closing:
+        raise Malformed("The call does not end after its arguments.")
+    return [{"name": name[1], "arguments": arguments}], closing.end()
+
+
+def _read_harmony(text: str, start: int) -> tuple[list[Any], int]:
+    recipient = _RECIPIENT.match(text, start)
+    assert recipient  # it is the form's opening
+    arguments, end = read_json(text, recipient.end())
+    if text[end:].strip():
+        raise Malformed("A call holds one JSON object, and ends the turn.")
+    return [{"name": recipient[1], "arguments": arguments}], len(text)
+
+
 # Qwen2.5 to 3.5, Granite 4 and SmolLM3. The tags hold JSON or, from Qwen3-Coder on, more tags.
 TAGS = CallForm(
     re.compile("<tool_call>|<function="), _read_in_tags, "</tool_call>", ("<tool_call>", "</tool_call>")
@@ -117,5 +143,15 @@ OLMO_3 = CallForm(
     "</function_calls>",
     ("<function_calls>", "</function_calls>"),
 )
+GEMMA_4 = CallForm(
+    re.compile(r"<\|tool_call>"),
+    _read_gemma,
+    "<tool_call|>",
+    ("<|tool_call>", "<tool_call|>", GEMMA_QUOTE),
+    names_results=True,
+)
+GPT_OSS = CallForm(
+    re.compile(f"(?={_RECIPIENT.pattern})"), _read_harmony, None, ("<|message|>",), names_results=True
+)
 
-FORMS = (TAGS, GRANITE_3, MISTRAL, OLMO_3, LLAMA_3)
+FORMS = (TAGS, GRANITE_3, MISTRAL, OLMO_3, GEMMA_4, GPT_OSS, LLAMA_3)

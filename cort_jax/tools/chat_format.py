@@ -73,7 +73,19 @@ class ToolFormat:
         """All that stands between the stop token of a turn with calls and the model's next turn."""
         controls = self._template.controls
         turns = [{key: controls.as_inert_text(text) for key, text in each.items()} for each in results]
-        printed = self._printed(turns, template_variables(row))
+        trial = self._trial
+        if self._form and self._form.names_results:
+            turns = [{**turn, "tool_call_id": str(index)} for index, turn in enumerate(turns)]
+            calls = [
+                {
+                    "id": turn["tool_call_id"],
+                    "type": "function",
+                    "function": _TRIAL_CALL | {"name": turn["name"]},
+                }
+                for turn in turns
+            ]
+            trial = [trial[0], {**trial[1], "tool_calls": calls}]
+        printed = self._printed(trial, turns, template_variables(row))
         end = self._end_of_call(printed)
         return controls.encode_after(end[0], printed[end.end() :])
 
@@ -82,9 +94,11 @@ class ToolFormat:
         written = [each.get("function", each) for each in message.get("tool_calls") or ()]
         return message, [checked_call(each, tools) for each in written]
 
-    def _printed(self, results: Sequence[Message], variables: dict[str, Any]) -> str:
+    def _printed(
+        self, trial: Sequence[Message], results: Sequence[Message], variables: dict[str, Any]
+    ) -> str:
         turns = [{"tool_call_id": _TRIAL_ID, **each} for each in results]
-        return self._template.render([*self._trial, *turns], variables, add_generation_prompt=True)
+        return self._template.render([*trial, *turns], variables, add_generation_prompt=True)
 
     def _end_of_call(self, printed: str) -> re.Match[str]:
         """The token that ends the trial's call."""
@@ -98,7 +112,9 @@ class ToolFormat:
         if not self._template.exists:
             raise UserError("there is none")
         variables = {"tools": _TRIAL_TOOLS}
-        printed = self._printed([{"role": "tool", "name": "f", "content": _IN_RESULT}], variables)
+        printed = self._printed(
+            self._trial, [{"role": "tool", "name": "f", "content": _IN_RESULT}], variables
+        )
         if _IN_SCHEMA not in printed:
             raise UserError("it does not print `tools`")
         end = self._end_of_call(printed)

@@ -123,7 +123,7 @@ def relevance(policy: Policy, answers: Sequence[Answer], start: Decoder) -> list
     """
     encode = policy.renderer.encode_replies
     endings = encode([each.thinking_end for each in answers])
-    texts = encode([each.own_words(policy) for each in answers])
+    texts = encode([each.own_words(policy) for each in answers], begun=True)
     questions = list(dict.fromkeys(each.question for each in answers))
     if len(questions) < 2:
         return [float("nan")] * len(answers)

@@ -1,5 +1,9 @@
 """Separates a response from the thinking that precedes it."""
 
+# What Gemma 4's chat template prints in place of `<think>` and `</think>`.
+GEMMA_THOUGHT = "<|channel>thought\n"
+GEMMA_THOUGHT_END = "<channel|>"
+
 
 def visible_text(text: str) -> str:
     """What follows the last `</think>`, or "" if a thinking block is left open."""
@@ -23,7 +27,7 @@ def is_unclosed(text: str) -> bool:
 
 
 def ends_in_opening(prompt: str) -> bool:
-    return prompt.rstrip().endswith("<think>")
+    return prompt.rstrip().endswith(("<think>", GEMMA_THOUGHT.rstrip()))
 
 
 def without_opening(text: str, prompt: str) -> str:

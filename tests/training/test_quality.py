@@ -22,7 +22,7 @@ class Copier:
 
     def __init__(self):
         self.renderer = SimpleNamespace(
-            encode_replies=lambda texts: list(map(words, texts)), global_rubric=()
+            encode_replies=lambda texts, **_: list(map(words, texts)), global_rubric=()
         )
         self.files = SimpleNamespace(spec=SimpleNamespace(max_positions=500))
         self.replayed = 0
