@@ -4,6 +4,8 @@ import logging
 import re
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import TextIO
 
@@ -27,6 +29,17 @@ def say(text: str = "", file: TextIO | None = None, end: str = "\n") -> None:
 def warn(text: str) -> None:
     """Warns through the logger `cort_jax`, which prints to stderr."""
     _log.warning(text)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """For a first look at input whose full reading will give the same warnings."""
+    disabled = _log.disabled
+    _log.disabled = True
+    try:
+        yield
+    finally:
+        _log.disabled = disabled
 
 
 class _StderrHandler(logging.Handler):

@@ -14,7 +14,7 @@ from cort_jax.instruments.given_rows import as_in_training
 from cort_jax.judges.keys import distrust_stored_judge
 from cort_jax.rewards.scoring import Summary, score_and_summarize
 from cort_jax.runs.folder import RunFolder, names_a_folder
-from cort_jax.terminal import say, warn
+from cort_jax.terminal import say, warn, without_warnings
 
 
 def score_as_trained(
@@ -66,12 +66,13 @@ def _columns_in(file: str, data: DataConfig, typed: Columns) -> Columns:
     wanted = {field: path for field, path in data.columns.items() if field not in typed}
     if not wanted or file.startswith(("hf:", "builtin:")):
         return wanted
-    records = [record for _, record in read_records(file, {**wanted, **typed}) if isinstance(record, dict)]
-    names = {plain_name(name) for record in records for name in record}
+    with without_warnings():
+        records = (record for _, record in read_records(file, {**wanted, **typed}))
+        names = {plain_name(name) for record in records if isinstance(record, dict) for name in record}
     found = {}
     for field, path in wanted.items():
         if path is None or names & {plain_name(path), plain_name(path.partition(".")[0])}:
             found[field] = path
-        elif field not in (*names, "response", "responses"):
+        elif names and field not in (*names, "response", "responses"):
             warn(f"{file} has no column '{path}', which the config reads as `{field}`.")
     return found

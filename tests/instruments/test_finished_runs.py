@@ -204,9 +204,10 @@ def test_a_file_earns_what_the_run_gave_it(finished_run, cort, source):
 
 
 def test_scoring_says_what_a_file_lacks_and_takes_a_spreadsheet(finished_run, cort, caplog):
-    Path("replies.csv").write_bytes("\ufeffTicket;Reply\r\nHi;Hello!\r\nHo;Hello\r\n".encode())
+    Path("replies.csv").write_bytes("\ufeffExport;\r\n\r\nTicket;Reply\r\nHi;Hello!\r\nHo;Hello\r\n".encode())
     printed = cort("score", "replies.csv", "--config", finished_run, "--column", "response=Reply")
     assert re.search(r"reward +0.5000", printed) and "only reward.global_rubric counts" in caplog.text
+    assert caplog.text.count("the header is on line 3") == 1
     assert "Give one" in cort(
         "score", "replies.csv", "--config", finished_run, "--reward", "outcome", status=2
     )
