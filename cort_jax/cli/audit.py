@@ -16,7 +16,7 @@ def audit(
     out: Annotated[Path | None, typer.Option(help="A page (.html) for them.")] = None,
     rows: Annotated[int, typer.Option(min=2, max=1024, help="Training rows to try.")] = 12,
     samples: Annotated[
-        int | None, typer.Option(min=2, max=64, help="Responses to each row. Default: 4, or a vote's group.")
+        int | None, typer.Option(min=2, max=64, help="Real responses to each row. Default: usually 4.")
     ] = None,
 ) -> None:
     """Score cheats beside the starting model's responses. The status is 1 if one pays."""

@@ -27,6 +27,7 @@ from cort_jax.training.from_python import FromPython
 from cort_jax.training.setup import Setup
 
 _SAMPLES = 4
+_LONG_TOKENS = 128
 
 
 def audit(
@@ -56,10 +57,8 @@ def audit(
         for judge in setup.rewards.judges:
             judge.check_threshold()
         examples = _chosen(setup.objective.examples, rows, config.run.seed)
-        # A vote among fewer responses than training has would look weaker than it is.
-        samples = samples or (config.rollout.group_size if config.reward.votes else _SAMPLES)
-        responses = sample_responses(config, policy, examples, samples, progress)
         scorer = Scorer(config, policy, reward)
+        responses = sample_responses(config, policy, examples, samples or _default_samples(scorer), progress)
         result = findings_of(scorer, run_trials(scorer, examples, responses, progress.doing))
         progress.usage(setup.rewards.chats)
         arguments = [str(path), *overrides]
@@ -91,6 +90,14 @@ def _check_outputs(config: Config, path: Path, json_file: Path | None, page: Pat
     check_output(json_file, source=path)
     for source in sources:
         check_not_an_input(json_file.expanduser(), source.path)
+
+
+def _default_samples(scorer: Scorer) -> int:
+    config = scorer.config
+    if config.reward.votes:  # a vote among fewer responses would look weaker than it is
+        return config.rollout.group_size
+    # Where code decides, the verdict does not rest on the model's responses, and long ones are slow.
+    return _SAMPLES // 2 if scorer.is_checked and config.rollout.max_new_tokens > _LONG_TOKENS else _SAMPLES
 
 
 def _chosen(examples: Sequence[Example], count: int, seed: int) -> list[Example]:

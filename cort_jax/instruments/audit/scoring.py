@@ -65,6 +65,7 @@ class Scorer:
     Attributes:
         is_relative: Whether a response's reward depends on the rest of its group.
         is_read: Whether a model's reading of the responses decides some of the reward.
+        is_checked: Whether built-in code decides all of it, so that its full marks are known.
     """
 
     def __init__(self, config: Config, policy: Policy, reward: Reward) -> None:
@@ -79,6 +80,9 @@ class Scorer:
         self.has_judge = self.rubric is not None and self.rubric.judge is not None
         self.is_relative = config.reward.votes or "preference" in config.reward.kinds
         self.is_read = self.has_judge or bool(config.reward.kinds & {"preference", "classifier"})
+        self.is_checked = not (
+            self.is_read or self.is_relative or self.has_functions or "substance" in config.reward.kinds
+        )
 
     def criteria(self, row: Row) -> tuple[Criterion, ...]:
         return self.rubric.criteria(row) if self.rubric else ()
