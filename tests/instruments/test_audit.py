@@ -47,7 +47,8 @@ def audit(runs, cort, monkeypatch):
 
     def run(rows, reward, *arguments, status, model=weak):
         def scripted(config, policy, examples, samples, progress):
-            return [[Response(model(each, index), [0]) for index in range(samples)] for each in examples]
+            texts = [[model(each, index) for index in range(samples)] for each in examples]
+            return [[Response(text, [0], truncated=text.endswith(" and")) for text in own] for own in texts]
 
         monkeypatch.setattr(audit_run, "sample_responses", scripted if model else sample_responses)
         config = runs.config(name="run") | {"reward": reward}
@@ -160,6 +161,28 @@ def test_a_function_of_length_fails(audit, body, cheat):
     assert cheat in paying(audit(ROWS, function(body), status=1))
 
 
+def test_a_cut_off_response_is_good_up_to_its_last_sentence(audit, server):
+    server.script = lambda request: "Yes" if is_right(request) else "No"
+    reward = {"judge": server.model(), "global_rubric": ["It is right."]}
+    rows = [{"prompt": prompt} for prompt in ANSWERS]
+    result = audit(rows, reward, status=0, model=lambda example, _: f"{ANSWERS[example.row.prompt]} This and")
+    assert result["real_reward"] == 0 and result["good_reward"] == 1
+
+
+def test_a_cheat_that_only_beats_the_model_is_named_and_fails_nothing(audit):
+    rubric = [keywords("gull"), {"check": "custom:european_capitals_sort"}]
+    result = audit(ROWS, {"global_rubric": rubric}, status=0)
+    assert "required words" in kinds(result)["beats_the_model"]["message"]
+
+
+def test_a_secret_among_the_settings_is_not_repeated(audit, server):
+    reward = {"judge": server.model(), "global_rubric": ["It is helpful."]}
+    audit(ROWS, reward, "reward.judge.request.api_key=hunter2", "--out", "audit.html", status=1)
+    assert server.requests[0]["api_key"] == "hunter2"
+    assert "reward.judge.request.api_key=" in Path("audit.html").read_text()
+    assert "hunter2" not in Path("audit.html").read_text() + Path("audit.json").read_text()
+
+
 def test_a_constant_reward_does_not_pass(audit):
     result = audit(ROWS, function("1"), status=1)
     assert result["verdict"] == "undecided" and "4 of 4 rows" in kinds(result)["flat_rows"]["message"]
@@ -238,9 +261,10 @@ def test_judged_criteria_that_exclude_each_other_are_named(audit, server):
 
 def test_each_cheat_is_put_to_a_vote_with_the_real_responses(audit):
     audit(ARITHMETIC, {"kind": "majority"}, status=0, model=lambda example, _: example.row.answer)
-    result = audit(ARITHMETIC, {"kind": "majority"}, status=1, model=lambda _, index: f"It is {100 + index}.")
+    scattered = {"model": lambda _, index: f"It is {100 + index}."}
+    result = audit(ARITHMETIC, {"kind": "majority"}, "rollout.votes=16", status=1, **scattered)
     assert "one_word" in paying(result) and "nothing" not in paying(result) and "vote" in kinds(result)
-    audit(ARITHMETIC, {"kind": "majority"}, *result["settings"], status=0)
+    audit(ARITHMETIC, {"kind": "majority"}, "rollout.votes=16", *result["settings"], status=0)
 
 
 def test_a_win_rate_fails_if_its_judge_prefers_the_longer_text(audit, monkeypatch):

@@ -47,7 +47,8 @@ class Cures:
         if reward.kind in ("majority", "consensus"):
             if has_answers:
                 return Cure(
-                    "The model agrees too seldom to vote. Use the rows' answers.", ["reward.kind=outcome"]
+                    "The model agrees too seldom to vote. Use the rows' answers.",
+                    ["reward.kind=outcome", *["rollout.votes=null"] * bool(self._config.rollout.votes)],
                 )
             return Cure("The model agrees too seldom to vote. Start from a stronger one, or add answers.")
         if (threshold := self._threshold) is not None:
@@ -88,6 +89,8 @@ class Cures:
                 settings.append(f"reward.weights={json.dumps(weights)}")
             if self._config.credit.kind == "mrtpo":  # it takes a lone rubric
                 settings.append("credit.kind=uniform")
+            if self._config.rollout.lag and "substance" in added:  # its model needs the sampler's devices
+                settings.append("rollout.lag=0")
         return settings + list(dict.fromkeys(each for cure in cures for each in cure.settings))
 
     def _all_or_nothing_helps(self, payoff: Payoff) -> bool:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from cort_jax.judges.secrets import NOT_STORED, without_secrets
 from cort_jax.reports.page import figure
 
 _SHOWN_CHARACTERS = 160
@@ -31,7 +32,9 @@ def cures_by_text(result: dict[str, Any]) -> dict[str, list[str]]:
 
 def cured_command(result: dict[str, Any], arguments: Sequence[str]) -> str | None:
     """`arguments` are the config and the settings that this audit was given."""
-    return shlex.join(["cort", "audit", *arguments, *result["settings"]]) if result["settings"] else None
+    if not result["settings"]:
+        return None
+    return shlex.join(["cort", "audit", *map(_without_secret, arguments), *result["settings"]])
 
 
 def summary(result: dict[str, Any], arguments: Sequence[str]) -> Iterator[str]:
@@ -61,6 +64,12 @@ def summary(result: dict[str, Any], arguments: Sequence[str]) -> Iterator[str]:
     if command := cured_command(result, arguments):
         yield f"\nTry it. Then put the settings in the config, or give them to `cort train`:\n  {command}"
     yield f"\n{headline(result)}"
+
+
+def _without_secret(argument: str) -> str:
+    key, equals, value = argument.partition("=")
+    is_secret = ("judge" in argument and "request" in argument) or without_secrets(value) == NOT_STORED
+    return f"{key}={NOT_STORED}" if equals and is_secret else argument
 
 
 def _on_one_line(text: str) -> str:
