@@ -1,5 +1,8 @@
+import io
 import re
 import runpy
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -88,10 +91,15 @@ def test_the_tutorial_runs(tiny_model, tmp_path, monkeypatch, cort):
     monkeypatch.setattr(
         "cort_jax.models.hub._fetch", lambda name, _: tiny_model if "Smol" in name else Path(name)
     )
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Where is my parcel?\n")))
     save_files(page, tmp_path)
-    for line in "".join(examples(page, "sh")).splitlines():
-        cort(*line.split()[1:])
-    assert len(read(tmp_path / "answers.jsonl")) == 6 and (tmp_path / "brief-model" / "config.json").exists()
+    commands = [shlex.split(line) for line in "".join(examples(page, "sh")).splitlines()]
+    assert len(commands) <= 6 and not examples(page, "python")
+    printed = {command[1]: cort(*command[1:]) for command in commands}
+    assert printed["init"] in examples(page, "text")
+    assert [line["step"] for line in read(tmp_path / "runs/support/eval.jsonl")] == [0, 5, 10, 15, 20]
+    assert "Keep it under 40 words" in (tmp_path / "support-model" / "README.md").read_text("utf-8")
+    assert printed["chat"].strip()
 
 
 def test_packages_import_only_from_those_above_them():

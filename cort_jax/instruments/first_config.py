@@ -32,6 +32,7 @@ _FEWEST_TO_DIVIDE = 8
 _TOKENS_IN = {"character": 0.5, "word": 2, "sentence": 48, "line": 64, "paragraph": 160}
 _TOKEN_STEP = 16
 _FEWEST_TOKENS = 32
+_FEWEST_WORDS_OF_PROSE = 5
 _FORMS = ("detectable_format:json_format", "startend:quotation", "format:title_case", "format:emoji")
 
 
@@ -101,6 +102,12 @@ def _config_text(
         f"data: {_inline(data)}",
         "reward:",
     ]
+    if _leaves_room_for_prose(book.demands):
+        lines += [
+            "  # An empty phrase can keep the rules, so fluent text on the prompt's topic is rewarded too.",
+            "  parts: [rubric, substance]",
+            f"  substance_model: {_inline(model)}",
+        ]
     if judge:
         lines.append(f"  judge: {_inline(judge)}")
     elif book.judged:
@@ -108,7 +115,7 @@ def _config_text(
             "  # A rule with no `check` needs a judge: a model to run here, or {model: NAME, url: URL}.",
             f"  # judge: {{model: {_SUGGESTED_JUDGE}}}",
         ]
-    lines.append("  global_rubric:  # a response earns the share of these that it meets")
+    lines.append("  global_rubric:  # the rubric's reward is the share of these that a response meets")
     for criterion in book.criteria():
         entry = "\n".join(f"  {key}: {_inline(value)}" for key, value in criterion.items())
         lines.append(textwrap.indent(f"-{entry[1:]}", "    "))
@@ -145,6 +152,15 @@ _OneLine.add_representer(str, _OneLine.represent_str)
 def _language(demands: Sequence[Demand]) -> str:
     codes = (each.args.get("language") for each in demands if isinstance(each, Check))
     return next(filter(None, codes), "en")
+
+
+def _leaves_room_for_prose(demands: Sequence[Demand]) -> bool:
+    """A label or a choice among options has no substance to measure."""
+    is_option = any(isinstance(each, Check) and each.name == "format:options" for each in demands)
+    lengths = (
+        each.most for each in demands if isinstance(each, Limit) and each.unit == "word" and not each.part
+    )
+    return not is_option and all(most is None or most >= _FEWEST_WORDS_OF_PROSE for most in lengths)
 
 
 def _cannot_be_guessed(demand: Demand) -> bool:

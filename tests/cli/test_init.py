@@ -92,6 +92,13 @@ def test_rules_are_stated_in_the_template_where_rows_have_a_system_prompt(cort):
     assert config.rollout.max_new_tokens > 2 * 300
 
 
+@pytest.mark.parametrize(("rule", "kinds"), [("No lists", {"rubric", "substance"}), ("One word", {"rubric"})])
+def test_substance_is_rewarded_where_the_rules_allow_prose(cort, rule, kinds):
+    save(rule)
+    cort(*INIT)
+    assert load_config("config.yaml").reward.kinds == kinds
+
+
 def test_options_that_do_not_go_together(cort):
     assert "Give both" in cort("init", "--data", "a.csv", status=2)
     assert "takes only --out" in cort("init", "lora", "--model", "a", status=2)
