@@ -95,7 +95,8 @@ def test_the_tutorial_runs(tiny_model, tmp_path, monkeypatch, cort):
     save_files(page, tmp_path)
     commands = [shlex.split(line) for line in "".join(examples(page, "sh")).splitlines()]
     assert len(commands) <= 6 and not examples(page, "python")
-    printed = {command[1]: cort(*command[1:]) for command in commands}
+    # A random model cannot tell substance from a cheat, so its audit does not pass.
+    printed = {name: cort(name, *rest, status=int(name == "audit")) for _, name, *rest in commands}
     assert printed["init"] in examples(page, "text")
     assert [line["step"] for line in read(tmp_path / "runs/support/eval.jsonl")] == [0, 5, 10, 15, 20]
     assert "Keep it under 40 words" in (tmp_path / "support-model" / "README.md").read_text("utf-8")

@@ -30,6 +30,7 @@ _SMALL_HOLDOUT = 0.25
 _FEWEST_TO_DIVIDE = 8
 # About twice what English takes, so that a response which keeps the rules is never cut off.
 _TOKENS_IN = {"character": 0.5, "word": 2, "sentence": 48, "line": 64, "paragraph": 160}
+_ROOM_ABOVE_LEAST = 1.5
 _TOKEN_STEP = 16
 _FEWEST_TOKENS = 32
 _FEWEST_WORDS_OF_PROSE = 5
@@ -173,13 +174,13 @@ def _cannot_be_guessed(demand: Demand) -> bool:
 
 def token_limit(demands: Sequence[Demand]) -> int:
     """Room for the longest response that the rules allow, and never less than they require."""
-    limits = [
+    lengths = [
         each for each in demands if isinstance(each, Limit) and each.unit in _TOKENS_IN and not each.part
     ]
-    scale = 1 if _language(demands) == "en" else 2  # tokenizers cut other languages finer
-    allowed = [scale * each.most * _TOKENS_IN[each.unit] for each in limits if each.most is not None]
-    required = [
-        scale * each.least * _TOKENS_IN[each.unit] * (1.5 if each.most is None else 1) for each in limits
-    ]
+    # Words and characters bound a response firmly, and sentences or paragraphs only by a guess.
+    firm = [each for each in lengths if each.most is not None and each.unit in ("word", "character")]
+    allowed = [each.most * _TOKENS_IN[each.unit] for each in firm or lengths if each.most is not None]
+    required = [] if firm else [_ROOM_ABOVE_LEAST * each.least * _TOKENS_IN[each.unit] for each in lengths]
     tokens = max(min(allowed, default=RolloutConfig().max_new_tokens), *required, _FEWEST_TOKENS)
-    return _TOKEN_STEP * math.ceil(tokens / _TOKEN_STEP)
+    scale = 1 if _language(demands) == "en" else 2  # tokenizers cut other languages finer
+    return scale * _TOKEN_STEP * math.ceil(tokens / _TOKEN_STEP)

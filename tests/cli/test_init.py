@@ -99,6 +99,20 @@ def test_substance_is_rewarded_where_the_rules_allow_prose(cort, rule, kinds):
     assert load_config("config.yaml").reward.kinds == kinds
 
 
+@pytest.mark.parametrize(
+    ("rules", "tokens"),
+    [
+        ("No emojis", 256),
+        ("Under 40 words\nAt least 5 sentences", 80),
+        ("One sentence\nAt least 40 words", 128),
+    ],
+)
+def test_the_token_limit_suits_the_rules(cort, rules, tokens):
+    save(rules)
+    cort(*INIT)
+    assert load_config("config.yaml").rollout.max_new_tokens == tokens
+
+
 def test_options_that_do_not_go_together(cort):
     assert "Give both" in cort("init", "--data", "a.csv", status=2)
     assert "takes only --out" in cort("init", "lora", "--model", "a", status=2)
