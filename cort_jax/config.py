@@ -108,7 +108,8 @@ class Config(AlgorithmConfig):
                 "run.steps and run.epochs both set the length. Keep one, as with run.epochs=null."
             )
         for_rl = {
-            "credit.kind": self.credit.kind != "uniform",
+            "credit.kind": self.credit.kind not in ("auto", "uniform"),
+            **{f"credit.{key}": getattr(self.credit, key) for key in ("base", "anchor", "rehearsal")},
             **{f"loss.{key}": True for key in self.loss.model_dump(exclude={"beta"}, exclude_defaults=True)},
             "rollout.lag": self.rollout.lag > 0,
             "optim.mini_batches": self.optim.mini_batches > 1,
@@ -122,6 +123,15 @@ class Config(AlgorithmConfig):
         for name in self.data.eval_sets:
             self.for_eval_set(name)
         return self
+
+    @property
+    def keeps_starting_weights(self) -> bool:
+        """Whether each step reads them. Until `auto` is resolved, any rubric reward may need them."""
+        undecided = self.credit.kind == "auto" and "rubric" in self.reward.kinds
+        terms = (
+            undecided if weight is None else weight for weight in (self.credit.anchor, self.credit.rehearsal)
+        )
+        return self.objective == "rl" and bool(self.loss.kl_coef or any(terms))
 
     def for_eval_set(self, name: str) -> Self:
         """With that held-out set's own `eval`, `reward` and `prompt` settings."""
@@ -144,7 +154,7 @@ class Config(AlgorithmConfig):
         if self.run.epochs is not None:
             steps = round(self.run.epochs * rows / self.rollout.prompts, 6)
             config = self.changed("run", steps=max(1, math.ceil(min(steps, MAX_STEPS))), epochs=None)
-        if self.credit.kind == "cort" and "ramp_steps" not in self.credit.model_fields_set:
+        if self.credit.built_in == "cort" and "ramp_steps" not in self.credit.model_fields_set:
             ramp_steps = min(self.credit.ramp_steps, config.run.steps // _RAMPS_IN_A_RUN)
             config = config.changed("credit", ramp_steps=ramp_steps)
         return config
@@ -152,7 +162,9 @@ class Config(AlgorithmConfig):
     def with_implied_reward(self, rows: Sequence[Row]) -> Self:
         """Distillation needs no reward, so it has none if the config names none and no row has criteria."""
         unrewarded = not self.reward.model_dump(exclude_defaults=True) and not any(row.rubric for row in rows)
-        return self.changed("reward", kind="none") if self.credit.kind == "distill" and unrewarded else self
+        return (
+            self.changed("reward", kind="none") if self.credit.built_in == "distill" and unrewarded else self
+        )
 
     def with_environment_reward(self) -> Self:
         """An environment's `get_reward` is added to a reward that was chosen, and else is the reward."""

@@ -107,7 +107,7 @@ class RolloutConfig(Section):
     max_new_tokens: PositiveInt = 256
     """The longest response, with its stop token and any tools' results."""
     temperature: PositiveFloat = 1.0
-    """Used for sampling and for every log-probability."""
+    """Used for sampling and for every log-probability. Left out, the default recipe may lower it."""
     top_p: float = Field(default=1.0, gt=0, le=1)
     """Sample from the likeliest tokens that hold this much probability."""
     top_k: NonNegativeInt = 0
@@ -137,8 +137,9 @@ class RolloutConfig(Section):
 class OptimConfig(Section):
     kind: Literal["adamw", "muon", "adafactor"] = "adamw"
     """The [optimiser](training.md#optimisers). A run keeps the one that it began with."""
-    lr: NonNegativeFloat = 1e-6
-    """The peak learning rate. Adafactor multiplies it by each tensor's root mean square."""
+    lr: NonNegativeFloat | Literal["auto"] = "auto"
+    """The peak learning rate. `auto` [suits the model and the recipe](training.md#the-learning-rate), and
+    brings a schedule. Adafactor multiplies the rate by each tensor's root mean square."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the rate falls to 0 at `run.steps`, after the warm-up."""
     warmup_steps: int = Field(default=0, ge=0, le=MAX_STEPS)

@@ -178,6 +178,14 @@ class Model:
         return save_decoder(self.policy.files, self.decoder, folder, self.config.prompt.template_file_text())
 
     @property
+    def start(self) -> "Model":
+        """The frozen model that training began with, to sample from or score with. It loads on first use."""
+        reference = self.reference()
+        start = Model(self.policy, self.config, reference, self._load_start, seed=self.seed)
+        start._reference = reference
+        return start
+
+    @property
     def params(self) -> dict[str, jax.Array]:
         self._user_holds_weights = True
         return as_params(self.decoder)
@@ -205,7 +213,7 @@ class Model:
         return with_params(self.decoder, jax.tree.map(jnp.copy, as_params(self.decoder)))
 
     def reference(self) -> Decoder:
-        """The frozen starting weights, for the KL term. They are loaded when first needed."""
+        """The frozen starting weights. They are loaded when first needed."""
         return self._reference
 
     def starting_weights(self) -> Decoder:

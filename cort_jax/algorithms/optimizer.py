@@ -82,12 +82,13 @@ class Optimizer:
     def learning_rate(self, step: int) -> float:
         """The config's rate in a step counted from 0. It is 0 in neither the first step nor the last."""
         config = self._config
+        peak = 0.0 if config.lr == "auto" else config.lr  # still `auto` only where shapes are all that counts
         if step < config.warmup_steps:
-            return config.lr * (step + 1) / config.warmup_steps
+            return peak * (step + 1) / config.warmup_steps
         length = max(1, self._steps - config.warmup_steps)
         schedules = {
-            "constant": optax.constant_schedule(config.lr),
-            "linear": optax.linear_schedule(config.lr, 0, length),
-            "cosine": optax.cosine_decay_schedule(config.lr, length),
+            "constant": optax.constant_schedule(peak),
+            "linear": optax.linear_schedule(peak, 0, length),
+            "cosine": optax.cosine_decay_schedule(peak, length),
         }
         return float(schedules[config.schedule](step - config.warmup_steps))

@@ -211,6 +211,13 @@ class Policy:
                 )
                 yield index, with_exchanges(rollout, samples) if turns else rollout
 
+    def greedy(self, decoder: Decoder, prompts: Sequence[Tokens], limit: int) -> list[tuple[str, bool]]:
+        """For each prompt, the likeliest response's text, and whether it ended within `limit` tokens."""
+        sampling = replace(self.sampling(0, limit), min_new_tokens=min(self._rollout.min_new_tokens, limit))
+        found = dict(self.sampler.as_finished(decoder, prompts, seeds_for(len(prompts), 1, (0,)), sampling))
+        samples = [found[index][0] for index in range(len(prompts))]
+        return [(self._written(sample.tokens), sample.stopped) for sample in samples]
+
     def logprobs(
         self, decoder: Decoder, groups: Sequence[TokenGroup], temperature: float
     ) -> list[list[np.ndarray]]:
@@ -237,12 +244,15 @@ class Policy:
 
     def response_text(self, prompt: RenderedPrompt, tokens: Tokens) -> str:
         """What rewards see: up to any stop string, and with the `<think>` that the prompt may have opened."""
+        text = self._written(tokens)
+        return "<think>" + text if prompt.opens_thinking else text
+
+    def _written(self, tokens: Tokens) -> str:
         stops, include = self._rollout.stop, self._rollout.include_stop
         written = tokens[:-1] if tokens[-1] in self.files.stop_ids else tokens
         text = self.renderer.template.controls.decode(written, keep=stops)
         ends = [text.index(stop) + include * len(stop) for stop in stops if stop in text]
-        text = text[: min(ends, default=None)]
-        return "<think>" + text if prompt.opens_thinking else text
+        return text[: min(ends, default=None)]
 
     def _holds_stop_string(self, tokens: Tokens) -> bool:
         """It is asked after every `BURST` tokens, so only the end is new. A token has at least one byte."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from cort_jax.algorithms.advantages import add_advantages
 from cort_jax.algorithms.batches import Batches
-from cort_jax.algorithms.credit.base import CreditRule
+from cort_jax.algorithms.credit.composed import ComposedCredit
 from cort_jax.algorithms.losses import PolicyLoss
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
@@ -21,7 +21,7 @@ def rl_step(
     model: Model,
     batches: Batches,
     reward: Callable[[Sequence[Group]], list[Scores]],
-    credit: CreditRule,
+    credit: ComposedCredit,
     loss: PolicyLoss,
     optimizer: Optimizer,
 ) -> StepRecord:
@@ -50,12 +50,13 @@ def rl_step(
         kept += [rollout for rollout in rollouts if rounds == 1 or not rollout.constant]
         if len(kept) >= config.rollout.prompts:
             break
-    batch = [rollout.first(group_size) for rollout in kept[: config.rollout.prompts]]
+    batch: Sequence[Rollout] = [rollout.first(group_size) for rollout in kept[: config.rollout.prompts]]
 
     # 3. Credit each token: the rule turns a response's advantage into one for each of its tokens.
     with record.timed("replay"):
         advantages = credit.by_token(batch, model)
         record.advantages = dict(zip(kept, advantages, strict=False))
+        batch, advantages = credit.with_rehearsal(batch, advantages, model)
         # Later updates need the sampling weights' log-probabilities, for the importance ratio.
         several_updates = config.optim.mini_batches * config.optim.epochs > 1
         groups = loss.prepare(batch, advantages, model.decoder if several_updates else None)

@@ -38,6 +38,7 @@ class Rollout:
             such form.
         rewards: `[G]`, in training. NaN marks a response that could not be scored.
         advantages: `[G]`, in training: the rewards, standardised within the group.
+        credit: `[T]` each, for a credit function under `credit.base`: that rule's advantage for each token.
         verdicts: `[G, C]`, in training under a rubric of C criteria: 1 where a criterion holds, else 0, and
             NaN where that is unknown.
         messages: With tools, each response's turns and its tools' results, as TRL gives them to rewards.
@@ -60,6 +61,7 @@ class Rollout:
     advantages: Any = None
     verdicts: Any = None
     stale: bool = False
+    credit: Any = None
     # The rest is for the trainer.
     drawn: list[np.ndarray] | None = None  # with tools, `[T]` each: true for the model's own tokens
     exchanges: list[Exchange] | None = None

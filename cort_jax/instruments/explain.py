@@ -68,7 +68,7 @@ def explain(
             skipping=config.reward.skipping,
         )
         rows = rows[:limit]
-        if advantages or config.credit.kind not in ("uniform", "cort"):
+        if advantages or config.credit.kind not in ("auto", "uniform", "cort"):
             return explain_groups(saved, step, rows, progress, out, os.fspath(model))
         _check_rows(rows, config, for_page=bool(page))
         examples = policy.examples(rows, 0, "required")

@@ -23,12 +23,16 @@ from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import check_rows
 from cort_jax.runs.load import WeightSource, open_frozen
 from cort_jax.runs.progress import Progress
+from cort_jax.training.recipe import with_recipe
 
 
 def explain_groups(
     source: WeightSource, step: int, rows: Sequence[Row], progress: Progress, out: FilePath | None, name: str
 ) -> list[dict[str, Any]]:
-    config, policy, rule = source.config.with_implied_reward(rows), source.policy, source.config.credit.rule()
+    policy = source.policy
+    config, _ = with_recipe(source.config.with_implied_reward(rows), rows, tools=bool(policy.toolbox))
+    source.config = config
+    rule = config.changed("credit", rehearsal=None).credit.composed()  # it adds responses, and shades none
     for row in rows:
         if len(row.responses) < (1 if config.reward.kind == "none" else 2):
             raise UserError(
@@ -56,7 +60,7 @@ def explain_groups(
     progress.doing("downloading or reading the weights")
     ramped = (
         step
-        if config.credit.kind == "function"
+        if config.credit.built_in == "function"
         else max(step, config.credit.ramp_steps, config.credit.blend_steps)
     )
     model = source.model(source.weights(step), ramped)

@@ -28,7 +28,7 @@ _OF_THE_MACHINE = ("parallel", "engine.attention", "run.dir")
 _CHOSEN_TOGETHER = (
     (("run.steps", "run.epochs"), ()),
     (("reward.kind", "reward.parts", "reward.functions"), ("reward.weights",)),
-    (("credit.kind", "credit.function"), ()),
+    (("credit.kind", "credit.function"), ("credit.base", "credit.anchor", "credit.rehearsal")),
 )
 # A section that differs in one of these names another model, which must not get the stored server or key.
 _IDENTITY = ("model", "url")
@@ -101,7 +101,7 @@ def with_stored_settings(
         if chosen.intersection(deciding):
             skipped.update(deciding, dependent)
     kept = {key: value for key, value in _left_open(given, stored) if not _is_within(key, skipped)}
-    if stored.credit.kind == "cort" and "credit.ramp_steps" not in chosen:
+    if stored.credit.built_in == "cort" and "credit.ramp_steps" not in chosen:
         kept["credit.ramp_steps"] = stored.credit.ramp_steps  # left unset, it would follow a new length
     # Anyone may have written the folder, so only `given` says where a key goes.
     kept = {key: without_keys(value) for key, value in kept.items() if key != "reward.judge.key_env"}

@@ -51,7 +51,10 @@ class FromPython:
         if self.credit:
             name, replaced = function_name(self.credit), config.credit.function or config.credit.kind
             if replaced not in ("auto", "uniform", "function"):
-                warn(f"The credit function '{name}' replaces the config's '{replaced}'.")
+                warn(
+                    f"The credit function '{name}' replaces the config's '{replaced}'. "
+                    "To build on a rule, name it in credit.base."
+                )
             config = config.changed("credit", kind="function", function=None)
         return config
 

@@ -34,7 +34,7 @@ def estimate(config: Config, spec: Spec, devices: int, memory: float, platform: 
     state = {"weights": (4 * trained + size * (total - trained)) / shards}
     moments = jax.tree.leaves(Optimizer(config.optim, config.run.steps).abstract_state(spec))
     state[_STATE_NAMES[config.optim.kind]] = sum(x.size * x.dtype.itemsize for x in moments) / shards
-    if config.objective == "rl" and config.loss.kl_coef and not spec.lora:
+    if config.keeps_starting_weights and not spec.lora:
         state["KL reference"] = size * total / shards
 
     layer = sum(n for name, n in counts.items() if name.startswith("model.layers.0.")) * spec.period

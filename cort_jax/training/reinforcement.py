@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from cort_jax.algorithms.batches import Batches
-from cort_jax.algorithms.credit.base import CreditRule, RunParts
+from cort_jax.algorithms.credit.base import RunParts
+from cort_jax.algorithms.credit.composed import ComposedCredit
 from cort_jax.algorithms.losses import PolicyLoss, named_loss
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
@@ -55,7 +56,7 @@ class Reinforcement:
         for part in parts_of(self._reward):
             if isinstance(part, SupervisedReward):
                 part.check_trainable(rows)
-        rule = self._credit = config.credit.rule()
+        rule = self._credit = config.credit.composed()
         if config.reward.kind == "none":
             _check_unrewarded(config, rule)
         self._loss_config = config.changed("loss", aggregate=config.loss.aggregate or rule.aggregate).loss
@@ -83,7 +84,7 @@ class Reinforcement:
             lambda *when: [self.examples[i] for i in self.order.rows(*when)], self._start_judging, steps
         )
         self._unscored_batches, open_model = 0, functools.partial(open_frozen, config=config)
-        self._credit = config.with_steps_for(len(kept)).credit.rule()  # a ramp depends on the run's length
+        self._credit = config.with_steps_for(len(kept)).credit.composed()  # a ramp follows the length
         self._credit.start(RunParts(config, self.policy, kept, self._reward, given.credit, open_model))
 
     def evaluator(self, config: Config, policy: Policy, rows: Sequence[Row], what: str) -> Evaluator:
@@ -154,7 +155,7 @@ def _check_lag(config: Config) -> bool:
     return shares
 
 
-def _check_unrewarded(config: Config, rule: CreditRule) -> None:
+def _check_unrewarded(config: Config, rule: ComposedCredit) -> None:
     if rule.needs_reward:
         raise UserError(
             "reward.kind=none leaves nothing to learn from. "

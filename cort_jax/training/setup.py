@@ -32,7 +32,9 @@ from cort_jax.training.from_python import FromPython
 from cort_jax.training.halves import half_of
 from cort_jax.training.holdout import Split, divide_rows
 from cort_jax.training.offline import LossEvaluator, Offline
+from cort_jax.training.recipe import with_rate, with_recipe
 from cort_jax.training.reinforcement import Reinforcement
+from cort_jax.training.resuming import describe_kept
 from cort_jax.training.unused_settings import unused_settings
 
 
@@ -86,6 +88,8 @@ class Setup:
         }
         self.split = divided.split
         self.trained_on = divided.trained_on
+        config, chosen = with_recipe(config, self.rows, tools=bool(toolbox))
+        self.config = config
 
         def open_policy() -> Policy:
             progress.doing("downloading or reading the tokenizer")
@@ -97,11 +101,17 @@ class Setup:
             if config.objective == "rl"
             else Offline(config, open_policy, self.rows, progress)
         )
+        own_optimizer = given.optimizer is not None
         progress.warn(
             unused_settings(
-                config, self.held_out, own_optimizer=given.optimizer is not None, tools=bool(toolbox)
+                config, self.held_out, own_optimizer=own_optimizer, tools=bool(toolbox), chosen=chosen
             )
         )
+        config, rate = with_rate(config, self.objective.policy.files.spec)
+        chosen |= rate
+        shown = {key: value for key, value in chosen.items() if _applies(key, config, own_optimizer)}
+        if shown:
+            progress.say(f"Chosen for this reward and model: {describe_kept(shown)}.")
         self.evaluators = {name: self._evaluator(name, rows) for name, rows in self.held_out.items()}
         check_key_has_one_server(chat.config for chat in self.rewards.chats)
         self.config = config.with_steps_for(len(self.objective.examples))
@@ -150,7 +160,7 @@ class Setup:
             model = source.model(source.weights(0), 0)
             optimizer.state = policy.passes.new_state(model.decoder, optimizer.rule()).optimizer
         jax.block_until_ready((model.decoder, optimizer.state))
-        if config.loss.kl_coef:
+        if config.keeps_starting_weights:
             model.reference()  # now, so that the sampler's cache is sized for the memory that is left
         return model, optimizer
 
@@ -198,3 +208,7 @@ class Setup:
             reward = self.rewards.build(config.reward, functions, config.prompt)
             return Evaluator(config, policy, rows, reward, self.rewards, what)
         return self.objective.evaluator(config, policy, rows, what)
+
+
+def _applies(key: str, config: Config, own_optimizer: bool) -> bool:
+    return not own_optimizer if key.startswith("optim.") else config.objective == "rl"

@@ -21,9 +21,17 @@ _FOR_TRAINING = re.compile(
 
 
 def unused_settings(
-    config: Config, held_out: Collection[str], *, own_optimizer: bool = False, tools: bool = False
+    config: Config,
+    held_out: Collection[str],
+    *,
+    own_optimizer: bool = False,
+    tools: bool = False,
+    chosen: Collection[str] = (),
 ) -> list[str]:
-    """Warnings that name the keys and say why. `held_out` names the run's held-out sets."""
+    """Warnings that name the keys and say why.
+
+    `held_out` names the run's held-out sets, and `chosen` the keys that the default recipe set.
+    """
     loss, credit, sets = config.loss, config.credit, config.data.eval_sets
     reasons: dict[str, str] = {}
 
@@ -51,18 +59,19 @@ def unused_settings(
     if config.objective == "sft":
         flag("loss", ("beta",), "that is for objective=dpo")
 
+    used = {key for kind in {credit.kind, credit.built_in} & RULES.keys() for key in RULES[kind].model_fields}
     for kind, rule in RULES.items():
-        others = rule.model_fields.keys() - RULES[credit.kind].model_fields
+        others = rule.model_fields.keys() - used
         flag("credit", others, f"that is for credit.kind={kind}")
-    if credit.kind == "cort" and credit.eta == 0:
+    if credit.built_in == "cort" and credit.eta == 0:
         reasons["credit.kind=cort"] = "credit.eta is 0, which gives uniform credit"
     if config.reward.standardize and config.reward.kind == "rubric":
         flag("reward", ("aggregate", "clip"), f"under reward.standardize, {_BY_CRITERION}")
-    if credit.kind == "mrtpo":
+    if credit.built_in == "mrtpo":
         flag("reward", ("aggregate", "clip"), f"under credit.kind=mrtpo, {_BY_CRITERION}")
         flag("reward", ("standardize",), "credit.kind=mrtpo standardises each criterion itself")
         flag("loss", ("normalize", "advantage_eps"), "credit.kind=mrtpo standardises each criterion itself")
-    if credit.kind == "splice":
+    if credit.built_in == "splice":
         flag("loss", ("advantage_eps",), "credit.kind=splice has its own floor under the std")
     for name in rewarded:
         if config.for_eval_set(name).reward.kind == "none":
@@ -91,7 +100,7 @@ def unused_settings(
         flag("eval", None, "there are no held-out rows. Set data.eval")
     if config.parallel.processes == 1:
         flag("parallel", ("coordinator",), "parallel.processes is 1")
-    unchosen = keys_at_first_defaults(config)  # a run from an earlier release has these
+    unchosen = {*chosen, *keys_at_first_defaults(config)}  # a run from an earlier release has the latter
     return list(as_warnings({key: reason for key, reason in reasons.items() if key not in unchosen}))
 
 

@@ -20,7 +20,7 @@ from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.terminal import warn
 
 _LEAST_STD = 0.1  # a group with equal rewards can still have prefixes of unequal value
-_LARGEST_GROUP = 256  # every pair of a group is spliced, and its values at all cuts are held at once
+MAX_SPLICED_GROUP = 256  # every pair of a group is spliced, and its values at all cuts are held at once
 
 
 class Credit(CreditRule):
@@ -36,10 +36,10 @@ class Credit(CreditRule):
     _splicer: Splicer
 
     def start(self, run: RunParts) -> None:
-        if (size := run.config.rollout.group_size) > _LARGEST_GROUP:
+        if (size := run.config.rollout.group_size) > MAX_SPLICED_GROUP:
             raise UserError(
                 f"credit.kind=splice would splice {size * (size - 1):,} pairs of responses in each group. "
-                f"Lower rollout.group_size to {_LARGEST_GROUP} or less, or set credit.kind=uniform."
+                f"Lower rollout.group_size to {MAX_SPLICED_GROUP} or less, or set credit.kind=uniform."
             )
         if run.config.reward.standardize or run.config.reward.votes:
             raise UserError(

@@ -1,0 +1,48 @@
+"""The anchor: blames tokens that the starting model would not have written for the criteria-free prompt."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from cort_jax.algorithms.model import Model
+from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.engine.stream import Tokens
+
+_MOST_BLAME = 4.0  # nats
+_EARNED = (
+    0.3  # a token with more credit than this meets a criterion, which the starting model knows nothing of
+)
+
+
+def criteria_free_prompt(rollout: Rollout) -> Tokens:
+    """The sampled prompt stands in where the row has no such form."""
+    return rollout.prompt_without_criteria or rollout.prompt_tokens
+
+
+def anchored(
+    rollouts: Sequence[Rollout], advantages: Sequence[Sequence[np.ndarray]], model: Model, weight: float
+) -> list[list[np.ndarray]]:
+    """`advantages[rollout][response]` of `[T]`, plus `weight` times the anchor's term."""
+    start = model.start.logprobs(rollouts, prompts=list(map(criteria_free_prompt, rollouts)))
+    stop_ids = model.policy.files.stop_ids
+    return [
+        [
+            credit + weight * mask * anchor_term(before - now, credit, tokens, stop_ids)
+            for credit, before, now, tokens, mask in zip(
+                credits, starts, rollout.logp, rollout.tokens, rollout.loss_mask, strict=True
+            )
+        ]
+        for rollout, credits, starts in zip(rollouts, advantages, start, strict=True)
+    ]
+
+
+def anchor_term(
+    log_ratio: np.ndarray, credit: np.ndarray, tokens: Sequence[int], stop_ids: Collection[int]
+) -> np.ndarray:
+    """`[T]` of each: log π₀(y | x⁻) − log π(y | x), the rule's advantages, and the token ids.
+
+    The term is never positive and spares stop tokens. Otherwise it would pull towards the starting model's
+    long answers, and undo every limit on length.
+    """
+    spared = (credit > _EARNED) | np.isin(tokens, list(stop_ids))
+    return np.where(spared, 0, np.clip(log_ratio, -_MOST_BLAME, 0)).astype(np.float32)

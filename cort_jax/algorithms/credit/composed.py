@@ -1,0 +1,95 @@
+"""A credit rule with the terms that any rule can take: the anchor and rehearsal."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from cort_jax.algorithms.credit.anchor import anchored
+from cort_jax.algorithms.credit.base import CreditRule, RunParts
+from cort_jax.algorithms.credit.rehearsal import rehearsals, with_response
+from cort_jax.algorithms.model import Model
+from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.errors import UserError
+from cort_jax.rewards.combined import parts_of
+from cort_jax.rewards.rubric import RubricReward
+from cort_jax.section import Section
+
+Advantages = list[list[np.ndarray]]  # `[rollout][response]` of `[T]`
+_Weight = Annotated[float, Field(ge=0, le=1000)]
+
+
+class Terms(Section):
+    anchor: _Weight | None = None
+    """Any rule: the weight of [the anchor](credit.md#the-anchor). Null is 0, unless `auto` chooses it."""
+    rehearsal: _Weight | None = None
+    """Any rule: the advantage of each [rehearsed](credit.md#rehearsal) token. Null is 0, unless `auto`
+    chooses it."""
+
+
+class ComposedCredit:
+    """Runs any `base`, then `rule`, which finds the base's advantages in `Rollout.credit`, then `terms`."""
+
+    def __init__(self, rule: CreditRule, base: CreditRule | None, terms: Terms) -> None:
+        self._rule = rule
+        self._base = base
+        self._terms = terms
+        self._rules = [rule] if base is None else [base, rule]
+        self._metrics: dict[str, float] = {}
+        first = self._rules[0]
+        self.aggregate = first.aggregate
+        self.needs_reward = first.needs_reward
+        self.criteria_free_prompts = first.criteria_free_prompts
+        self.needs_starting_weights = bool(terms.anchor or terms.rehearsal)
+
+    def start(self, run: RunParts) -> None:
+        """Refuses a run that it cannot serve, before any weights load."""
+        for rule in self._rules:
+            rule.start(run)
+        if self.needs_starting_weights and run.policy.toolbox:
+            raise UserError(
+                "credit.anchor and credit.rehearsal compare with the starting model's answer to one prompt, "
+                "which a roll-out of several turns lacks. Leave them out, and consider loss.kl_coef."
+            )
+        if self._terms.rehearsal:
+            rubrics = [part for part in parts_of(run.reward) if isinstance(part, RubricReward)]
+            if not any(each.check for part in rubrics for row in run.rows for each in part.criteria(row)):
+                raise UserError("credit.rehearsal needs a rubric with checked criteria. Leave it out.")
+            self._rubric = rubrics[0]
+
+    def load_weights(self) -> None:
+        for rule in self._rules:
+            rule.load_weights()
+
+    def by_token(self, rollouts: Sequence[Rollout], model: Model) -> Advantages:
+        """The advantages of the sampled responses."""
+        if self._base:
+            pairs = zip(rollouts, self._base.by_token(rollouts, model), strict=True)
+            rollouts = [replace(rollout, credit=credit) for rollout, credit in pairs]
+        advantages = self._rule.by_token(rollouts, model)
+        if self._terms.anchor and rollouts:
+            return anchored(rollouts, advantages, model, self._terms.anchor)
+        return advantages
+
+    def with_rehearsal(
+        self, rollouts: Sequence[Rollout], advantages: Advantages, model: Model
+    ) -> tuple[Sequence[Rollout], Advantages]:
+        """The batch that the loss takes: under rehearsal, each group has one more response."""
+        if not (self._terms.rehearsal and rollouts):
+            return rollouts, advantages
+        added = rehearsals(rollouts, model, self._rubric)
+        self._metrics["credit/rehearsed"] = float(np.mean(list(map(bool, added))))
+        weights = [np.full(len(tokens), self._terms.rehearsal, np.float32) for tokens in added]
+        return (
+            [with_response(rollout, tokens, model) for rollout, tokens in zip(rollouts, added, strict=True)],
+            [[*sampled, weight] for sampled, weight in zip(advantages, weights, strict=True)],
+        )
+
+    def take_metrics(self) -> dict[str, float]:
+        """What was measured since the last step was logged."""
+        metrics, self._metrics = self._metrics, {}
+        for rule in self._rules:
+            metrics |= rule.take_metrics()
+        return metrics

@@ -1,0 +1,155 @@
+"""Fits an answer that was written with no criteria in mind to a row's checked criteria.
+
+The edits are few and know no checker: an opening or an ending that a criterion spells out or that a sampled
+response used, a change of case, dropped commas, and dropped sentences. The row's checks choose among them.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from cort_jax.data.rows import Criterion, Row
+from cort_jax.data.wording import as_plain_text
+from cort_jax.rewards.rubric import RubricReward
+from cort_jax.verifiers.constraints.lexicon import STOP_WORDS
+from cort_jax.verifiers.loops import loops
+
+# A sentence or a line, with the space after it. The dot of a list's number ends nothing.
+_SENTENCE = re.compile(
+    r"""\S.*?(?:(?<!^\d)[.!?]["')*]*(?=\s|\Z)|[。！？]|(?=\n)|\Z)\s*""", re.DOTALL | re.MULTILINE
+)
+_IS_WHOLE = re.compile(r"""[.!?。！？]["')*]*\s*\Z|\n\s*\Z""")
+_SAMPLED_OPENING = re.compile(r"\S[^\n,.!:]{0,40}[\n,.!:]\s*")
+Form = Callable[[str], str]
+_FORMS: tuple[Form, ...] = (str, str.lower, str.upper, lambda text: text.replace(",", ""))
+_MOST_SAMPLES = 8  # whose pieces are tried, so that the cost does not grow with the group
+_MOST_PIECES = 32
+
+
+class Fitted(NamedTuple):
+    """A response that meets every checked criterion if `ends`, and else the start of one that still can."""
+
+    text: str
+    ends: bool
+
+
+def fit(reward: RubricReward, row: Row, answer: str, finished: bool, samples: Sequence[str]) -> Fitted | None:
+    """None if the criteria rule out every form of the answer, as a demand for JSON does.
+
+    Args:
+        answer: The response to the prompt without its criteria.
+        finished: Whether that response ended by itself.
+        samples: The policy's own responses to the row, the best first.
+    """
+    checks = _Checks(reward, row, samples[:_MOST_SAMPLES])
+    sentences = _sentences(answer, finished)
+    if not sentences:
+        return None
+    openings = checks.openings(sentences[0])
+    question = as_plain_text(row.prompt or "")
+    # The least edit that saves the answer's first sentence, and failing that its second.
+    for first, opening, form in itertools.product(range(len(sentences))[:2], openings, _FORMS):
+        begun = opening + form(_after(opening, sentences[first], question))
+        if checks.can_all_be_met(begun, form):
+            return _extended(begun, sentences[first + 1 :], form, finished, checks)
+    return None
+
+
+class _Checks:
+    """A row's checked criteria, and the pieces of text that might meet them."""
+
+    def __init__(self, reward: RubricReward, row: Row, samples: Sequence[str]) -> None:
+        criteria = [each for each in reward.criteria(row) if each.check and each.weight]
+        self.samples = samples
+        self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
+        self._tests = [_test(reward, row, each) for each in criteria]
+        pieces = [piece for text in samples for piece in _sentences(text, finished=True)][:_MOST_PIECES]
+        self._continuations = ["", *self.phrases, " ".join(self.phrases), *samples, *pieces]
+
+    def all_met(self, text: str) -> bool:
+        return all(test(text) for test in self._tests)
+
+    def can_all_be_met(self, start: str, form: Form) -> bool:
+        """Whether each criterion, taken alone, is met by some continuation in that form."""
+        texts = [_joined(start, form(ending)) for ending in self._continuations]
+        return all(any(map(test, texts)) for test in self._tests)
+
+    def openings(self, body: str) -> list[str]:
+        """None, and the pieces that count before `body` and not after it: a greeting, but no keyword."""
+        spelled = [phrase + mark for phrase in self.phrases for mark in _marks_after(phrase)]
+        sampled = [match[0] for text in self.samples if (match := _SAMPLED_OPENING.match(text))]
+        return ["", *(piece for piece in dict.fromkeys(spelled + sampled) if self._needs_order(piece, body))]
+
+    def endings(self, body: str) -> list[str]:
+        """None, and the phrases that count after `body` and not before it, such as a sign-off."""
+        return ["", *(phrase for phrase in self.phrases if self._needs_order(body, phrase))]
+
+    def _needs_order(self, first: str, second: str) -> bool:
+        return any(test(_joined(first, second)) and not test(_joined(second, first)) for test in self._tests)
+
+
+def _extended(begun: str, later: Sequence[str], form: Form, finished: bool, checks: _Checks) -> Fitted:
+    """With as many of the `later` sentences as suit the criteria."""
+    later = list(map(form, later))
+    bodies = [begun]
+    for sentence in later:
+        longer = bodies[-1] + sentence
+        if sentence.strip() not in bodies[-1] and not loops(longer) and checks.can_all_be_met(longer, form):
+            bodies.append(longer)
+    for ending in checks.endings(begun):
+        whole = [text for body in bodies if checks.all_met(text := _joined(body, ending))]
+        if not whole:
+            continue
+        if checks.all_met(_joined(begun + "".join(later), ending)):
+            # An answer that was cut off would have gone on, and no criterion asks it to stop here.
+            return Fitted(whole[-1], finished or bool(ending))
+        return Fitted(
+            whole[len(whole) // 2], True
+        )  # a model cannot count words, so keep clear of both limits
+    # The policy has to find the rest, so leave it half the room that its best response took.
+    room = len(checks.samples[0]) / 2 if checks.samples else 0
+    return Fitted(max((body for body in bodies if len(body) <= room), key=len, default=begun).rstrip(), False)
+
+
+def _test(reward: RubricReward, row: Row, criterion: Criterion) -> Callable[[str], bool]:
+    """A penalty is met by avoiding it."""
+    verdict = reward.verdict_of(row, criterion)
+    return functools.cache(lambda text: verdict(text) == (criterion.weight > 0))
+
+
+def _sentences(text: str, finished: bool) -> list[str]:
+    """A last sentence that was cut off is dropped, unless it is the only one."""
+    found = _SENTENCE.findall(text)
+    return found if finished or len(found) < 2 or _IS_WHOLE.search(found[-1]) else found[:-1]
+
+
+def _after(opening: str, sentence: str, question: str) -> str:
+    """After a comma, the first word loses its capital unless it may be a name."""
+    word = re.match(r"[^\W\d]{2,}|A\b", sentence)
+    if not (word and opening.endswith(", ")):
+        return sentence
+    lower = word[0].lower()
+    is_common = lower in STOP_WORDS or re.search(rf"\b{lower}\b", f"{question} {sentence}")
+    return lower + sentence[word.end() :] if is_common else sentence
+
+
+def _marks_after(phrase: str) -> tuple[str, ...]:
+    if not phrase[-1].isalnum():
+        return (" ",)
+    return (", ", ". ") if len(phrase.split()) < 3 else (". ",)
+
+
+def _joined(start: str, ending: str) -> str:
+    return (start + ending if start[-1:].isspace() else f"{start} {ending}").rstrip()
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for each in value:
+            yield from _texts_in(each)
+    elif isinstance(value, str) and value.strip():
+        yield value.strip()

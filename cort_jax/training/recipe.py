@@ -1,0 +1,99 @@
+"""What `credit.kind: auto` and `optim.lr: auto` choose, from the reward, the rows and the model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+
+from cort_jax.algorithms.credit.splice import MAX_SPLICED_GROUP
+from cort_jax.config import Config
+from cort_jax.data.criteria import parse_rubric
+from cort_jax.data.rows import Row
+from cort_jax.models.spec import Spec
+from cort_jax.models.weights import abstract_decoder
+
+Settings = dict[str, Any]  # by dotted key
+
+_GRPO: Settings = {"credit.kind": "uniform"}
+_JUDGED: Settings = _GRPO | {"credit.anchor": 0.05, "loss.aggregate": "token"}
+_CHECKED: Settings = {
+    "credit.kind": "splice",
+    "credit.decay": 0.7,
+    "credit.anchor": 0.05,
+    "credit.rehearsal": 3.0,
+    "loss.aggregate": "token",
+    "rollout.temperature": 0.8,
+    "optim.b1": 0.7,  # the criteria are learned in a few steps, which more momentum overshoots
+}
+_OF_TEXT_ALONE = {"rubric", "substance", "function", "sum"}
+
+# GRPO's rate at this size is the tuned one of docs/study.md. The power gives the papers' 1e-6 at about 5B.
+_SMALLEST_SIZE = 135e6
+_RATE_AT_SMALLEST = 1.5e-5
+_POWER = -0.75
+_FACTOR_OF_OBJECTIVE = {"rl": 1.0, "dpo": 0.7, "sft": 7.0}
+_FACTOR_OF_REHEARSAL = 10 / 3
+_FACTOR_OF_LORA = 10.0
+_FACTOR_OF_ADAFACTOR = 10.0
+
+
+def with_recipe(config: Config, rows: Sequence[Row], *, tools: bool) -> tuple[Config, Settings]:
+    """Turns `credit.kind: auto` into a rule that suits the reward. Returns also what it set."""
+    if config.credit.kind != "auto":
+        return config, {}
+    return _filled(config, _recipe(config, rows, tools))
+
+
+def with_rate(config: Config, spec: Spec) -> tuple[Config, Settings]:
+    """Turns `optim.lr: auto` into a number, with the schedule that it is meant for."""
+    if config.optim.lr != "auto":
+        return config, {}
+    size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(abstract_decoder(replace(spec, lora=None))))
+    return _filled(
+        config, {"optim.lr": rate(config, size), "optim.schedule": "linear", "optim.warmup_steps": 2}
+    )
+
+
+def rate(config: Config, size: int) -> float:
+    """The peak rate for a model of `size` weights, to two digits."""
+    value = _RATE_AT_SMALLEST * max(1.0, size / _SMALLEST_SIZE) ** _POWER
+    value *= _FACTOR_OF_OBJECTIVE[config.objective]
+    if config.credit.rehearsal:
+        value *= _FACTOR_OF_REHEARSAL
+    if config.lora.rank:
+        value *= _FACTOR_OF_LORA
+    if config.optim.kind == "adafactor":
+        value *= _FACTOR_OF_ADAFACTOR
+    return float(f"{value:.2g}")
+
+
+def _recipe(config: Config, rows: Sequence[Row], tools: bool) -> Settings:
+    reward = config.reward
+    if config.objective != "rl" or tools or "rubric" not in reward.kinds:
+        return _GRPO
+    if not reward.kinds <= _OF_TEXT_ALONE:  # answers, votes or a reward model say what a good answer is
+        return _GRPO
+    shared = parse_rubric(reward.global_rubric, in_prompt=False, own=reward.own_checkers())
+    criteria = [each for row in rows for each in (*row.rubric, *shared)]
+    checked = sum(abs(each.weight) for each in criteria if each.check)
+    judged = sum(abs(each.weight) for each in criteria if not each.check)
+    # A rubric that is mostly judged asks for other content, which rehearsal would hold back.
+    if not checked or checked < judged:
+        return _JUDGED
+    if reward.standardize or config.rollout.group_size > MAX_SPLICED_GROUP:
+        return {key: value for key, value in _CHECKED.items() if key != "credit.decay"} | _GRPO
+    return _CHECKED
+
+
+def _filled(config: Config, settings: Settings) -> tuple[Config, Settings]:
+    """A key that the user has set keeps its value."""
+    chosen = {}
+    for key, value in settings.items():
+        title, name = key.split(".")
+        section = getattr(config, title)
+        if name not in section.model_fields_set or getattr(section, name) in (None, "auto"):
+            config = config.changed(title, **{name: value})
+            chosen[key] = value
+    return config, chosen
