@@ -112,19 +112,19 @@ eval:
       answers: {
         "Who wrote Romeo and Juliet?": Shakespeare, "Who painted the Mona Lisa?": Leonardo|Vinci, "Who developed the theory of relativity?": Einstein,
         "Who was the first president of the United States?": Washington, "Who wrote the Harry Potter books?": Rowling,
-        "Who first walked on the Moon?": Armstrong, "Who invented the telephone?": Bell, "Who wrote Pride and Prejudice?": Austen,
-        "Who proposed evolution by natural selection?": Darwin, "Who painted The Starry Night?": Gogh, "Who wrote Oliver Twist?": Dickens,
+        "Who was the first person to walk on the Moon?": Armstrong, "Who invented the telephone?": Bell, "Who wrote Pride and Prejudice?": Austen,
+        "Who proposed evolution by natural selection?": Darwin, "Who painted The Starry Night?": Gogh, "Who is the author of A Christmas Carol?": Dickens,
         "Who wrote The Hobbit?": Tolkien, "Who discovered penicillin?": Fleming, "Who founded Microsoft?": Gates,
         "Who formulated the three laws of motion?": Newton, "Who wrote the Odyssey?": Homer,
       }
     science:
       answers: {
         "Which planet is called the Red Planet?": Mars, "What is the largest planet in the solar system?": Jupiter, "Which planet is closest to the Sun?": Mercury,
-        "Which planet do we live on?": Earth, "Which gas do humans need to breathe?": oxygen, "Which force pulls things to the ground?": gravity,
+        "Which planet has the most famous rings?": Saturn, "Which gas do humans need to breathe?": oxygen, "Which force pulls things to the ground?": gravity,
         "What is frozen water called?": ice, "Which star does the Earth orbit?": Sun, "What is the hardest natural mineral?": diamond,
-        "Which element has the symbol Au?": gold, "Which element has the symbol Fe?": iron, "What is the lightest element?": hydrogen,
+        "Which element has the symbol C?": carbon, "Which element has the symbol Fe?": iron, "What is the lightest element?": hydrogen,
         "By which process do plants make their food?": photosynthesis, "Which molecule carries genetic information?": DNA,
-        "Which galaxy do we live in?": Milky Way, "Which pigment makes leaves green?": chlorophyll,
+        "What is the name of our galaxy?": Milky Way, "Which pigment makes leaves green?": chlorophyll,
       }
     continents:
       ask: ["On which continent is {}?", "Which continent does {} belong to?"]
@@ -136,5 +136,5 @@ eval:
       ask: ["What currency is used in {}?", "What is the currency of {}?"]
       answers: {
         Japan: yen, the United States: dollar, the United Kingdom: pound, India: rupee, Mexico: peso, Germany: euro, Russia: ruble|rouble,
-        China: yuan|renminbi, Switzerland: franc, Canada: dollar, Italy: euro, Australia: dollar, Spain: euro, Thailand: baht, Ireland: euro, Pakistan: rupee,
+        China: yuan|renminbi, Switzerland: franc, Canada: dollar, Italy: euro, Australia: dollar, France: euro, Thailand: baht, Sweden: krona|kronor, Pakistan: rupee,
       }
