@@ -26,6 +26,7 @@ Form = Callable[[str], str]
 _FORMS: tuple[Form, ...] = (str, str.lower, str.upper, lambda text: text.replace(",", ""))
 _MOST_SAMPLES = 8  # whose pieces are tried, so that the cost does not grow with the group
 _MOST_PIECES = 32
+_STOCK_TEXT = "Is that all? Yes, it is!"  # shows that a criterion which no sample meets yet is still open
 
 
 class Fitted(NamedTuple):
@@ -66,7 +67,7 @@ class _Checks:
         self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
         self._tests = [_test(reward, row, each) for each in criteria]
         pieces = [piece for text in samples for piece in _sentences(text, finished=True)][:_MOST_PIECES]
-        self._continuations = ["", *self.phrases, " ".join(self.phrases), *samples, *pieces]
+        self._continuations = ["", *self.phrases, " ".join(self.phrases), _STOCK_TEXT, *samples, *pieces]
 
     def all_met(self, text: str) -> bool:
         return all(test(text) for test in self._tests)
@@ -102,12 +103,12 @@ def _extended(begun: str, later: Sequence[str], form: Form, finished: bool, chec
         whole = [text for body in bodies if checks.all_met(text := _joined(body, ending))]
         if not whole:
             continue
-        if checks.all_met(_joined(begun + "".join(later), ending)):
-            # An answer that was cut off would have gone on, and no criterion asks it to stop here.
+        # An answer that was cut off would have gone on. Twice its length shows whether a criterion minds.
+        unabridged = bodies[-1] if finished else _joined(bodies[-1], bodies[-1])
+        if checks.all_met(_joined(unabridged, ending)):
             return Fitted(whole[-1], finished or bool(ending))
-        return Fitted(
-            whole[len(whole) // 2], True
-        )  # a model cannot count words, so keep clear of both limits
+        # A model cannot count words, so keep clear of both limits.
+        return Fitted(whole[len(whole) // 2], True)
     # The policy has to find the rest, so leave it half the room that its best response took.
     room = len(checks.samples[0]) / 2 if checks.samples else 0
     return Fitted(max((body for body in bodies if len(body) <= room), key=len, default=begun).rstrip(), False)
