@@ -19,7 +19,7 @@ for python in "${@:-python3}"; do
     env/bin/pip install --quiet --no-compile "$source"
     env/bin/cort init
     env/bin/cort init c2/tiny --out c2.yaml
-    env/bin/cort train config.yaml run.steps=1 credit.ramp_steps=0 rollout.prompts=1 rollout.max_new_tokens=8 \
+    env/bin/cort train config.yaml run.steps=1 rollout.prompts=1 rollout.max_new_tokens=8 \
       eval.limit=2 engine.buckets=1
     env/bin/cort report runs/quickstart
     echo "Passed: $way, $(env/bin/python --version)"

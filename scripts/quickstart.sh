@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains SmolLM2-135M with CoRT and exports it. Running it again resumes. Arguments are config overrides.
+# Teaches SmolLM2-135M four house rules and exports it. Running it again resumes. Arguments are config overrides.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/install.sh

@@ -37,6 +37,8 @@ class Runs:
             "optim": {"lr": 1e-3},
             "run": {"dir": str(self.folder / name), "steps": 2, "logged_groups": 99, "tensorboard": False},
         }
+        if not any(each.startswith(("credit.kind", "credit.function")) for each in overrides):
+            settings["credit"] = {"kind": "uniform"}  # most tests work out GRPO's numbers
         return apply_overrides(settings, [*ENGINE, *overrides])
 
     def train(self, *overrides, name="run", rows=RUBRIC_ROWS, functions=None, **others):

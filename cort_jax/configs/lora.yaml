@@ -1,4 +1,4 @@
-# The quick start's task with LoRA on SmolLM2-360M, sized for two CPU cores.
+# CoRT's short task with LoRA on SmolLM2-360M, sized for two CPU cores.
 model: {name: HuggingFaceTB/SmolLM2-360M-Instruct}
 lora: {rank: 16}
 data:

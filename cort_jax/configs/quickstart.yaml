@@ -1,12 +1,7 @@
-# CoRT on short constrained answers, sized for two CPU cores.
+# Support tickets under four house rules, sized for two CPU cores. The recipe and the rate are the defaults.
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 data:
-  train: "builtin:constraints"
-  eval: "builtin:constraints?split=eval"
-prompt: {system: You are a helpful assistant.}  # shorter than the model's own
-reward: {kind: rubric, aggregate: csr}
-credit: {kind: cort, ramp_steps: 4}
-loss: {kind: grpo, kl_coef: 0.1}  # without KL, responses decay into lists of the required words
-rollout: {prompts: 4, group_size: 8, max_new_tokens: 32, temperature: 1.0}
-optim: {lr: 2.0e-5, schedule: linear}
-run: {dir: runs/quickstart, steps: 20, save_every: 10}
+  train: "builtin:tickets"
+  eval: "builtin:tickets?split=eval"
+rollout: {max_new_tokens: 72}
+run: {dir: runs/quickstart, steps: 16, save_every: 8}

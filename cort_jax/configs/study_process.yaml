@@ -14,6 +14,7 @@ prompt:  # one worked example keeps the responses short
     Buys:
 reward: {kind: process, process_mode: strict}
 loss: {kl_coef: 0.04}
+credit: {kind: uniform}
 rollout: {prompts: 4, group_size: 8, max_new_tokens: 32, temperature: 0.7, stop: ["\n\n"]}
 eval: {every: 2}
 run: {dir: runs/study-process, steps: 8}

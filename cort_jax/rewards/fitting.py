@@ -23,10 +23,16 @@ _SENTENCE = re.compile(
 _IS_WHOLE = re.compile(r"""[.!?。！？]["')*]*\s*\Z|\n\s*\Z""")
 _SAMPLED_OPENING = re.compile(r"\S[^\n,.!:]{0,40}[\n,.!:]\s*")
 Form = Callable[[str], str]
-_FORMS: tuple[Form, ...] = (str, str.lower, str.upper, lambda text: text.replace(",", ""))
 _MOST_SAMPLES = 8  # whose pieces are tried, so that the cost does not grow with the group
 _MOST_PIECES = 32
 _STOCK_TEXT = "Is that all? Yes, it is!"  # shows that a criterion which no sample meets yet is still open
+
+
+def _without_commas(text: str) -> str:
+    return text.replace(",", "")
+
+
+_FORMS: tuple[Form, ...] = (str, str.lower, str.upper, _without_commas)
 
 
 class Fitted(NamedTuple):
@@ -81,24 +87,26 @@ class _Checks:
         """None, and the pieces that count before `body` and not after it: a greeting, but no keyword."""
         spelled = [phrase + mark for phrase in self.phrases for mark in _marks_after(phrase)]
         sampled = [match[0] for text in self.samples if (match := _SAMPLED_OPENING.match(text))]
-        return ["", *(piece for piece in dict.fromkeys(spelled + sampled) if self._needs_order(piece, body))]
+        pieces = dict.fromkeys(spelled + sampled)
+        return ["", *(each for each in pieces if self._gains(_joined(each, body), body, _joined(body, each)))]
 
     def endings(self, body: str) -> list[str]:
         """None, and the phrases that count after `body` and not before it, such as a sign-off."""
-        return ["", *(phrase for phrase in self.phrases if self._needs_order(body, phrase))]
+        pieces = self.phrases
+        return ["", *(each for each in pieces if self._gains(_joined(body, each), body, _joined(each, body)))]
 
-    def _needs_order(self, first: str, second: str) -> bool:
-        return any(test(_joined(first, second)) and not test(_joined(second, first)) for test in self._tests)
+    def _gains(self, text: str, *others: str) -> bool:
+        return any(test(text) and not any(map(test, others)) for test in self._tests)
 
 
 def _extended(begun: str, later: Sequence[str], form: Form, finished: bool, checks: _Checks) -> Fitted:
     """With as many of the `later` sentences as suit the criteria."""
-    later = list(map(form, later))
     bodies = [begun]
-    for sentence in later:
-        longer = bodies[-1] + sentence
-        if sentence.strip() not in bodies[-1] and not loops(longer) and checks.can_all_be_met(longer, form):
-            bodies.append(longer)
+    for sentence in map(form, later):
+        if sentence.strip() in bodies[-1] or loops(bodies[-1] + sentence):
+            continue
+        longer = (bodies[-1] + each for each in (sentence, _without_commas(sentence)))
+        bodies += itertools.islice((each for each in longer if checks.can_all_be_met(each, form)), 1)
     for ending in checks.endings(begun):
         whole = [text for body in bodies if checks.all_met(text := _joined(body, ending))]
         if not whole:

@@ -56,7 +56,7 @@ class Reinforcement:
         for part in parts_of(self._reward):
             if isinstance(part, SupervisedReward):
                 part.check_trainable(rows)
-        rule = self._credit = config.credit.composed()
+        rule = self.credit = config.credit.composed()
         if config.reward.kind == "none":
             _check_unrewarded(config, rule)
         self._loss_config = config.changed("loss", aggregate=config.loss.aggregate or rule.aggregate).loss
@@ -84,15 +84,15 @@ class Reinforcement:
             lambda *when: [self.examples[i] for i in self.order.rows(*when)], self._start_judging, steps
         )
         self._unscored_batches, open_model = 0, functools.partial(open_frozen, config=config)
-        self._credit = config.with_steps_for(len(kept)).credit.composed()  # a ramp follows the length
-        self._credit.start(RunParts(config, self.policy, kept, self._reward, given.credit, open_model))
+        self.credit = config.with_steps_for(len(kept)).credit.composed()  # a ramp follows the length
+        self.credit.start(RunParts(config, self.policy, kept, self._reward, given.credit, open_model))
 
     def evaluator(self, config: Config, policy: Policy, rows: Sequence[Row], what: str) -> Evaluator:
         return Evaluator(config, policy, rows, self._reward, self._rewards, what)
 
     def prepare_frozen_models(self, source: WeightSource, path: Path | None) -> None:
         """Loads the credit rule's teacher, if it has one."""
-        self._credit.load_weights()
+        self.credit.load_weights()
 
     def step(self, model: Model, optimizer: Optimizer) -> StepRecord:
         config, before = model.config, [chat.usage.counts() for chat in self._chats]
@@ -100,13 +100,13 @@ class Reinforcement:
         limit = config.rollout.max_new_tokens
         loss = PolicyLoss(self._loss_config, limit, self.policy, model.reference, self._loss_function)
 
-        record = rl_step(model, self.batches, self._score, self._credit, loss, optimizer)
+        record = rl_step(model, self.batches, self._score, self.credit, loss, optimizer)
 
         for_rewards = 0 if self._shares_devices else self.batches.idle_seconds
         record.metrics["seconds/devices_waited"] = (
             for_rewards + self.policy.sampler.seconds_waited - tools_before
         )
-        record.metrics |= sampling_metrics(record.sampled) | self._credit.take_metrics()
+        record.metrics |= sampling_metrics(record.sampled) | self.credit.take_metrics()
         record.metrics |= loss.token_metrics(*(each.sums for each in record.updates if not each.skipped))
         if config.reward.kind == "none":
             del record.metrics["constant_groups"]  # all are, and that is no fault to warn of

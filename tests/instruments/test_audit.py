@@ -349,8 +349,8 @@ def test_the_page_and_the_terminal_show_text_as_text(runs, capsys, open_page, tm
 
 
 @pytest.mark.peers
-def test_substance_cures_the_quick_starts_rubric(smollm2, cort):
-    config = Path(__file__).parents[2] / "configs" / "quickstart.yaml"
+def test_substance_cures_the_rubric_of_corts_short_run(smollm2, cort):
+    config = Path(__file__).parents[2] / "configs" / "cpu" / "cort.yaml"
     cort("audit", config, "--json", "audit.json", status=1)
     result = json.loads(Path("audit.json").read_text())
     assert "required_words" in paying(result)

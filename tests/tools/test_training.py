@@ -129,7 +129,7 @@ def test_credit_stays_on_the_models_own_tokens(runs, kind):
     setup, model, _ = loaded(runs.config(*SIZES, *settings), rows, tools=[add])
     rollouts = model.sample(setup.objective.examples, n=4, seed=1)
     [rollout] = add_advantages(rollouts, setup.objective._reward([rollouts[0].group]), model.config)
-    [credit] = setup.objective._credit.by_token([rollout], model)
+    [credit] = setup.objective.credit.by_token([rollout], model)
     assert any(
         own.std() > 1e-5 and len(own) < len(whole)
         for own, whole in zip(rollout.own(credit), credit, strict=True)

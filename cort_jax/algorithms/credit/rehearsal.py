@@ -18,6 +18,7 @@ _MOST_TOKENS = 128  # of an answer: decoding is serial, and the start of an answ
 def rehearsals(rollouts: Sequence[Rollout], model: Model, reward: RubricReward) -> list[list[int]]:
     """For each rollout, the tokens to rehearse. They are empty where nothing fits the criteria."""
     policy = model.policy
+    settings = model.config.rollout
     # Past the longest sample, an answer would add more to the step's time than sampling took.
     longest = max(len(tokens) for rollout in rollouts for tokens in rollout.tokens)
     limit = min(_MOST_TOKENS, max(longest, _MOST_TOKENS // 4), rollouts[0].max_new_tokens)
@@ -36,7 +37,7 @@ def rehearsals(rollouts: Sequence[Rollout], model: Model, reward: RubricReward) 
         [tokens] = policy.renderer.encode_replies(
             [answer[: len(answer) - len(answer.lstrip())] + fitted.text]
         )
-        if fitted.ends and not model.config.rollout.stop:
+        if fitted.ends and not settings.stop and len(tokens) >= settings.min_new_tokens:
             tokens = [*tokens, *policy.renderer.template.reply_ending(policy.files.stop_ids)]
         found.append(tokens if len(tokens) <= rollout.max_new_tokens else [])
     return found

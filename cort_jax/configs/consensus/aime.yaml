@@ -10,6 +10,7 @@ prompt:
   template: "{prompt}\nReason step by step, and put the final answer in \\boxed{}.\n"
   max_tokens: 1024
 reward: {kind: consensus}
+credit: {kind: uniform}
 rollout: {prompts: 8, votes: 64, group_size: 32, max_new_tokens: 3072, temperature: 1.0}
 optim: {lr: 5.0e-7}
 eval: {every: 30, samples: 16, temperature: 0.6}

@@ -8,6 +8,7 @@ prompt:
   chat_template: none
   template: "Question: {prompt}\nSolve it step by step, and give the final answer after ####.\nAnswer:"
 reward: {kind: hybrid, process_weight: 0.5, process_mode: faithful}
+credit: {kind: uniform}
 rollout: {prompts: 64, group_size: 5, max_new_tokens: 512, temperature: 0.6, stop: ["\nQuestion:"]}
 optim: {lr: 1.0e-6}
 eval: {every: 117}

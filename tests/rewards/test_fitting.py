@@ -1,0 +1,88 @@
+import pytest
+
+from cort_jax.data.sources import load_rows
+from cort_jax.rewards.config import RewardConfig
+from cort_jax.rewards.fitting import fit
+from cort_jax.rewards.rubric import RubricReward
+
+ANSWER = "The capital is Paris. It lies on the Seine, in the north. Millions live there. It is old."
+
+
+def check(name, weight=1, **args):
+    return {"text": name, "check": name, "args": args, "weight": weight}
+
+
+def starts(phrase):
+    return check("house:starts_with", phrases=[phrase])
+
+
+def at_most(words):
+    return check("house:at_most", N=words, unit="word")
+
+
+KEYWORD = check("keywords:existence", keywords=["lovely"])
+
+
+def fitted(rubric, answer=ANSWER, finished=True, samples=("No idea.",)):
+    [row] = load_rows([{"prompt": "What is the capital of France?", "rubric": rubric}])
+    return fit(RubricReward(RewardConfig.model_validate({})), row, answer, finished, samples)
+
+
+@pytest.mark.parametrize(
+    ("rubric", "text", "ends"),
+    [
+        ([at_most(50)], ANSWER, True),
+        ([at_most(5)], "The capital is Paris.", True),
+        ([starts("Well"), at_most(6)], "Well, the capital is Paris.", True),
+        ([starts("Thanks for asking"), at_most(8)], "Thanks for asking. The capital is Paris.", True),
+        ([starts("Well"), check("punctuation:no_comma"), at_most(6)], "Well. The capital is Paris.", True),
+        ([check("punctuation:no_comma")], ANSWER.replace(",", ""), True),
+        ([check("change_case:english_lowercase")], ANSWER.lower(), True),
+        ([check("house:ends_with", phrases=["Best, Jo"])], f"{ANSWER} Best, Jo", True),
+        (
+            [check("keywords:forbidden_words", forbidden_words=["Millions"])],
+            ANSWER.replace("Millions live there. ", ""),
+            True,
+        ),
+        (
+            [check("keywords:existence", -1, keywords=["Seine"])],
+            "The capital is Paris. Millions live there. It is old.",
+            True,
+        ),
+        # A keyword is left to the policy: appending it would teach a list of words.
+        ([starts("Well"), KEYWORD], "Well, the capital is Paris.", False),
+        ([check("house:at_least", N=1, unit="question")], "The capital is Paris.", False),
+    ],
+)
+def test_the_answer_gets_the_least_edit_that_the_criteria_need(rubric, text, ends):
+    assert fitted(rubric) == (text, ends)
+
+
+def test_a_name_keeps_its_capital_after_a_comma():
+    assert fitted([starts("Well")], "Paris is the one.").text == "Well, Paris is the one."
+
+
+def test_an_opening_that_no_criterion_spells_out_comes_from_a_sample():
+    rubric = [check("house:starts_with", phrases=["Dear"]), check("house:at_least", N=2, unit="line")]
+    assert fitted(rubric, "It is Paris.", samples=["Dear reader\nNo idea."]).text.startswith("Dear")
+
+
+def test_nothing_is_rehearsed_where_the_criteria_rule_the_answer_out():
+    assert fitted([check("detectable_format:json_format")], samples=['{"a": 1}']) is None
+    assert fitted([at_most(2)]) is None
+    assert fitted([at_most(9)], answer=" ") is None
+
+
+def test_an_answer_that_was_cut_off_teaches_a_stop_only_under_a_limit():
+    cut = "The capital is Paris. It lies on the Seine. Millions"
+    whole = "The capital is Paris. It lies on the Seine."
+    assert fitted([starts("The")], cut, finished=False) == (whole, False)
+    assert fitted([at_most(12)], cut, finished=False) == (whole, True)
+
+
+def test_an_unfinished_start_leaves_room_and_repeats_no_sentence():
+    long = "No idea. " * 14
+    assert (
+        fitted([KEYWORD], samples=[long]).text == "The capital is Paris. It lies on the Seine, in the north."
+    )
+    assert fitted([at_most(50)], "It is Paris. It is Paris. It is old.").text == "It is Paris. It is old."

@@ -1,0 +1,166 @@
+"""The default recipe, its anchor and rehearsal, and rules that build on others."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import cort_jax
+from cort_jax.algorithms.credit.anchor import anchor_term
+from cort_jax.config import load_config
+from cort_jax.data.builtin import questions, tickets
+from cort_jax.data.sources import load_rows
+from cort_jax.runs.folder import RunFolder
+from cort_jax.training.recipe import rate, with_recipe
+from tests.tiny_runs import MATH_ROWS, RUBRIC, RUBRIC_ROWS, column, loaded, read, saved, untimed
+
+JUDGED = [{"prompt": "Hi.", "rubric": ["Be kind.", "Be brief.", RUBRIC[0]]}]
+AUTO = "credit.kind=auto"
+SPEAKS = "rollout.min_new_tokens=2"  # left alone, the tiny model's greedy answer is empty
+
+
+def recipe(rows, *overrides, tools=False):
+    return with_recipe(load_config({}, overrides), load_rows(rows), tools=tools)[0]
+
+
+def chosen(config):
+    return config.credit.kind, bool(config.credit.anchor), bool(config.credit.rehearsal)
+
+
+def test_the_recipe_suits_the_reward():
+    assert chosen(recipe(RUBRIC_ROWS)) == ("splice", True, True)
+    shared = "reward.global_rubric=[{text: No comma., check: 'punctuation:no_comma'}]"
+    assert chosen(recipe([{"prompt": "Hi."}], shared)) == ("splice", True, True)
+    assert chosen(recipe(RUBRIC_ROWS, "reward.standardize=true")) == ("uniform", True, True)
+    assert chosen(recipe(RUBRIC_ROWS, "rollout.group_size=512")) == ("uniform", True, True)
+    assert chosen(recipe(JUDGED)) == ("uniform", True, False)
+    for reward in ("outcome", "process", "majority"):
+        assert chosen(recipe(MATH_ROWS, f"reward.kind={reward}")) == ("uniform", False, False)
+    assert chosen(recipe(RUBRIC_ROWS, tools=True)) == ("uniform", False, False)
+
+
+def test_what_the_user_sets_is_kept_and_a_named_rule_gets_no_recipe():
+    config = recipe(RUBRIC_ROWS, "credit.anchor=0", "rollout.temperature=1.0")
+    assert chosen(config) == ("splice", False, True) and config.rollout.temperature == 1
+    named = ["credit.kind=splice"]
+    assert recipe(RUBRIC_ROWS, *named) == load_config({}, named)
+
+
+@pytest.mark.parametrize(
+    ("size", "overrides", "expected"),
+    [
+        (135e6, [], 1.5e-5),
+        (1e5, [], 1.5e-5),
+        (16 * 135e6, [], 1.9e-6),  # an eighth
+        (135e6, ["credit.rehearsal=3"], 6e-5),
+        (135e6, ["lora.rank=8"], 1.5e-4),
+        (135e6, ["optim.kind=adafactor"], 1.5e-4),
+        (135e6, ["optim.kind=muon"], 1.5e-5),
+    ],
+)
+def test_the_rate_follows_size_rule_adapter_and_optimiser(size, overrides, expected):
+    assert rate(load_config({}, overrides), size) == expected
+
+
+def test_the_anchor_term_on_worked_numbers():
+    log_ratio = np.array([-1.5, 2.0, -9.0, -9.0, -2.0, -0.25])
+    credit = np.array([0.0, 0.0, -1.0, 0.5, 0.0, 0.3])
+    found = anchor_term(log_ratio, credit, [5, 6, 7, 8, 2, 9], (2,))
+    assert found.tolist() == [-1.5, 0, -4, 0, 0, -0.25]
+
+
+def test_a_default_run_prints_and_stores_its_choices_and_resumes_exactly(runs, capsys):
+    settings = [AUTO, SPEAKS, "optim.lr=auto", "run.steps=3", "run.save_every=1"]
+    whole = runs.train(*settings, name="whole")
+    said = "".join(capsys.readouterr())
+    assert "credit.kind=splice" in said and "optim.lr=6e-05" in said and "no effect" not in said
+    stored = RunFolder(whole).config()
+    assert (stored.optim.lr, stored.optim.schedule, chosen(stored)) == (
+        6e-5,
+        "linear",
+        ("splice", True, True),
+    )
+    assert max(column(whole, "credit/rehearsed")) > 0
+    assert all(
+        len(group["responses"]) == len(group["advantages"]) == 8 for group in read(whole / "samples.jsonl")
+    )
+
+    runs.train(*settings, name="parts", callbacks=[lambda metrics, model: metrics["step"] == 1])
+    parts = runs.train(*settings, name="parts", callbacks=[lambda metrics, model: None])
+    assert untimed(parts / "metrics.jsonl") == untimed(whole / "metrics.jsonl")
+    jax.tree.map(np.testing.assert_array_equal, saved(parts), saved(whole))
+
+
+def test_a_function_rebuilds_splice_with_its_anchor_through_public_calls(runs):
+    def anchored_splice(rollouts, model):
+        before = model.start.logprobs(rollouts, prompts=[r.prompt_without_criteria for r in rollouts])
+        stops = list(model.policy.files.stop_ids)
+        return [
+            [
+                credit
+                + 0.2 * np.clip(np.float64(start) - now, -4, 0) * (credit <= 0.3) * ~np.isin(ids, stops)
+                for credit, start, now, ids in zip(r.credit, starts, r.logp, r.tokens, strict=True)
+            ]
+            for r, starts in zip(rollouts, before, strict=True)
+        ]
+
+    def advantages(run):
+        return np.hstack([np.hstack(group["advantages"]) for group in read(run / "samples.jsonl")])
+
+    built_in = advantages(runs.train("credit.kind=splice", "credit.anchor=0.2", name="built-in"))
+    own = advantages(runs.train("credit.base=splice", name="own", credit=anchored_splice))
+    plain = advantages(runs.train("credit.kind=splice", "run.steps=1", name="plain"))
+    np.testing.assert_allclose(own, built_in, atol=1e-4)
+    assert np.abs(built_in[: len(plain)] - plain).max() > 1e-3
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_rehearsal_adds_the_gradient_of_imitating_the_criteria_free_answer(runs, stale):
+    rows = [
+        {
+            "prompt": "Task A.",
+            "rubric": [{"text": "Say 1.", "check": "keywords:existence", "args": {"keywords": ["1"]}}],
+        }
+    ]
+    setup, model, _ = loaded(runs.config(SPEAKS, "credit.rehearsal=2", "loss.aggregate=token"), rows)
+    [rollout] = model.sample(rows, n=8)
+    rollout = replace(rollout, rewards=np.zeros(8), stale=stale)
+    zeros = [[np.zeros(len(ids), np.float32) for ids in rollout.tokens]]
+    [longer], [advantages] = setup.objective.credit.with_rehearsal([rollout], zeros, model)
+
+    [plain] = model.sample(["Task A."], temperature=0)
+    added = longer.tokens[-1]
+    assert added and longer.tokens[:-1] == rollout.tokens
+    assert plain.texts[0].startswith(model.tokenizer.decode(added, skip_special_tokens=True))
+    assert advantages[-1].tolist() == [2] * len(added)
+    if stale:
+        np.testing.assert_allclose(longer.logp[-1], model.logprobs([longer])[0][-1], atol=1e-5)
+    else:
+        _, metrics = model.gradients([longer], [advantages])
+        assert metrics["loss"] == pytest.approx(-2 * len(added) / sum(map(len, longer.tokens)))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "rows", "message"),
+    [
+        (["credit.base=splice"], RUBRIC_ROWS, "there is none"),
+        (["credit.rehearsal=1", "reward.kind=outcome"], MATH_ROWS, "checked criteria"),
+        (["credit.anchor=1", "objective=sft"], RUBRIC_ROWS, "objective=rl"),
+    ],
+)
+def test_terms_that_cannot_apply_are_refused(runs, overrides, rows, message):
+    with pytest.raises(cort_jax.UserError, match=message):
+        runs.train(*overrides, rows=rows)
+
+
+def test_the_studys_splits_share_no_prompt_and_no_row_holds_an_answer():
+    for task in ("questions", "tickets"):
+        splits = [load_rows(f"builtin:{task}?split={split}") for split in ("train", "tune", "eval")]
+        prompts = [row.prompt for rows in splits for row in rows]
+        assert len(prompts) == len(set(prompts)) > 190
+        assert all(set(row.columns) == {"prompt", "rubric"} for rows in splits for row in rows)
+    assert questions.is_right("Who wrote the Odyssey?", "Well, Homer did.")
+    assert not questions.is_right("What is frozen water called?", "It is nice.")
+    assert tickets.names_the_product("How do I reset my router?", "Unplug the router.")
+    assert not tickets.names_the_product("How do I reset my router?", "Try again later?")
