@@ -18,7 +18,7 @@ SCRIPT = [sys.executable, ROOT / "benchmarks" / "study_results.py"]
 @pytest.mark.parametrize(("task", "against_control"), [("constraints", 8), ("process", 0)])
 def test_the_studys_final_scores_are_those_of_its_runs(task, against_control):
     tables = json.loads(subprocess.run([*SCRIPT, task, "--json"], capture_output=True, check=True).stdout)
-    page = re.sub(r"\+(?=\d)", "", (ROOT / "docs" / "study.md").read_text("utf-8").replace("−", "-"))
+    page = re.sub(r"\+(?=\d)", "", (ROOT / "docs" / "credit_study.md").read_text("utf-8").replace("−", "-"))
     contrasts = [
         row for row in tables["paired"] if re.fullmatch(r".* (\d+) - uniform .* \1", row["contrast"])
     ]

@@ -29,7 +29,8 @@ _CHECKED: Settings = {
 }
 _OF_TEXT_ALONE = {"rubric", "substance", "function", "sum"}
 
-# GRPO's rate at this size is the tuned one of docs/study.md. The power gives the papers' 1e-6 at about 5B.
+# GRPO's rate at this size lies between the two that suit our word problems.
+# The power gives the papers' 1e-6 at about 5B.
 _SMALLEST_SIZE = 135e6
 _RATE_AT_SMALLEST = 1.5e-5
 _POWER = -0.75

@@ -144,9 +144,7 @@ class Reinforcement:
 
 def _check_lag(config: Config) -> bool:
     """Returns whether the reward runs a model on the run's own devices."""
-    reward = config.reward
-    local_judge = "rubric" in reward.kinds and reward.judge is not None and reward.judge.url is None
-    shares = local_judge or bool(reward.kinds & {"preference", "classifier"})
+    shares = config.reward.runs_a_model
     if shares and config.rollout.lag:
         raise UserError(
             "rollout.lag hides a wait for rewards, but this reward's model needs the same devices as "
