@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from cort_jax.engine.passes import Passes
 from cort_jax.engine.sampler import Sampler, Sampling
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.engine.stream_loss import LossInputs, LossSettings
+from cort_jax.models.quantized import is_quantized
 from cort_jax.models.spec import Spec
 from cort_jax.models.tensor_group import AXIS
 from cort_jax.models.weights import abstract_decoder, is_trained
@@ -136,19 +137,24 @@ class RecordingDevices(MeshDevices):
 
 class DryRun:
     def __init__(self, config: Config, spec: Spec, devices: Sequence[Any], memory: float) -> None:
-        self.config, self.spec = config, replace(spec, lora=config.lora.adapter)
+        self.config, self.spec = config, config.applied_to(spec)
         sharded, tensor = config.parallel.kind == "fsdp", config.parallel.tensor
         self.devices = RecordingDevices(devices, sharded=sharded, tensor=tensor, memory=memory)
         self._sampler = Sampler(spec.vocabulary, (1,), config.engine, self.devices)
         self._passes = Passes(self.spec, spec.vocabulary, config.engine, self.devices)
 
+        def placed(x: Any, dtype: Any = None) -> Any:
+            return jax.ShapeDtypeStruct(x.shape, dtype or x.dtype, sharding=self.devices.sharding(x))
+
         def weight(path: Any, x: Any) -> Any:
-            dtype = "float32" if is_trained(jax.tree_util.keystr(path), self.spec) else "bfloat16"
-            return jax.ShapeDtypeStruct(x.shape, dtype, sharding=self.devices.sharding(x))
+            if is_quantized(x):
+                return jax.tree.map(placed, x)
+            frozen = not is_trained(jax.tree_util.keystr(path), self.spec)
+            return placed(x, config.engine.on("gpu").compute_type if frozen else "float32")
 
         self._rule = Optimizer(config.optim, config.run.steps).rule()
         self.state = self._passes.new_state(
-            jax.tree.map_with_path(weight, abstract_decoder(self.spec)), self._rule
+            jax.tree.map_with_path(weight, abstract_decoder(self.spec), is_leaf=is_quantized), self._rule
         )
         reference = held(self.state.decoder) // 2 if config.loss.kl_coef and not self.spec.lora else 0
         self.devices.state_bytes = held(self.state) + reference

@@ -1,5 +1,6 @@
 """The config's sections that say how a model is sampled and trained."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import (
@@ -15,8 +16,9 @@ from pydantic import (
 from cort_jax.data.limits import MAX_GROUP_SIZE
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.config import EngineConfig
+from cort_jax.errors import UserError
 from cort_jax.kernels.loss import LOSS_PRESETS, LossPreset
-from cort_jax.models.spec import Lora
+from cort_jax.models.spec import Lora, Quantization, Spec
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.section import Location, Section
 
@@ -35,6 +37,8 @@ Texts = Annotated[
 class ModelConfig(Section):
     name: Location = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A Hub name or a folder."""
+    quantize: Quantization | None = None
+    """Freeze the layers in [8 or 4 bits](scale.md#quantised-weights). Training then needs `lora.rank`."""
 
 
 Projection = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
@@ -198,6 +202,17 @@ class AlgorithmConfig(Section):
     optim: OptimConfig = OptimConfig()
     engine: EngineConfig = EngineConfig()
     parallel: ParallelConfig = ParallelConfig()
+
+    def applied_to(self, spec: Spec) -> Spec:
+        """A model's shape, with this config's adapter and quantisation."""
+        return replace(spec, lora=self.lora.adapter, quantize=self.model.quantize)
+
+    def check_trainable(self) -> None:
+        if self.model.quantize and not self.lora.rank:
+            raise UserError(
+                f"model.quantize={self.model.quantize} freezes the weights, so there is nothing to train. "
+                "Set lora.rank=16 to train an adapter, or model.quantize=null to train every weight."
+            )
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

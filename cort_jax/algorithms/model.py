@@ -152,6 +152,7 @@ class Model:
             advantages: `advantages[rollout][response]` is a number, or `[T]` with one for each token.
             loss: `grpo`, `dr_grpo`, `dapo`, `gspo` or `cispo`; or a function, as for `loss.function`.
         """
+        self.config.check_trainable()
         if not callable(loss) and loss not in LOSS_PRESETS:
             raise UserError(f"{loss!r} is not a loss. {suggest(str(loss), LOSS_PRESETS)}")
         if not (rollouts := as_rollouts(rollouts)):
@@ -187,11 +188,13 @@ class Model:
 
     @property
     def params(self) -> dict[str, jax.Array]:
+        self.config.check_trainable()
         self._user_holds_weights = True
         return as_params(self.decoder)
 
     @params.setter
     def params(self, params: Mapping[str, Any]) -> None:
+        self.config.check_trainable()
         self.decoder = with_params(self.decoder, params)
         self._user_holds_weights = True
 

@@ -116,7 +116,7 @@ class Policy:
         cache_compiles()
         self._now = now
         self.renderer = PromptRenderer(files.tokenizer, config.prompt, now, _global_rubric(config.reward))
-        spec = replace(files.spec, lora=config.lora.adapter)
+        spec = config.applied_to(files.spec)
         for remark in remarks_on_targets(spec):
             warn(remark)
         stop_ids = self.renderer.template.stop_ids(files.stop_ids)

@@ -16,6 +16,7 @@ from cort_jax.engine.paged_attention import PageTable, Pools, empty_pools, paged
 from cort_jax.engine.stream import Stream
 from cort_jax.models.decoder import Decoder, Layer
 from cort_jax.models.joined import join
+from cort_jax.models.quantized import is_quantized
 from cort_jax.models.rope import Rotation, rotation_of, rotations
 from cort_jax.models.spec import Spec
 from cort_jax.models.split import part_of_layer, part_of_table
@@ -93,7 +94,8 @@ def sampling_weights(decoder: Decoder, *_: Any, compute: Compute) -> Weights:
     rest, whole = jax.tree.map(lambda x: x, (decoder, abstract_decoder(spec)))
 
     def gathered(part: Any, like: Any) -> Any:
-        return jax.tree.map(lambda x: x.astype(compute.dtype), compute.gather(part, like, compute.dtype))
+        weights = compute.gather(part, like, compute.dtype)
+        return jax.tree.map(lambda x: x.astype(compute.dtype), weights, is_leaf=is_quantized)
 
     stacks = list(
         zip([*rest.recurrent_layers, rest.layers], [*whole.recurrent_layers, whole.layers], strict=True)

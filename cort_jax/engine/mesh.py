@@ -17,6 +17,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import NamedSharding, PartitionSpec
 
 from cort_jax.engine.devices import Devices, Program
+from cort_jax.models.quantized import is_quantized
 from cort_jax.models.tensor_group import AXIS
 
 _SHARED, _OWN = PartitionSpec(), PartitionSpec(AXIS)
@@ -107,14 +108,16 @@ class MeshDevices(Devices):
 
 
 def _gather(weights: Any, like: Any, dtype: Any = None) -> Any:
-    """A device's part of `weights`, made as wide as `like`. It travels in `dtype`."""
+    """A device's part of `weights`, made as wide as `like`. It travels in `dtype`, unless it is quantised."""
 
-    def whole(part: Array, full: Any) -> Array:
+    def whole(part: Any, full: Any, dtype: Any = dtype) -> Any:
+        if is_quantized(part):
+            return jax.tree.map(functools.partial(whole, dtype=None), part, full)
         # Axes count from the end, because `like` may be the stack that a layer was taken from.
         axes = [axis for axis in range(part.ndim) if part.shape[axis] != full.shape[axis - part.ndim]]
         return _whole(part, axes[0] if axes else None, dtype or part.dtype, part.dtype)
 
-    return jax.tree.map(whole, weights, like)
+    return jax.tree.map(whole, weights, like, is_leaf=is_quantized)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, NonNegativeInt, PositiveInt, field_serializer, field_validator, model_validator
 
 from cort_jax.judges.secrets import without_secrets
+from cort_jax.models.spec import Quantization
 from cort_jax.section import Location, Section
 
 DEFAULT_KEY_ENV = "CORT_API_KEY"
@@ -32,6 +33,8 @@ class ChatConfig(Section):
     """Servers: extra fields for each request. A null value removes one of ours. Secrets are not stored."""
     chat_template_args: dict[str, Any] = Field(default_factory=lambda: {"enable_thinking": False})
     """In process: variables for the chat template. For a server, put them in `request`."""
+    quantize: Quantization | None = None
+    """In process: as `model.quantize`."""
     cache: Location | None = AUTO_CACHE
     """The file that keeps replies; null for none. `auto` is in the run's folder, or beside the output."""
     patience: int = Field(default=32, ge=1, le=10**18)
@@ -76,6 +79,8 @@ class ChatConfig(Section):
     def _requests_need_a_server(self) -> Self:
         if self.request and self.url is None:
             raise ValueError("`request` fields go to a server. Set `url`, or leave them out.")
+        if self.quantize and self.url is not None:
+            raise ValueError("`quantize` is for a model in this process, not a server's. Leave it out.")
         return self
 
 

@@ -6,6 +6,7 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,7 +42,8 @@ class LocalBackend:
     def __init__(self, config: ChatConfig, engine: EngineConfig) -> None:
         claim_gpu_memory()
         cache_compiles()
-        self.files = files = open_model(config.model)
+        files = open_model(config.model)
+        self.files = files = replace(files, spec=replace(files.spec, quantize=config.quantize))
         self._engine = engine
         self._devices, self.passes, self._sampler = _programs(
             files.spec, files.vocabulary, files.stop_ids, engine
@@ -50,14 +52,13 @@ class LocalBackend:
             files.tokenizer, PromptConfig(chat_template_args=config.chat_template_args)
         )
         settings = [config.chat_template_args, engine.compute_type.name]
+        settings += [config.quantize] if config.quantize else []
         self.version = _version(config.model, files.folder)
         self.identity = json.dumps([self.version, *settings], default=str)
 
     @functools.cached_property
     def decoder(self) -> Decoder:
-        return load_decoder(
-            self.files, lambda x: self._devices.place(np.asarray(x, self._engine.compute_type))
-        )
+        return load_decoder(self.files, self._devices.place, self._engine.compute_type)
 
     def write(self, requests: Sequence[Request], deliver: Deliver) -> None:
         draws: dict[Sampling, dict[Tokens, list[int]]] = defaultdict(lambda: defaultdict(list))

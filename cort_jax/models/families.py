@@ -131,8 +131,12 @@ def _check_kind(raw: Settings, classifier: bool) -> None:
     if (family := raw.get("model_type")) not in (*FAMILIES, *MULTIMODAL):
         known = ", ".join(dict.fromkeys(name.removesuffix("_text") for name in FAMILIES))
         raise UserError(f"the architecture '{family}' is not supported. Use {known}.")
-    if raw.get("quantization_config"):
-        raise UserError("quantised weights cannot be trained. Use the unquantised model.")
+    if stored := raw.get("quantization_config"):
+        method = stored.get("quant_method", "an unnamed format") if isinstance(stored, dict) else stored
+        raise UserError(
+            f"its weights are quantised with {method}, which cannot be read. Use the unquantised model, "
+            "with model.quantize=int8 or int4 to save memory."
+        )
     named = str(raw.get("architectures"))
     if classifier and "ForSequenceClassification" not in named:
         raise UserError("this is no reward model, since its architecture is not ForSequenceClassification.")

@@ -14,8 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from cort_jax.models.linear import project
+from cort_jax.models.quantized import is_quantized
 
-Weights: TypeAlias = tuple[Array, Array]  # `[X, 2 F, D]` for gate and up, and `[X, D, F]` for down
+Weights: TypeAlias = tuple[Any, Any]  # `[X, 2 F, D]` for gate and up, and `[X, D, F]` for down
 Activation: TypeAlias = Callable[[Array], Array]
 
 _LEAST_ROWS, _MOST_ROWS = 8, 512  # of a block
@@ -45,6 +46,8 @@ def expert_outputs(x: Array, chosen: Array, shares: Array, weights: Weights, act
         return jnp.einsum("nad,na->nd", outputs, shares.astype(x.dtype))
 
     def densely(x: Array, shares: Array, weights: Weights) -> Array:
+        if is_quantized(weights[0]):
+            weights = weights[0].after(x).dense(x.dtype), weights[1].after(x).dense(x.dtype)
         gate, up = jnp.split(jnp.einsum("nd,xfd->xnf", x, weights[0]), 2, -1)
         share = jnp.einsum("nax,na->xn", jax.nn.one_hot(chosen, len(gate)), shares).astype(x.dtype)
         return jnp.einsum("xnf,xdf->xnd", activation(gate) * up * share[..., None], weights[1]).sum(0)
@@ -98,15 +101,17 @@ def _backward(activation: Activation, skip_empty: bool, inputs: Any, d_outputs: 
     """JAX's own rule would make a gradient of all experts for every block."""
     x, weights, blocks = inputs
     d_choices = d_outputs.reshape(-1, x.shape[1])
+    frozen = is_quantized(weights[0])
 
     def visit(index: Array, grads: tuple[Array, Weights]) -> tuple[Array, Weights]:
         pull_back = jax.vjp(functools.partial(_expert, activation), *_block(index, x, weights, blocks))[1]
         d_rows, d_expert = pull_back(d_choices.at[blocks.choices[index]].get(mode="fill", fill_value=0))
+        d_expert = None if frozen else d_expert
         sums = jax.tree.map(lambda total, new: total.at[blocks.experts[index]].add(new), grads[1], d_expert)
         return grads[0].at[index].set(d_rows), sums
 
     blank = jnp.zeros((*blocks.choices.shape, x.shape[1]), x.dtype)
-    zeros = jax.tree.map(jnp.zeros_like, weights)
+    zeros = None if frozen else jax.tree.map(jnp.zeros_like, weights)
     d_rows, d_weights = lax.fori_loop(0, blocks.used if skip_empty else len(blank), visit, (blank, zeros))
     return d_rows.reshape(-1, x.shape[1])[blocks.places].sum(1), d_weights, None
 

@@ -195,9 +195,9 @@ def _warn_once(message: str) -> None:
     warn(message)
 
 
-def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any]) -> Decoder:
+def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any], dtype: Any = np.float32) -> Decoder:
     with open_weights(files.name, files.spec) as weights:
-        return build_decoder(files.spec, weights.read, place)
+        return build_decoder(files.spec, weights.read, place, (dtype, dtype))
 
 
 def copy_model_files(files: ModelFiles, folder: Path) -> None:

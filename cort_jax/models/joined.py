@@ -4,6 +4,7 @@ A GPU's compiler joins such products too, but inside the token loop, where it co
 """
 
 import copy
+import itertools
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,15 +14,20 @@ from jax import Array
 from cort_jax.models.decoder import Attention, Layer
 from cort_jax.models.linear import Adapted, Linear, project
 from cort_jax.models.mlp import Mlp
+from cort_jax.models.quantized import combined, is_quantized
 
 
 class Joined(nnx.Module):
-    """Holds the parts' weights and then their LoRA A matrices, one above the other."""
+    """Holds the parts' weights and then their LoRA A matrices, one above the other.
+
+    Quantised weights and the A matrices cannot be one array, so they take a product each.
+    """
 
     def __init__(self, *parts: Linear) -> None:
         adapted = {place: part for place, part in enumerate(parts) if isinstance(part, Adapted)}
         weights = [part.weight[...] for part in (*parts, *(part.lora_A for part in adapted.values()))]
-        self.weight = nnx.Param(jnp.concatenate(weights))
+        runs = [list(run) for _, run in itertools.groupby(weights, is_quantized)]
+        self.weights = nnx.data([nnx.Param(combined(jnp.concatenate, run)) for run in runs])
         self.cuts = tuple(np.cumsum([len(weight) for weight in weights[:-1]], dtype=int).tolist())
         self.biases = nnx.data([part.bias for part in parts])
         self.lora_B = nnx.data([part.lora_B for part in adapted.values()])
@@ -29,7 +35,8 @@ class Joined(nnx.Module):
 
     def __call__(self, x: Array) -> list[Array]:
         """What each part gives for `[N, in]`."""
-        pieces = jnp.split(project(x, self.weight[...]), self.cuts, 1)
+        products = jnp.concatenate([project(x, weight[...]) for weight in self.weights], 1)
+        pieces = jnp.split(products, self.cuts, 1)
         results = [y if bias is None else y + bias[...] for y, bias in zip(pieces, self.biases, strict=False)]
         for low, lora_B, (place, scale) in zip(pieces[len(results) :], self.lora_B, self.scales, strict=True):
             results[place] += lora_B(low * scale)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
 
+from cort_jax.models.quantized import Quantized
 from cort_jax.models.spec import Lora, Spec
 from cort_jax.models.tensor_group import ALONE, TensorGroup
 
@@ -20,8 +21,10 @@ STANDS_FOR = {
 _FEW_TOKENS = 128
 
 
-def project(x: Array, weight: Array, dtype: Any = None) -> Array:
+def project(x: Array, weight: Array | Quantized, dtype: Any = None) -> Array:
     """`[N, in]` and `[out, in]` -> `[N, out]`, in `x`'s type unless `dtype` is given."""
+    if isinstance(weight, Quantized):
+        return _project_quantized(x, weight, dtype or x.dtype)
 
     def plainly(x: Array, weight: Array) -> Array:
         return jnp.einsum("ni,oi->no", x, weight, preferred_element_type=dtype)
@@ -39,6 +42,14 @@ def project(x: Array, weight: Array, dtype: Any = None) -> Array:
         return plainly(x, weight)
     on_cpu = summed_in_float32 if x.dtype == jnp.bfloat16 else weights_on_the_left
     return lax.platform_dependent(x, weight, cpu=on_cpu, default=plainly)
+
+
+def _project_quantized(x: Array, weight: Quantized, dtype: Any) -> Array:
+    weight = weight.after(x)
+    if weight.offsets is not None:
+        return project(x, weight.dense(x.dtype), dtype)
+    # With the scale after the product, a GPU reads the codes in the product's own kernel.
+    return (project(x, weight.codes, jnp.float32) * weight.scales[:, 0]).astype(dtype)
 
 
 class Linear(nnx.Module):

@@ -5,6 +5,8 @@ from typing import Literal
 
 NO_WINDOW = 2**30
 
+Quantization = Literal["int8", "int4"]
+
 
 @dataclass(frozen=True)
 class Lora:
@@ -87,6 +89,7 @@ class Spec:
     recurrence: Recurrence | None = None
     classifier: bool = False  # its head gives one score, and no logits
     lora: Lora | None = None
+    quantize: Quantization | None = None  # of the layers' large matrices, which are then frozen
 
     @property
     def attention_layers(self) -> int:

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Layer
+from cort_jax.models.quantized import group_size
 from cort_jax.models.spec import Spec
 from cort_jax.models.tensor_group import TensorGroup
 
@@ -23,6 +24,10 @@ def can_split(spec: Spec, size: int) -> bool:
     """Several devices may hold the same key-value head, but nothing else is repeated."""
     counts = [spec.heads, spec.mlp_width, spec.routing.shared_width if spec.routing else 0]
     counts += [spec.recurrence.key_heads] if spec.recurrence else []
+    if spec.quantize == "int4":  # a cut across a matrix's inputs must fall between its groups
+        inputs = [spec.heads * spec.head_width, *counts[1:3]]
+        inputs += [spec.recurrence.value_heads * spec.recurrence.value_width] if spec.recurrence else []
+        counts += [count // group_size(count) for count in inputs]
     return not any(count % size for count in counts) and not (spec.kv_heads % size and size % spec.kv_heads)
 
 
@@ -31,7 +36,7 @@ def check_split(spec: Spec, size: int, devices: int) -> None:
         choices = [each for each in range(1, devices + 1) if not devices % each and can_split(spec, each)]
         raise UserError(
             f"parallel.tensor={size} must divide the {devices} devices, and the model's heads and its "
-            f"MLP's width. Choose from {choices}."
+            f"MLP's width{' into whole groups of int4' * (spec.quantize == 'int4')}. Choose from {choices}."
         )
 
 
@@ -70,6 +75,8 @@ def part_of_layer(layer: Layer, spec: Spec, group: TensorGroup) -> Layer:
         if names & _LAST:
             if "lora_B" in names or "bias" in names:
                 return whole / group.size if "bias" in names else whole
+            if "scales" in names and spec.quantize == "int8":  # one for each output, whatever the inputs
+                return whole
             axis = whole.ndim - 1
         elif "lora_A" in names:
             return whole

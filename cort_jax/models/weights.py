@@ -5,6 +5,7 @@ Checkpoints and exports both use those names, so neither depends on how the deco
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -14,13 +15,27 @@ import numpy as np
 
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
+from cort_jax.models.quantized import abstract_quantized, combined, is_quantized, quantize
 from cort_jax.models.spec import Spec
+
+# Embeddings, the head, routers and gates stay as they are: rounding costs most there, and saves least.
+_QUANTIZED = re.compile(r"layers\..*(_proj|put_linear|in_proj_qkv|in_proj_z)(\.weight)?$")
 
 
 @functools.cache
 def abstract_decoder(spec: Spec) -> Decoder:
     """A decoder of shapes and types, with no weights."""
-    return jax.eval_shape(lambda: Decoder(spec))
+
+    def stored(path: tuple[Any, ...], leaf: Any) -> Any:
+        kind = spec.quantize
+        return abstract_quantized(leaf.shape, kind) if kind and _QUANTIZED.search(_dotted(path)) else leaf
+
+    return jax.tree.map_with_path(stored, jax.eval_shape(lambda: Decoder(spec)))
+
+
+def _weights_with_path(decoder: Decoder) -> list[tuple[Any, Any]]:
+    """A quantised array counts as one weight."""
+    return jax.tree.leaves_with_path(decoder, is_quantized)
 
 
 def _names(path: tuple[Any, ...], spec: Spec) -> str | list[str]:
@@ -35,13 +50,15 @@ def _names(path: tuple[Any, ...], spec: Spec) -> str | list[str]:
 
 
 def is_trained(name: str, spec: Spec) -> bool:
-    return spec.lora is None or "lora_" in name
+    return "lora_" in name or not (spec.lora or spec.quantize)
 
 
 def trained(decoder: Decoder) -> Decoder:
     """The decoder with None for its frozen weights. Gradients have this form."""
     return jax.tree.map_with_path(
-        lambda path, leaf: leaf if is_trained(jax.tree_util.keystr(path), decoder.spec) else None, decoder
+        lambda path, leaf: leaf if is_trained(jax.tree_util.keystr(path), decoder.spec) else None,
+        decoder,
+        is_leaf=is_quantized,
     )
 
 
@@ -76,7 +93,7 @@ def with_params(decoder: Decoder, params: Mapping[str, Any]) -> Decoder:
         value = params[name] if isinstance(params[name], jax.Array) else np.array(params[name])
         return jax.device_put(value.astype(leaf.dtype), leaf.sharding)
 
-    return jax.tree.map_with_path(replaced, decoder)
+    return jax.tree.map_with_path(replaced, decoder, is_leaf=is_quantized)
 
 
 def _param_name(path: tuple[Any, ...], spec: Spec) -> str:
@@ -95,25 +112,50 @@ def on_host(leaf: Any) -> Any:
 
 
 def named_tensors(decoder: Decoder) -> Iterator[tuple[str, Any]]:
-    """Each tensor, as `on_host` gives it."""
-    for path, leaf in jax.tree.leaves_with_path(decoder):
-        names, array = _names(path, decoder.spec), on_host(leaf)
+    """Each tensor, as `on_host` gives it. A quantised one comes as the float32 array that it stands for."""
+    for path, leaf in _weights_with_path(decoder):
+        names, array = _names(path, decoder.spec), jax.tree.map(on_host, leaf)
         if isinstance(names, str):
             yield names, array
+        elif is_quantized(array):
+            yield from ((name, array[index].dense()) for index, name in enumerate(names))
         else:
             yield from zip(names, jnp.unstack(array) if isinstance(array, jax.Array) else array, strict=True)
 
 
 def tensor_shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
     shapes: dict[str, tuple[int, ...]] = {}
-    for path, leaf in jax.tree.leaves_with_path(abstract_decoder(spec)):
+    for path, leaf in _weights_with_path(abstract_decoder(spec)):
         names = _names(path, spec)
         shapes |= {names: leaf.shape} if isinstance(names, str) else dict.fromkeys(names, leaf.shape[1:])
     return shapes
 
 
 def parameter_count(spec: Spec) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(abstract_decoder(spec)))
+    return sum(leaf.size for _, leaf in _weights_with_path(abstract_decoder(spec)))
+
+
+def weight_bytes(spec: Spec, dtype: Any) -> int:
+    """Of all weights, with those that are not quantised in `dtype`."""
+    return sum(
+        sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(leaf))
+        if is_quantized(leaf)
+        else leaf.size * np.dtype(dtype).itemsize
+        for _, leaf in _weights_with_path(abstract_decoder(spec))
+    )
+
+
+def as_loaded(spec: Spec, read: Callable[[str], np.ndarray]) -> Callable[[str], np.ndarray]:
+    """`read`, with each tensor rounded as `build_decoder` quantises it."""
+    leaves = _weights_with_path(abstract_decoder(spec))
+    rounded = {name for path, leaf in leaves if is_quantized(leaf) for name in _names(path, spec)}
+
+    def read_rounded(name: str) -> np.ndarray:
+        return (
+            quantize(read(name), spec.quantize).dense() if spec.quantize and name in rounded else read(name)
+        )
+
+    return read_rounded
 
 
 def active_layer_parameters(spec: Spec) -> int:
@@ -135,12 +177,17 @@ def build_decoder(
     `dtypes` are those of the trained and of the frozen weights. `like` limits the result to its own leaves.
     """
 
-    def build(path: tuple[Any, ...], _: Any) -> Any:
+    def build(path: tuple[Any, ...], leaf: Any) -> Any:
         names, dtype = _names(path, spec), dtypes[not is_trained(jax.tree_util.keystr(path), spec)]
+        if spec.quantize and is_quantized(leaf):
+            layers = [quantize(read(name), spec.quantize) for name in names]
+            return jax.tree.map(place, combined(np.stack, layers))
         array = read(names) if isinstance(names, str) else np.stack([read(name) for name in names])
         return place(np.asarray(array, dtype))
 
-    return jax.tree.map_with_path(build, abstract_decoder(spec) if like is None else like)
+    return jax.tree.map_with_path(
+        build, abstract_decoder(spec) if like is None else like, is_leaf=is_quantized
+    )
 
 
 def random_tensor(name: str, shape: tuple[int, ...], seed: int = 0) -> np.ndarray:

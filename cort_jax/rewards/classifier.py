@@ -35,8 +35,7 @@ class Classifier:
 
     @functools.cached_property
     def _decoder(self) -> Decoder:
-        dtype = self._engine.compute_type
-        return load_decoder(self.files, lambda x: self._devices.place(np.asarray(x, dtype)))
+        return load_decoder(self.files, self._devices.place, self._engine.compute_type)
 
     def __call__(self, texts: Sequence[Sequence[str]], *, templated: bool) -> list[np.ndarray]:
         """Each group's scores, NaN for a text that is too long. A group's common start is computed once."""

@@ -51,7 +51,7 @@ class LanguageModel:
     @functools.cached_property
     def _decoder(self) -> Decoder:
         dtype = self._engine.compute_type
-        return load_decoder(self.files, lambda x: self._devices.place(np.asarray(x, dtype)))
+        return load_decoder(self.files, self._devices.place, dtype)
 
     def logprobs(self, renderer: PromptRenderer, readings: Iterable[Reading]) -> dict[Reading, np.ndarray]:
         """`[T]` for the first tokens of each text, which is not blank. A question is computed once."""

@@ -13,11 +13,11 @@ from cort_jax.models.families import read_json
 from cort_jax.models.hub import has_adapter, open_model, write_adapter_files, write_model
 from cort_jax.models.lora import merged
 from cort_jax.models.saving import check_new_folder, replacing_folder
-from cort_jax.models.weights import tensor_shapes
+from cort_jax.models.weights import as_loaded, tensor_shapes
 from cort_jax.reports.verdict import best_step
 from cort_jax.runs.folder import RunFolder, StepChoice
 from cort_jax.runs.logs import read_log
-from cort_jax.runs.model_card import ModelCard
+from cort_jax.runs.model_card import ModelCard, describe_quantized_base
 from cort_jax.runs.prompting import FILE, Prompting, Shared
 from cort_jax.runs.publishable import public_text
 from cort_jax.terminal import say, warn
@@ -51,6 +51,8 @@ def export(
     )
     tensors = source.checkpoints.tensors(step)
     say(_describe_step(source, step))
+    if config.model.quantize:
+        say(describe_quantized_base(config.model.quantize, adapter=adapter))
     if lora and adapter:
         base_name = config.model.name
         if _began_from_adapter(source):  # the export must hold that one too
@@ -60,7 +62,9 @@ def export(
                 base_name = base.adapter.base
     elif lora:
         with source.open_weights(config.model.name, files.spec) as base:
-            tensors = dict(merged(files.spec, base.read, tensors, lora.alpha / lora.rank))
+            read = as_loaded(config.applied_to(files.spec), base.read)
+            whole = merged(files.spec, read, tensors, lora.alpha / lora.rank)
+            tensors = {name: tensor.astype(jnp.dtype(dtype), copy=False) for name, tensor in whole}
     tensors = {name: tensors.pop(name).astype(jnp.dtype(dtype), copy=False) for name in list(tensors)}
     with replacing_folder(target) as scratch:
         if lora and adapter:

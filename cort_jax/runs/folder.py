@@ -179,7 +179,9 @@ class RunFolder:
                 fixed.append("data.train has gained or lost its sources' weights")
             if before.lora.adapter != config.lora.adapter:
                 fixed += [change for key, change in changes.items() if key.startswith("lora.")]
-            if replace(files.spec, lora=None) != read_spec(self.base):
+            if "model.quantize" in changes:
+                fixed.append(changes["model.quantize"])
+            if replace(files.spec, lora=None, quantize=None) != read_spec(self.base):
                 fixed.append(changes.get("model.name", f"the config.json of {files.name} has changed"))
             if _only_rendering_differs(stored, manifest, before, config, examples):
                 warn(f"{self.home}: {_RENDERED_ANEW}")

@@ -40,7 +40,7 @@ _RESET = (
 _RESET_FOR_OTHER_ROWS = ("eval.limit=null", "eval.half=null", "data.eval=null")
 _READ_BY_MODEL = re.compile(
     r"(lora|prompt|engine|parallel)\b|rollout(?!\.(prompts|group_size|votes|lag))|loss\.(aggregate|clip_|kl_coef)"
-    r"|run\.seed|reward\.checkers|model\.name"
+    r"|run\.seed|reward\.checkers|model\.(name|quantize)"
 )
 
 
@@ -166,6 +166,7 @@ def open_frozen(name: str, config: Config) -> tuple[Policy, Callable[[], Model]]
             "rollout": RolloutConfig(),
         }
     )
+    own = own.changed("model", quantize=config.credit.teacher_quantize or own.model.quantize)
     step = folder.saved_step() if folder.is_run() else 0
     files = open_model(os.fspath(folder.base) if step else name)
     source = WeightSource(own, Policy(files, own), folder if step else None)

@@ -37,6 +37,18 @@ _LABELS = {
 }
 
 
+def describe_quantized_base(kind: str, *, adapter: bool) -> str:
+    if adapter:
+        return (
+            f"The adapter was trained and measured on the base as cort_jax rounds it to {kind}. On the "
+            "original base, or on another library's quantisation, it answers somewhat differently."
+        )
+    return (
+        f"The adapter is merged into the base as it was trained on: rounded to {kind}, and stored here "
+        "in floating point. The original base's weights differ from those."
+    )
+
+
 class ModelCard:
     """Of the weights at `step`, and the `config` that they were last trained under."""
 
@@ -58,7 +70,12 @@ class ModelCard:
             f"# {'An adapter for' if adapter else 'A model trained from'} {self._code(base)}",
             f"These are the weights at step {self._step:,} of a run, exported by cort_jax {__version__}. The "
             f"base is {'on the Hugging Face Hub' if prompting.base else 'a local model'}, and its licence "
-            "applies.",
+            "applies."
+            + (
+                f" {describe_quantized_base(kind, adapter=adapter)}"
+                if (kind := self._config.model.quantize)
+                else ""
+            ),
             *self._results(chosen_as_best),
             *self._rule_list(prompting),
             *self._use(prompting),

@@ -58,6 +58,7 @@ class Setup:
         stored_split: Split | None = None,
     ) -> None:
         check_trackers(config)
+        config.check_trainable()
         config = given.applied_to(config)
         self.config, self.given, self.progress = config, given, progress
         self.toolbox = toolbox = open_toolbox(config.rollout, given.tools, given.environment_factory)

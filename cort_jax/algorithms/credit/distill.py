@@ -14,6 +14,7 @@ from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.row_problems import checking_row
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.errors import UserError
+from cort_jax.models.spec import Quantization
 from cort_jax.section import Location
 
 
@@ -22,6 +23,8 @@ class Credit(CreditRule):
 
     teacher: Location | None = None
     """Distill: a Hub name, a model folder or a run, whose tokenizer is the model's or adds tokens to it."""
+    teacher_quantize: Quantization | None = None
+    """Distill: as `model.quantize`, for the teacher. A run that had a quantised base keeps it by default."""
     teacher_weight: PositiveFloat = 1.0
     """Distill: what the difference in log-probability is multiplied by, before the advantage is added."""
 

@@ -89,3 +89,10 @@ class C2Config(Section):
     verifier: StageConfig = StageConfig()
     ablation: AblationConfig = AblationConfig()
     engine: EngineConfig = EngineConfig()
+
+    @field_validator("model")
+    @classmethod
+    def _trains_every_weight(cls, model: ModelConfig) -> ModelConfig:
+        if model.quantize:
+            raise ValueError("`cort c2` trains every weight. Leave `quantize` out.")
+        return model
