@@ -128,6 +128,8 @@ class RecordingDevices(MeshDevices):
         return grads, {}
 
     def _count_pairs(self, stream: Any) -> None:
+        if stream.rows is None:  # only cuDNN's pairs are counted
+            return
         tiles = -(-np.concatenate(stream.rows.lengths, 1) // _TILE)
         self.pairs += float(np.sum(tiles * (tiles + 1) / 2)) * _TILE**2
 

@@ -24,9 +24,8 @@ from cort_jax.config import load_config
 from cort_jax.engine import cudnn
 from cort_jax.engine.cache_shapes import token_bytes
 from cort_jax.engine.startup import GPU_SHARE
-from cort_jax.models.spec import Spec
 from cort_jax.models.weights import trained
-from cort_jax.training.memory import estimate
+from cort_jax.training.fitting import Budget
 
 LIMITS = {
     "decode_programs": 12,
@@ -93,11 +92,11 @@ def _triangle(tokens: Any) -> Any:
 
 
 def check_plan(
-    name: str, spec: Spec, count: int, overrides: tuple[str, ...], *, lowest_rung: bool
+    name: str, budget: Budget, cards: list[Any], overrides: tuple[str, ...], *, lowest_rung: bool = False
 ) -> tuple[list[Any], list[Any]]:
     """`cort plan` beside the compiler in each phase, at the config's limits; and each program's figures."""
     config = load_config(CONFIGS / name, [*overrides, "engine.buckets=1"])
-    rollout, run = config.rollout, DryRun(config, spec, h100s(count), MEMORY)
+    rollout, run = config.rollout, DryRun(config, budget.spec, cards, budget.memory)
     shape = rollout.prompts, rollout.votes or rollout.group_size
     lengths = log_normal(np.random.default_rng(0), 200, 0.7, 8, rollout.max_new_tokens, shape)
     lengths[0, 0] = rollout.max_new_tokens
@@ -107,10 +106,10 @@ def check_plan(
     ):
         run.step([config.prompt.max_tokens] * rollout.prompts, lengths.tolist())  # with cuDNN's widest layout
 
-    devices, case = run.devices, {"config": " ".join([name, *overrides]), "devices": count}
+    devices, case = run.devices, {"config": " ".join([name, *overrides]), "devices": budget.count}
     sampling = devices.weight_bytes + devices.cache_bytes
     beside = {"sampling_weights": 0, "score": 0} | dict.fromkeys(_PHASES["sampling"][1:], sampling)
-    plan, phases, programs = estimate(config, spec, count, MEMORY), [], []
+    plan, phases, programs = budget.phases(config), [], []
     for phase, names in _PHASES.items():
         calls = [[call for call in devices.calls.values() if call.name == name] for name in names]
         chosen = [max(own, key=lambda call: call.size) for own in calls if own]
@@ -127,7 +126,12 @@ def check_plan(
             "plan_gib": planned / 2**30,
             "plan_error": abs(planned / most - 1),
         }
-        phases.append(case | {"phase": phase} | figures | {"fits": most <= MEMORY, "said": planned <= MEMORY})
+        phases.append(
+            case
+            | {"phase": phase}
+            | figures
+            | {"fits": most <= budget.memory, "said": planned <= budget.memory}
+        )
         programs += [case | each | {"needs": each["needs"] / 2**30} for each in found]
     return phases, programs
 
@@ -137,7 +141,11 @@ def compiled(call: Call, remat: bool) -> dict[str, Any]:
     started = time.perf_counter()
     built = call.program.lower(*call.arguments).compile(_QUICK_MACHINE_CODE)
     memory, lines = built.memory_analysis(), built.as_text().splitlines()
-    print(f"compiled {call.name} in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+    needs = memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    print(
+        f"compiled {call.name} in {time.perf_counter() - started:.0f} s: {needs / 2**30:.2f} GiB",
+        file=sys.stderr,
+    )
     forward, backward = (
         sum(f'target="__cudnn$fmhaSoftmax{end}"' in line for line in lines) for end in ("", "Backward")
     )
@@ -151,7 +159,7 @@ def compiled(call: Call, remat: bool) -> dict[str, Any]:
     }
     return {
         "program": call.name,
-        "needs": memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes,
+        "needs": needs,
         "faults": ", ".join(fault for fault, found in faults.items() if found),
     }
 
@@ -184,7 +192,8 @@ def main() -> None:
     }
     tables |= {"plan": [], "programs": []}
     for name, shape, count, overrides in PLANS[: 1 if options.small else None]:
-        phases, programs = check_plan(name, SHAPES[shape], count, overrides, lowest_rung=not tables["plan"])
+        budget = Budget(SHAPES[shape], (), count, MEMORY)
+        phases, programs = check_plan(name, budget, h100s(count), overrides, lowest_rung=not tables["plan"])
         tables["plan"] += phases
         tables["programs"] += programs
     rows = tables["workload"] + tables["plan"]

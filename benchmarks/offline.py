@@ -1,4 +1,4 @@
-"""H100s that are not there: XLA's GPU compiler runs without a GPU, though it can then run or tune nothing."""
+"""GPUs that are not there: XLA's GPU compiler runs without a GPU, though it can then run or tune nothing."""
 
 import importlib.metadata
 import subprocess
@@ -21,6 +21,31 @@ gpu_device_info {
   memory_bandwidth: 3352320000000 l2_cache_size: 52428800 device_memory_size: 84942979072
 }
 """
+# How other cards differ from that.
+_CHANGES = {
+    "h100": {},
+    "rtx4090": {
+        "H100": "RTX 4090",
+        "major: 9 feature_extension: ACCELERATED_FEATURES": "major: 8 minor: 9",
+        "core_count: 132": "core_count: 128",
+        "threads_per_core_limit: 2048": "threads_per_core_limit: 1536",
+        "232448": "101376",
+        "233472": "102400",
+        "3352320000000": "1008000000000",
+        "84942979072": "25232932864",
+    },
+    "t4": {
+        "H100": "T4",
+        "major: 9 feature_extension: ACCELERATED_FEATURES": "major: 7 minor: 5",
+        "core_count: 132 fpus_per_core: 128": "core_count: 40 fpus_per_core: 64",
+        "threads_per_core_limit: 2048": "threads_per_core_limit: 1024",
+        "232448": "65536",
+        "233472": "65536",
+        "3352320000000": "320000000000",
+        "52428800": "4194304",
+        "84942979072": "15569256448",
+    },
+}
 
 
 def load_compiler(*, install: bool) -> None:
@@ -44,7 +69,14 @@ def load_compiler(*, install: bool) -> None:
 
 
 def h100s(count: int) -> list[Any]:
+    return gpus("h100", count)
+
+
+def gpus(card: str, count: int) -> list[Any]:
     from jax.experimental.topologies import get_topology_desc
 
+    target = _TARGET
+    for old, new in _CHANGES[card].items():
+        target = target.replace(old, new)
     topology = f"1x{-(-count // 8)}x{min(count, 8)}"
-    return get_topology_desc(platform="cuda", target_config=_TARGET, topology=topology).devices
+    return get_topology_desc(platform="cuda", target_config=target, topology=topology).devices

@@ -37,6 +37,7 @@ SHAPES = {
     "qwen2.5-0.5b": _qwen(2, 24, 896, 4864, 14, 2),
     "qwen2.5-1.5b": _qwen(2, 28, 1536, 8960, 12, 2),
     "qwen3-4b": _qwen(3, 36, 2560, 9728, 32, 8),
+    "qwen3-8b": replace(_qwen(3, 36, 4096, 12_288, 32, 8), tied=False),
     "qwen3-14b": replace(_qwen(3, 40, 5120, 17_408, 40, 8), tied=False),
     "qwen3-32b": replace(_qwen(3, 64, 5120, 25_600, 64, 8), tied=False),
     "qwen3-30b-a3b": replace(_qwen(3, 48, 2048, 768, 32, 4), tied=False, routing=Routing(128, 8, True)),

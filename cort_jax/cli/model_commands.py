@@ -31,12 +31,12 @@ def train(config: ConfigFile, overrides: Overrides = None) -> None:
 def plan(
     config: ConfigFile,
     accelerator: Annotated[
-        str, typer.Option(help="A name such as h100 or v5p, or a device's memory in GiB.")
+        str, typer.Option(help="A name such as t4, rtx4090, h100 or v5p, or a device's memory in GiB.")
     ],
     overrides: Overrides = None,
     count: Annotated[int, typer.Option(min=1, help="Devices, over all hosts.")] = 1,
 ) -> None:
-    """Estimate the memory that each device needs, without loading weights."""
+    """Estimate the memory that each device needs and find settings that fit, without loading weights."""
     from cort_jax.config import load_config
     from cort_jax.instruments.plan import describe_plan
 

@@ -25,7 +25,7 @@ def model_kernel(kernel: str, spec: Spec, widest: int) -> str:
 
 def widest_head(device: Any) -> int:
     """What cuDNN takes on this device."""
-    return 256 if _generation(device) >= 9 else 128
+    return 256 if gpu_generation(device) >= 9 else 128
 
 
 def announce_attention(config: EngineConfig, spec: Spec, devices: Devices) -> None:
@@ -49,14 +49,14 @@ def _device_lacks(kernel: str, config: EngineConfig, device: Any) -> str | None:
     if kernel == "splash" and device.platform != "tpu":
         return "a TPU"
     if kernel == "cudnn":
-        if _generation(device) < 8:
+        if gpu_generation(device) < 8:
             return "an NVIDIA GPU from Ampere on"
         if config.on(device.platform).compute_type != jnp.bfloat16:
             return "engine.dtype=bfloat16"
     return None
 
 
-def _generation(device: Any) -> int:
+def gpu_generation(device: Any) -> int:
     """8 for Ampere and 9 for Hopper; 0 for what is no NVIDIA GPU."""
     major = str(getattr(device, "compute_capability", "")).partition(".")[
         0

@@ -50,6 +50,11 @@ class Devices:
             raise UserError("JAX's allocator does not report free memory here. Set engine.cache_tokens.")
         return min(each["bytes_limit"] - each["bytes_in_use"] for each in stats)
 
+    def capacity(self) -> int | None:
+        """All that the smallest accelerator may allocate; None if JAX does not say, as on a CPU."""
+        limits = [(device.memory_stats() or {}).get("bytes_limit") for device in self.mesh.local_devices]
+        return min(limits) if all(limits) else None
+
     def shared(self, function: Program) -> Program:
         """Compiles a function from weights, which it reads through `gather`, to shared values."""
         return jax.jit(function, out_shardings=self._replicated)

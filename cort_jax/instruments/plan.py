@@ -1,4 +1,6 @@
-"""`cort plan`: whether a run fits an accelerator."""
+"""`cort plan`: whether a run fits an accelerator, and the settings under which it would."""
+
+from typing import NamedTuple
 
 from cort_jax.algorithms.policy import check_divisible
 from cort_jax.config import Config
@@ -6,62 +8,70 @@ from cort_jax.engine.startup import gpu_share
 from cort_jax.errors import UserError, suggest
 from cort_jax.models.hub import open_spec
 from cort_jax.models.spec import Spec
-from cort_jax.models.split import can_split, check_split
-from cort_jax.training.memory import cures, estimate
+from cort_jax.models.split import check_split
+from cort_jax.training.fitting import GIB, Budget, advice
+from cort_jax.training.other_models import other_models
 
-_GIB = 2**30
-# Memory that a program can address, in GiB.
-_ACCELERATORS = {
-    **{"l4": 22, "a10g": 22, "rtx4090": 24, "l40s": 45, "a100-40": 40, "a100": 80},
-    **{"h100": 79, "h200": 140, "b200": 179, "v4": 30, "v5e": 15, "v5p": 95, "v6e": 31},
+
+class Accelerator(NamedTuple):
+    """`gib` is what a program can address. `generation` is an NVIDIA GPU's, and 0 for a TPU."""
+
+    gib: float
+    generation: int
+
+
+_GIB_BY_GENERATION: dict[int, dict[str, float]] = {
+    0: {"v4": 30, "v5e": 15, "v5p": 95, "v6e": 31},
+    7: {"t4": 14.5, "rtx2080ti": 10.5},
+    8: {
+        **{"l4": 22, "a10g": 22, "l40s": 45, "a100-40": 40, "a100": 80},
+        **{"rtx3060": 11.5, "rtx3070": 7.5, "rtx3080": 9.5, "rtx3090": 23.5},
+        **{"rtx4060": 7.5, "rtx4070": 11.5, "rtx4080": 15.5, "rtx4090": 23.5},
+    },
+    9: {"h100": 79, "h200": 140},
+    10: {"b200": 179},
+    12: {"rtx5070": 11.5, "rtx5080": 15.5, "rtx5090": 31},
 }
-_AMPLE_CACHE = 0.2  # of a device; with less, few responses are decoded at a time
+_ACCELERATORS = {
+    name: Accelerator(gib, generation)
+    for generation, sizes in _GIB_BY_GENERATION.items()
+    for name, gib in sizes.items()
+}
+
+
+def find_accelerator(given: str) -> Accelerator:
+    """A number of GiB stands for a recent GPU."""
+    name = "".join(given.lower().split())
+    if name.isdecimal() and int(name):
+        return Accelerator(int(name), 9)
+    if name not in _ACCELERATORS:
+        raise UserError(f"'{given}' is not a known accelerator. {suggest(name, _ACCELERATORS)} Or give GiB.")
+    return _ACCELERATORS[name]
+
+
+def budget_on(card: Accelerator, count: int, config: Config, spec: Spec) -> Budget:
+    platform = "gpu" if card.generation else "tpu"
+    usable = card.gib * (gpu_share() if platform == "gpu" else 1)  # JAX takes the whole of a TPU
+    return Budget(spec, other_models(config), count, usable * GIB, platform, card.generation)
 
 
 def describe_plan(config: Config, accelerator: str, count: int) -> str:
-    name = accelerator.strip().lower()
-    if name not in _ACCELERATORS and not (name.isdecimal() and int(name)):
-        raise UserError(
-            f"'{accelerator}' is not a known accelerator. {suggest(name, _ACCELERATORS)} Or give GiB."
-        )
-    capacity, spec = _ACCELERATORS.get(name) or int(name), open_spec(config.model.name)
+    card = find_accelerator(accelerator)
+    config.check_trainable()
+    spec = open_spec(config.model.name)
     if config.parallel.kind == "fsdp":
         check_divisible(spec, count)
-    config = config.model_copy(update={"engine": config.engine.on("gpu")})
-    platform = "tpu" if name.startswith("v") else "gpu"
-    usable = capacity * (gpu_share() if platform == "gpu" else 1)  # JAX takes the whole of a TPU
-    check_split(spec, given := config.parallel.tensor, count)
-    if config.objective == "rl" and given == 1:
-        config = config.changed("parallel", tensor=_choose_tensor(config, spec, count, usable * _GIB))
     tensor = config.parallel.tensor
+    check_split(config.applied_to(spec), tensor, count)
+    budget = budget_on(card, count, config, spec)
     layout = config.parallel.kind + f" and parallel.tensor={tensor}" * (tensor > 1)
     lines = [f"{config.model.name} on {count} x {accelerator} with {layout}, in GiB a device:"]
-    verdicts = []
-    for phase, parts in estimate(config, spec, count, usable * _GIB, platform).items():
-        total = sum(parts.values()) / _GIB
-        lines += [
-            f"{phase:<20}{total:8.1f}",
-            *(f"  {part:<18}{size / _GIB:8.1f}" for part, size in parts.items()),
-        ]
-        if total > usable:
-            verdicts.append(f"It does not fit in {phase}. To need less: {'; '.join(cures(config, phase))}.")
-    lines.append(f"{'usable':<20}{usable:8.1f}  of {capacity}")
-    if tensor != given:
-        lines.append(f"Set parallel.tensor={tensor}, so that {tensor} devices share the model in sampling.")
-    lines += verdicts or ["It fits." if tensor == given else "Then it fits."]
-    if config.reward.runs_a_model or (config.reward.judge and not config.reward.judge.url):
-        lines.append(
-            "The judge runs in this process and is not counted. Add its weights, twice if it writes text."
-        )
+    over = []
+    for phase, parts in budget.phases(config).items():
+        lines.append(f"{phase:<20}{sum(parts.values()) / GIB:8.1f}")
+        lines += [f"  {part:<18}{size / GIB:8.1f}" for part, size in parts.items()]
+        if sum(parts.values()) > budget.memory:
+            over.append(phase)
+    lines.append(f"{'usable':<20}{budget.memory / GIB:8.1f}  of {card.gib}")
+    lines += [f"It does not fit in {' or '.join(over)}.", advice(config, budget)] if over else ["It fits."]
     return "\n".join(lines)
-
-
-def _choose_tensor(config: Config, spec: Spec, count: int, memory: float) -> int:
-    """1 if sampling fits so, or never does. Else the fewest devices to a copy that leave an ample cache."""
-    caches = {}
-    for size in (size for size in range(1, count + 1) if count % size == 0 and can_split(spec, size)):
-        parts = estimate(config.changed("parallel", tensor=size), spec, count, memory)["sampling"]
-        if sum(parts.values()) <= memory:
-            caches[size] = parts["KV cache"]
-    ample = min(_AMPLE_CACHE * memory, max(caches.values(), default=0))
-    return next((size for size, cache in caches.items() if size == 1 or cache >= ample), 1)

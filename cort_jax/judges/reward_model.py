@@ -151,13 +151,17 @@ def locate(name: str, folder: Path) -> str:
     return str(folder / name) if (folder / name / "config.json").is_file() else name
 
 
-def open_reward_model(folder: str | os.PathLike[str], engine: EngineConfig | None = None) -> SelectiveJudge:
-    path = Path(folder).expanduser()
-    if not (path / CARD).is_file():
+def read_card(folder: Path) -> Card:
+    if not (folder / CARD).is_file():
         raise UserError(
             f"{folder} has no {CARD}. Give the `dir` of a `cort c2` run that has trained its models."
         )
-    card = read_config(Card, path / CARD)
+    return read_config(Card, folder / CARD)
+
+
+def open_reward_model(folder: str | os.PathLike[str], engine: EngineConfig | None = None) -> SelectiveJudge:
+    path = Path(folder).expanduser()
+    card = read_card(path)
     return open_judges(card, path, PairPrompts(path / PROMPTS, card.system), engine)
 
 

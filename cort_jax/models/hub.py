@@ -80,8 +80,8 @@ def has_adapter(fingerprint: str) -> bool:
     return _WITH_ADAPTER in fingerprint
 
 
-def open_spec(name: str) -> Spec:
-    return read_spec(_fetch_with_base(name, _CONFIGS)[0])
+def open_spec(name: str, *, classifier: bool = False) -> Spec:
+    return read_spec(_fetch_with_base(name, _CONFIGS)[0], classifier=classifier)
 
 
 def open_model(name: str, *, classifier: bool = False) -> ModelFiles:

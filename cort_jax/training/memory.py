@@ -1,8 +1,8 @@
 """What a device holds in each phase of a step, worked out from shapes, and the settings that shrink it."""
 
 import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 
 import jax
 
@@ -15,31 +15,50 @@ from cort_jax.engine.out_of_memory import advising_on_memory
 from cort_jax.engine.stream import power_of_two
 from cort_jax.models.spec import Spec
 from cort_jax.models.split import part_of_spec
-from cort_jax.models.weights import is_trained, parameter_count, tensor_shapes
+from cort_jax.models.weights import is_trained, tensor_shapes, weight_bytes
+from cort_jax.training.other_models import OtherModel
 
 Phases = dict[str, dict[str, float]]
 
+# The parts that depend on the rows' lengths or on the compiler. The sizes of the others are certain.
+ESTIMATED_PARTS = ("activations", "working copies", "KV cache", "working memory")
 _STATE_NAMES = {"adamw": "Adam", "muon": "Muon", "adafactor": "Adafactor"}
 _GATHERING = 0.4  # of the sampling weights; the H100 compiler needs 0.31 to 0.36 more while it gathers them
 _RECURRENCE = 30  # float32 arrays as large as its values that a DeltaNet's backward pass holds
 
 
-def estimate(config: Config, spec: Spec, devices: int, memory: float, platform: str = "gpu") -> Phases:
-    """Bytes by phase and part on an accelerator that may use `memory`, at the longest lengths allowed."""
+def estimate(
+    config: Config,
+    spec: Spec,
+    devices: int,
+    memory: float,
+    platform: str = "gpu",
+    generation: int = 9,
+    others: Sequence[OtherModel] = (),
+) -> Phases:
+    """Bytes by phase and part on an accelerator that may use `memory`, at the longest lengths allowed.
+
+    `generation` is that of an NVIDIA GPU, and `others` are the models that it holds beside the trained one.
+    """
     config = config.model_copy(update={"engine": config.engine.on("gpu")})
-    spec, size = replace(spec, lora=config.lora.adapter), config.engine.compute_type.itemsize
+    spec = config.applied_to(spec)
+    dtype = config.engine.compute_type
+    size = dtype.itemsize
     shards = devices if config.parallel.kind == "fsdp" else 1
     counts = {name: math.prod(shape) for name, shape in tensor_shapes(spec).items()}
     total, trained = sum(counts.values()), sum(n for name, n in counts.items() if is_trained(name, spec))
-    state = {"weights": (4 * trained + size * (total - trained)) / shards}
+    state = {"weights": (weight_bytes(spec, dtype) + (4 - size) * trained) / shards}
     moments = jax.tree.leaves(Optimizer(config.optim, config.run.steps).abstract_state(spec))
     state[_STATE_NAMES[config.optim.kind]] = sum(x.size * x.dtype.itemsize for x in moments) / shards
     if config.keeps_starting_weights and not spec.lora:
         state["KL reference"] = size * total / shards
+    for other in others:
+        own = weight_bytes(other.spec, dtype) / (shards if other.sharded else 1)
+        state[other.role] = state.get(other.role, 0) + own
 
     layer = sum(n for name, n in counts.items() if name.startswith("model.layers.0.")) * spec.period
     table = spec.vocabulary * spec.width
-    activations = _activations(config, spec, platform)
+    activations = _activations(config, spec, platform, generation)
     copies: float = size * (layer + table) + (0 if spec.lora else 4 * layer + (size + 4) * table)
     if config.optim.kind == "muon":  # it works on a copy of the momentum, after the activations are freed
         copies = max(copies, 4 * min(trained, spec.attention_layers * layer) / shards - activations)
@@ -52,20 +71,33 @@ def estimate(config: Config, spec: Spec, devices: int, memory: float, platform: 
         }
     }
     if config.objective == "rl":
-        copy = size * parameter_count(part_of_spec(spec, config.parallel.tensor))
+        copy = weight_bytes(part_of_spec(spec, config.parallel.tensor), dtype)
         held = state | {"sampling weights": copy}
         cache, working = _cache(config, spec, devices, memory - sum(held.values()))
         gathering = _GATHERING * copy if shards > 1 else 0  # before the cache is made
         phases["sampling"] = held | {"KV cache": cache, "working memory": max(working, gathering - cache)}
+    if others:
+        phases["scoring"] = state | {"working memory": max(_scoring(config, other) for other in others)}
     return phases
 
 
-def _activations(config: Config, spec: Spec, platform: str) -> float:
+def _scoring(config: Config, other: OtherModel) -> float:
+    """A forward pass, with room for two prompts as a judge takes it; and to write, a second copy."""
+    dtype = config.engine.compute_type
+    tokens = max(config.engine.pass_budget, 2 * (config.prompt.max_tokens + config.rollout.max_new_tokens))
+    return cache_shapes.working_bytes(other.spec, dtype, tokens, 1) + other.writes * weight_bytes(
+        other.spec, dtype
+    )
+
+
+def _activations(config: Config, spec: Spec, platform: str, generation: int) -> float:
     """What the backward pass keeps of every layer, and what it works with in one."""
     engine, tokens, queries = config.engine, stream_tokens(config), spec.heads * spec.head_width
     size, keys = engine.compute_type.itemsize, spec.kv_heads * spec.head_width
     in_rows = engine.attention != "blockwise" and size == 2 and model_kernel("cudnn", spec, 256) == "cudnn"
-    places = MOST_PLACES * power_of_two(tokens) if in_rows and platform == "gpu" else tokens
+    places = (
+        MOST_PLACES * power_of_two(tokens) if in_rows and platform == "gpu" and generation >= 8 else tokens
+    )
     projected = 2 * (spec.width + spec.mlp_width + keys) + queries
     kept = tokens * spec.width if engine.remat else tokens * projected + places * queries
     working = 2 * tokens * projected + 3 * places * (queries + keys)
@@ -101,24 +133,25 @@ def stream_tokens(config: Config) -> int:
     return max(config.engine.pass_budget, config.prompt.max_tokens + responses)
 
 
-def cures(config: Config, phase: str | None = None) -> list[str]:
-    """The settings that would shrink this phase, or any."""
-    engine, sharded = config.engine, config.parallel.kind == "fsdp"
+def cures(config: Config) -> list[str]:
+    """The settings that would shrink a run."""
+    engine = config.engine
+    samples = config.objective == "rl"
+    sharded = config.parallel.kind == "fsdp"
     options = [
-        ("update", not engine.remat, "set engine.remat=true"),
-        ("update", True, f"lower engine.micro_batch_tokens from {engine.pass_budget:,}"),
-        ("sampling", bool(engine.cache_tokens), "lower engine.cache_tokens, or leave it out"),
-        (None, config.objective == "rl" and not (phase or engine.cache_tokens), "set engine.cache_tokens"),
-        ("sampling", config.objective == "rl", "raise parallel.tensor, on several devices"),
-        (None, engine.dtype == "float32", "set engine.dtype=bfloat16"),
-        (None, True, "use more devices" if sharded else "set parallel.kind=fsdp, on several devices"),
-        (None, not config.lora.rank, "set lora.rank=16"),
-        (None, True, "lower prompt.max_tokens or rollout.max_new_tokens"),
+        (not engine.remat, "set engine.remat=true"),
+        (True, f"lower engine.micro_batch_tokens from {engine.pass_budget:,}"),
+        (bool(engine.cache_tokens), "lower engine.cache_tokens, or leave it out"),
+        (samples and not engine.cache_tokens, "set engine.cache_tokens"),
+        (samples, "raise parallel.tensor, on several devices"),
+        (engine.dtype == "float32", "set engine.dtype=bfloat16"),
+        (True, "use more devices" if sharded else "set parallel.kind=fsdp, on several devices"),
+        (not config.lora.rank, "set lora.rank=16"),
+        (bool(config.lora.rank) and config.model.quantize != "int4", "set model.quantize=int4"),
+        (True, "lower prompt.max_tokens or rollout.max_new_tokens"),
     ]
-    return [cure for helps, applies, cure in options if applies and (helps == phase or not (helps and phase))]
+    return [cure for applies, cure in options if applies]
 
 
 def explaining_memory_errors(config: Config) -> AbstractContextManager[None]:
-    return advising_on_memory(
-        lambda: f"{'; '.join(cures(config))}. `cort plan` estimates what each setting saves."
-    )
+    return advising_on_memory(lambda: f"{'; '.join(cures(config))}. `cort plan` finds settings that fit.")

@@ -16,6 +16,7 @@ from cort_jax.config import Config
 from cort_jax.data.config import Source
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, describe_dropped, load_rows
+from cort_jax.engine.attention_kernel import gpu_generation
 from cort_jax.engine.startup import cache_compiles
 from cort_jax.errors import UserError
 from cort_jax.judges.cache import CACHE_FILE
@@ -28,6 +29,7 @@ from cort_jax.runs.progress import Progress
 from cort_jax.runs.storage import COMPILED
 from cort_jax.runs.trackers import check_trackers
 from cort_jax.training.evaluation import Evaluator
+from cort_jax.training.fitting import check_fit
 from cort_jax.training.from_python import FromPython
 from cort_jax.training.halves import half_of
 from cort_jax.training.holdout import Split, divide_rows
@@ -125,6 +127,7 @@ class Setup:
         described = {"name": f"optim.kind={config.optim.kind}"}
         if self.given.optimizer is not None:
             described = check_and_describe(optimizer.rule(), policy.files.spec)
+        self._check_fit()
         step, changes = folder.open(config, policy.files, examples, self.given.names(), described)
         if folder.path == folder.home:  # not a scratch copy, as for a bucket or a second host
             for chat in self.rewards.chats:
@@ -164,6 +167,16 @@ class Setup:
         if config.keeps_starting_weights:
             model.reference()  # now, so that the sampler's cache is sized for the memory that is left
         return model, optimizer
+
+    def _check_fit(self) -> None:
+        """With the longest prompt that the run has, in place of the limit."""
+        policy = self.objective.policy
+        devices = policy.devices
+        if memory := devices.capacity():
+            longest = max(len(example.prompt.sampled) for example in self.objective.examples)
+            config = self.config.changed("prompt", max_tokens=longest)
+            generation = gpu_generation(devices.devices[0])
+            check_fit(config, policy.files.spec, devices.count, memory, devices.platform, generation)
 
     def _training_rows(self) -> list[Row]:
         config = self.config
