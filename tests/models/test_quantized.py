@@ -24,7 +24,7 @@ WIDE = {"hidden_size": 64, "intermediate_size": 128, "head_dim": 16}  # several 
 
 
 @pytest.fixture
-def runs(tmp_path):
+def wide(tmp_path):
     return Runs(write_tiny_model(tmp_path / "model", **WIDE), tmp_path)
 
 
@@ -69,8 +69,8 @@ def check_against_plain_model(runs, kind, *settings):
 
 
 @pytest.mark.parametrize("kind", ["int4", pytest.param("int8", marks=pytest.mark.slow)])
-def test_it_computes_what_the_rounded_weights_do(runs, kind):
-    check_against_plain_model(runs, kind)
+def test_it_computes_what_the_rounded_weights_do(wide, kind):
+    check_against_plain_model(wide, kind)
 
 
 @pytest.mark.slow
@@ -81,8 +81,8 @@ def test_every_family(tmp_path, variant):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-def test_it_shards(runs, kind):
-    check_against_plain_model(runs, kind, "parallel.kind=fsdp", "parallel.devices=4", "parallel.tensor=2")
+def test_it_shards(wide, kind):
+    check_against_plain_model(wide, kind, "parallel.kind=fsdp", "parallel.devices=4", "parallel.tensor=2")
 
 
 @pytest.mark.slow
@@ -118,18 +118,18 @@ def test_judges_and_teachers_are_quantised_on_their_own(runs):
     assert kinds(open_frozen(str(runs.model), config)[1]().decoder) == {"int8"}
 
 
-def test_mistakes_are_named(runs):
+def test_mistakes_are_named(wide):
     with pytest.raises(cort_jax.UserError, match=r"Set lora\.rank=16"):
-        runs.train("model.quantize=int4")
-    assert not (runs.folder / "run").exists()
+        wide.train("model.quantize=int4")
+    assert not (wide.folder / "run").exists()
     with pytest.raises(cort_jax.UserError, match=r"Set lora\.rank=16"):
-        _ = cort_jax.load(runs.model, overrides=["model.quantize=int8"]).params
+        _ = cort_jax.load(wide.model, overrides=["model.quantize=int8"]).params
     with pytest.raises(cort_jax.UserError, match=r"groups of int4. Choose from \[1, 2\]"):
         cort_jax.load(
-            runs.model, overrides=["model.quantize=int4", "parallel.devices=4", "parallel.tensor=4"]
+            wide.model, overrides=["model.quantize=int4", "parallel.devices=4", "parallel.tensor=4"]
         )
     with pytest.raises(cort_jax.UserError, match="not a server's"):
         load_config({"reward": {"judge": {"model": "m", "url": "http://127.0.0.1/v1", "quantize": "int4"}}})
-    folder = write_config(runs.folder / "awq", quantization_config={"quant_method": "awq"})
+    folder = write_config(wide.folder / "awq", quantization_config={"quant_method": "awq"})
     with pytest.raises(cort_jax.UserError, match=r"awq.*model\.quantize"):
         cort_jax.load(folder)
