@@ -103,13 +103,14 @@ def _layouts(config: Config, budget: Budget) -> Iterator[Settings]:
         can_shard and config.parallel.kind != "fsdp"
     )
     caches: list[Settings] = [{}] + [{"engine.cache_tokens": None}] * bool(config.engine.cache_tokens)
-    for cache, kind in itertools.product(caches, kinds):
-        if can_split(spec, config.parallel.tensor):
-            yield cache | kind
-        if config.objective == "rl" and budget.count > 1:
-            tensor = _choose_tensor(_changed(config, cache | kind), budget)
+    layouts = [cache | kind for cache, kind in itertools.product(caches, kinds)]
+    if can_split(spec, config.parallel.tensor):
+        yield from layouts
+    if config.objective == "rl" and budget.count > 1:
+        for layout in layouts:
+            tensor = _choose_tensor(_changed(config, layout), budget)
             if tensor != config.parallel.tensor:
-                yield cache | kind | {"parallel.tensor": tensor}
+                yield layout | {"parallel.tensor": tensor}
 
 
 def _passes(config: Config) -> list[Settings]:
