@@ -145,7 +145,7 @@ def advice(config: Config, budget: Budget) -> str:
             "Lower prompt.max_tokens or rollout.max_new_tokens, or use a smaller model or more devices."
         )
     text = f"It fits with: {' '.join(overrides)}"
-    if "lora.rank=16" in overrides and "lr" in config.optim.model_fields_set:
+    if "lora.rank=16" in overrides and config.optim.lr != "auto":
         text += "\nLoRA needs about ten times the optim.lr of full training."
     return text
 
