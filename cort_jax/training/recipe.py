@@ -1,18 +1,15 @@
 """What `credit.kind: auto` and `optim.lr: auto` choose, from the reward, the rows and the model."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-
-import jax
 
 from cort_jax.algorithms.credit.splice import MAX_SPLICED_GROUP
 from cort_jax.config import Config
 from cort_jax.data.criteria import parse_rubric
 from cort_jax.data.rows import Row
 from cort_jax.models.spec import Spec
-from cort_jax.models.weights import abstract_decoder
+from cort_jax.models.weights import parameter_count
 
 Settings = dict[str, Any]  # by dotted key
 
@@ -51,7 +48,7 @@ def with_rate(config: Config, spec: Spec) -> tuple[Config, Settings]:
     """Turns `optim.lr: auto` into a number, with the schedule that it is meant for."""
     if config.optim.lr != "auto":
         return config, {}
-    size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(abstract_decoder(replace(spec, lora=None))))
+    size = parameter_count(replace(spec, lora=None))
     return _filled(
         config, {"optim.lr": rate(config, size), "optim.schedule": "linear", "optim.warmup_steps": 2}
     )
