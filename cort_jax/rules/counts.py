@@ -21,7 +21,8 @@ _KNOWN = word_set(
     goes going run runs get gets come fit fits hold aim target include includes including contain
     contains containing consist consists comprise add put provide send produce return ask per allowed
     permitted may can let up into anything say structure structured format formatted organise organize
-    split break divide present list summarise summarize form deliver separate explain somewhere hit reach"""
+    split break divide present list summarise summarize form deliver separate explain on somewhere asks
+    appear anywhere come comes hit reach"""
 )
 
 
@@ -88,8 +89,8 @@ def read_count(clause: str, nearby_unit: str | None) -> list[Demand] | None:
     """`nearby_unit` is that of the clauses around, for one that leaves its own out or says "each"."""
     if not _NUMBER.search(clause):
         clause = _ARTICLE_AS_NUMBER.sub(r"\1 1 ", clause)
-    if not has_one_number(clause):
-        return None
+    if not has_one_number(clause) or re.fullmatch(rf"REPLY (?:of )?MORE \d+ {UNIT}", clause):
+        return None  # "replies over 50 words" is the start of some other rule
     rest = without_number(re.sub(UNIT, "", clause))
     if not is_only(rest, _KNOWN | {"each", "every", "all", "any", "individual", "apiece"}):
         return None

@@ -37,7 +37,6 @@ _FORMS: list[tuple[str, bool, str, Demand]] = [
     (r"all[- ]caps(?: for emphasis)?|shouting in (?:all[- ])?caps", True, "", Limit("all-caps word", most=0)),
     (r"title[- ]case", False, "", Check("format:title_case")),
     (r"linebreaks", True, "", Limit("line", most=1)),
-    (r"numbers", True, "", Limit("digit", most=0)),
     (
         rf"(?:wrap|wrapped|enclose|enclosed|put|surround|surrounded)(?: REPLY| it)? (?:in|with|inside) "
         rf"(?:{_QUOTATION_MARK}|quotes)",
@@ -89,6 +88,8 @@ _TWO_READINGS = [
         rf"in (?:all[- ])?{_CAPITALS}|capitals|caps|upper[- ]?case",
         'it may ban every capital, or words in capitals. Write "No capital letters" or "No all-caps words".',
     ),
+    ("numbers", 'it may ban digits, or numbers in words too. Write "No digits" or "Never give a quantity".'),
+    ("quotes", 'it may ban the marks or quoting. Write "No quotation marks" or "Never quote anyone".'),
     ("dash(?:es)?", 'it may or may not ban hyphens. Name the marks, as in "No em dashes or en dashes".'),
 ]
 
@@ -104,7 +105,9 @@ def _says(clause: str, pattern: str, negated: bool, known: str = "") -> re.Match
 
 
 def read_form(clause: str, phrases: Sequence[str]) -> list[Demand] | None:
-    clause = re.sub(r"(?:, |and )*NOT else$|NOT but", "only", clause)
+    clause = re.sub(
+        r"(?:, |and |with )*NOT (?:else|(?:before or )?after it|around it)$|NOT but", "only", clause
+    )
     for pattern, message in _TWO_READINGS:
         if _says(clause, pattern, True, "any type") and not re.search(r"(?<!in )all[- ]caps", clause):
             raise Unclear(message)

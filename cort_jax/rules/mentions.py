@@ -31,14 +31,15 @@ _ONE_OF = re.compile(r"\b(?:LEAST )?1(?: LEAST)? of\b|\beither\b|\bany of\b")
 _PUTS_IN = word_set(
     """say says saying said mention mentions mentioned mentioning include includes included including
     contain contains containing add adding put putting appear appears use uses using used insert feature
-    have has with in as format formatted structure present provide required mandatory write work"""
+    have has with in as format formatted structure present provide required mandatory need needs write
+    work"""
 )
 _AROUND = _PUTS_IN | word_set(
     "NOT WITHOUT into anywhere somewhere whatsoever both the formatting form give return"
 )
 _IN_BANS = word_set(
-    """any all allowed permitted ok okay acceptable may can send share post type text at entirely completely
-    from"""
+    """any all allowed permitted ok okay acceptable may can send share post type text at entirely
+    completely from"""
 )
 _STYLES = {"Markdown mark", "HTML tag", "bold phrase", "italic phrase", "digit", "code block"}
 _START = (
@@ -47,6 +48,7 @@ _START = (
 _END = r"(?:end(?:s|ing)?|finish(?:es)?|clos(?:es?|ing)|concludes?|sign(?:ed|s|-?off|ature)?|wrap|last|final)"
 _AT_AN_END = word_set("NOT WITHOUT off up out on the very exactly EXACTLY may can saying say at only put")
 _LINES = "|".join(symbol_of(unit) for unit in ("word", "sentence", "line"))
+_LISTS = "|".join(symbol_of(unit) for unit in ("bullet point", "numbered item"))
 _CLOSING_MARKS = {"question": "?", "question mark": "?", "exclamation mark": "!", "full stop": "."}
 _PREFERENCES = [
     re.compile(pattern)
@@ -96,12 +98,13 @@ def read_presence(clause: str, phrases: Sequence[str]) -> list[Demand] | None:
         if re.search(r"\b(?:answer|reply|respond)\b", rest.partition("ask")[0]):
             return None
         rest = re.sub(r"\bask(?:ing)?\b", "include", rest)
-    if re.search(rf"\b(?:be|keep|stay|make|it|as|answer|reply|respond)(?: with)? {QUOTE}", clause):
+    if re.search(rf"\b(?:be|NOT get|keep|stay|make|it|as|answer|reply|respond)(?: with)? {QUOTE}", clause):
         return None  # the words may describe the reply, or be all of it
     if negated:
         is_ban = is_only(rest, _AROUND | _IN_BANS)
         return [*_bans(texts), *(Limit(unit, most=0) for unit in units)] if is_ban else None
-    if not is_only(rest, _AROUND) or not _PUTS_IN & set(rest.split()):
+    is_list = re.search(rf"\bbe (?:an? )?(?:{_LISTS})\b", clause)
+    if not is_only(rest, _AROUND) or not (is_list or _PUTS_IN & set(rest.split())):
         return None
     joiners = set(items.split())
     if texts and not is_choice and ("/" in joiners or {"and", "or"} <= joiners):
@@ -150,6 +153,7 @@ def read_frequency(clause: str, phrases: Sequence[str]) -> list[Demand] | None:
 def read_start_or_end(clause: str, phrases: Sequence[str]) -> list[Demand] | None:
     """As in "Start with X", "sign off as X", "never end on a question"."""
     clause, names_a_line = re.subn(rf"\b(first|last|final|opening|closing) (?:{_LINES})\b", r"\1", clause)
+    clause = re.sub(r"\b(first|last|final) (?:in|of) REPLY", r"\1", clause)
     clause = re.sub(r"\bgreet (?:the |every |each )?(?:customers?|users?|people|them)\b", "greet", clause)
     clause = re.sub(r" and NOT (?:else|after it|more)$| (?:by )?asking", "", clause)
     found = _one_list(_ONE_OF.sub("", _without_heading(clause)))

@@ -17,12 +17,15 @@ _QUOTED = re.compile(
 _ADDRESS = re.compile(r"(?<!\S)(?:https?://\S*[\w/]|www\.\S*[\w/]|[\w.+-]+@\w[\w.-]*\w|#[A-Za-z]\w+)")
 _ONE = r"[^\W\d_][\w'’-]*"
 _JOIN = r"(?:, (?:(?:and|or|nor) )?| (?:and|or|nor) | ?/ ?)"
-_AFTER_WORDS = "in|anywhere|at|more|ever|exactly|once|twice|somewhere|because|must|should|is|are"
+_AFTER_WORDS = (
+    "in|anywhere|at|more|ever|exactly|once|twice|somewhere|because|must|should|is|are|from|has|needs|be"
+)
 _END = rf"(?=[.;!]?$|[.;] | (?:{_AFTER_WORDS})\b)"
 _NEVER = r"(?:never|not|n['’]?t|avoid|no)(?: ever)?"
 _ADVERB = r"(?:\w{3,}ly|just|very)"
 _CAPITALISED = r"(?-i:[A-Z][\w'’]*)"
 _SALUTATION = r"(?-i:(?:Best|Kind|Warm) (?:regards|wishes)|Thank you|(?:Hi|Hello|Hey) there)"
+_PROPER = r"(?-i:[A-Z][\w-]*(?: [A-Z][\w-]*)*)"
 _NAME = rf"(?:{_SALUTATION}|{_CAPITALISED})(?:,? {_CAPITALISED})*"
 # Where words without quotation marks can only be meant literally. The group `list` holds them.
 _UNQUOTED = [
@@ -35,12 +38,16 @@ _UNQUOTED = [
         rf"\bthe phrase (?P<list>{_ONE}(?: (?!(?:in|at|when|if|unless|to|and|or)\b){_ONE}){{1,5}})\.?$",
         rf"{_NEVER} say(?:ing)? (?P<list>{_ONE}(?:{_JOIN}{_ONE})*)\.?$",
         rf"(?:{_NEVER} (?:use|write)|avoid(?: using)?) (?P<list>{_ADVERB}(?:{_JOIN}{_ADVERB})*)\.?$",
+        rf"\b(?:the|our) (?:\w+ )?(?:name|code|brand|keyword|product) (?P<list>{_PROPER})(?!['’])",
+        r"\b(?:start|begin|open|end|clos|finish|sign|first|last)[a-z -]{0,40}: "
+        r"(?P<list>(?-i:(?!An? |The |Your |Their |\w+ing )[A-Z])[^:]+?)\.?$",
         rf"\b(?:start|begin|open|end|close|finish|sign)\b[a-z -]{{0,30}} (?:with|as):? (?P<list>{_NAME})\.?$",
     )
 ]
 # Words that describe what to leave out or to put in, and so are no literal text.
 _DESCRIPTION = re.compile(
-    r"\b(?:any\w*|something|everything|nothing|etc|like|such|similar|other|names?|words?|count|limit|that|this|"
+    r"\b(?:any\w*|something|everything|nothing|etc|like|such|similar|other|names?|words?|count|limit|that|"
+    r"this|"
     r"why|more|much|less|it|so|your|their|jargon|slang|profanity|swearing|emojis?|json|markdown|max\w*|"
     rf"min\w*|under|when|if|unless|except|instead)\b|\d|{_M}",
     re.IGNORECASE,
@@ -99,12 +106,13 @@ class Quotations:
         return self._mask(phrase)
 
     def _mask_unquoted(self, match: re.Match[str]) -> str:
-        is_name = match.re is _UNQUOTED[-1]
+        is_name = match.re in _UNQUOTED[-3:]
         pieces = [match["list"]] if is_name else re.split(f"({_JOIN}|; )", match["list"])
         # Under "Banned words:", an item such as "like" is itself the word.
         is_word_list = len(pieces) > 3 and "etc" not in pieces
         described = [each for each in pieces[::2] if " " in each or not is_word_list]
-        if any(map(_DESCRIPTION.search, described)) or MARK.search(match["list"]):
+        is_described = match.re is not _UNQUOTED[-3] and any(map(_DESCRIPTION.search, described))
+        if is_described or MARK.search(match["list"]):
             return match[0]
         if is_name and (match.string.isupper() or match.string.istitle()):
             return match[0]

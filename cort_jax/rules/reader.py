@@ -4,14 +4,15 @@ A rule is divided only where its clauses stand alone. In any doubt about that, t
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple
 
+from cort_jax.rules.asides import without_asides
 from cort_jax.rules.counts import ALWAYS_PRESENT, read_count
 from cort_jax.rules.demands import Check, Demand, Limit, Unclear
 from cort_jax.rules.forms import read_form
-from cort_jax.rules.genres import Named, find_name
 from cort_jax.rules.mentions import (
     read_frequency,
     read_options,
@@ -20,6 +21,8 @@ from cort_jax.rules.mentions import (
     read_start_or_end,
 )
 from cort_jax.rules.quotations import MARK, Quotations
+from cort_jax.rules.subjects import Named, with_reply_named
+from cort_jax.rules.verbs import with_plain_verb
 from cort_jax.rules.vocabulary import QUOTE, UNIT, symbols, unit_of
 from cort_jax.verifiers.constraints.as_worded.text import count_mentions
 
@@ -30,9 +33,9 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 _SEPARATOR = _pattern(
     r"((?:(?<!\b[a-z])(?<!\bmax|\bmin|\betc)[.!]\s+|;\s*|,(?!\d{3})\s*|\s+[-–]+\s+|\s*—\s*|\s*\(|\)[.,]?\s*"
-    rf"|:\s+|(?<={MARK.pattern})\s+(?=(?-i:[A-Z][a-z])))(?:(?:and|but|or|nor|then|plus|so)\s+)?"
+    rf"|:\s+|(?<={MARK.pattern})\s+(?=(?-i:[A-Z][a-z])))(?:(?:and|but|or|nor|then|plus)\s+)?"
     r"|\s+(?:and|but|or|nor|&)\s+"
-    r"|\s+(?=(?:because|since|so|to keep|with no|without|even|regardless|no matter)\b))"
+    r"|\s+(?=(?:with no|without|even|regardless|no matter)\b))"
 )
 # A clause with one of these words may be an exception to its neighbour, or may widen it.
 _CONDITION = _pattern(
@@ -45,7 +48,8 @@ _VERBS = (
     "be|stay|sound|remain|keep|use|say|write|reply|respond|answer|include|mention|add|ask|offer|give|provide|"
     "thank|greet|apologi[sz]e|acknowledge|explain|address|show|make|start|begin|end|close|finish|sign|"
     "suggest|promise|blame|share|discuss|reveal|tell|get|stick|focus|avoid|swear|guess|speculate|recommend|"
-    "confirm|summari[sz]e|cite|treat|maintain|put|repeat|invent|lie|argue|refer|point|exceed|go"
+    "confirm|summari[sz]e|cite|treat|maintain|put|repeat|invent|lie|argue|refer|point|exceed|go|spell|"
+    "empathi[sz]e|reassure|encourage|praise|check|describe|list|lead|state|help|speak|talk|call|quote"
 )
 _IMPERATIVE = _pattern(rf"(?:(?:please|also|always) )*(?:{_VERBS})\b")
 _NEGATIVE = _pattern(r"(?:(?:please|also) )*(?:never|do not|don['’]?t|avoid|no)\b(?: use| using| include)?\b")
@@ -59,11 +63,13 @@ _SHORT = _pattern(
     rf"(?:(?:please|always) )*(?:be |{_KEEP_IT})?(?:short|brief|concise|tight|succinct)(?: and sweet)?"
     r"(?: (?:replies|answers|responses))?(?: only)?"
     r"|(?:don['’]?t|do not|never) (?:ramble|waffle)|no (?:essays|rambling|walls of text)|brevity(?: matters)?"
+    r"|go easy|less is more|get to the point"
 )
 _EMPHASIS = _pattern(
     r"please|thanks|thank you|ever|always|period|full stop|seriously|at all|no exceptions?|inclusive|also|"
     r"not (?:even )?(?:one|once|a single one)|none(?: at all)?|no more|no less|no fewer|every time|important|"
-    r"(?:add |with )?nothing (?:else|more|after(?: it| that)?)|no other words (?:should|may) follow.{0,15}|"
+    r"(?:add |with )?nothing (?:else|more|(?:before or )?after(?: it| that)?)|verbatim|word for word|"
+    r"no other words (?:should|may) follow.{0,15}|"
     r"note|remember|rule|style|length|format(?:ting)?|tone|punctuation|wording|without exception|finally|"
     r"(?:including|counting) spaces|spaces included|case[- ]insensitive|(?:in )?any case|"
     r"s['’]il vous pla[iî]t|por favor|bitte|per favore|pls|plz|thx|ok|okay|of course|sorry|"
@@ -71,20 +77,11 @@ _EMPHASIS = _pattern(
     r"in (?:your|every|each) (?:entire )?(?:reply|response|answer)|"
     r"(?:even (?:if|when)|regardless|no matter|whatever)\b[^.;]*|[^\w\s]{1,3}"
 )
-_REASON = _pattern(
-    r"(?:because|since|so (?:that|it|they|we|customers|users|people)|to keep (?:it|things)) .+"
-    r"|(?:as )?(?:it|they|that|this)(?:['’](?:s|re)| (?:is|are|sounds?|looks?|feels?|reads?|breaks?|comes?|"
-    r"makes?|annoys?|confuses?|gets?|goes|do(?:es)?(?: not|n['’]t)))\b.+"
-    r"|(?:our \w+|customers|readers|students|users|people|we)(?: are|['’]re| skim| don['’]t) .+"
-    r"|(?:house|brand|company|legal) (?:style|voice|policy|requirement|rule)|(?:looks|sounds|keeps|makes) .+"
-    r"|(?:our \w+|the \w+|customers|users|people|legal|we|nobody) (?:\w+ )?"
-    r"(?:hates?|dislikes?|reads?|renders?|can['’]t|cannot|won['’]t|doesn['’]t|breaks?|cuts?|parses?)\b.*"
-)
-_DUTY = _pattern(r"\b(?:must|should|needs?|important|essential|vital|required|mandatory|appl(?:y|ies)|for)\b")
 _REPLACEMENT = re.compile(
-    rf"(?:instead ,? ?)?(?:say|use|write|try|prefer) {QUOTE}(?: or {QUOTE})*(?: instead)?"
+    rf"(?:instead ,? ?)?(?:we )?(?:say|use|write|try|prefer) {QUOTE}(?: or {QUOTE})*(?: instead)?"
 )
 _MOST_CLAUSES = 24
+_MOST_VERBS = 3
 _LISTS = ("bullet point", "numbered item", "list item")
 _PREPOSITION = _pattern(r"\b(?:in|on|at|to|for|with|about|from|of|like|as|that|which|and)\b")
 
@@ -93,13 +90,15 @@ _PREPOSITION = _pattern(r"\b(?:in|on|at|to|for|with|about|from|of|like|as|that|w
 class Reading:
     """`judged` has the parts that no check means, and `left_out` those that demand nothing more.
 
-    `named` is set if the rule's own name for a text was taken to mean the whole response.
+    `named` has the rule's own names for a text that were taken to mean the whole response, and `verb` is one
+    that was taken to mean "use".
     """
 
     demands: list[Demand] = field(default_factory=list)
     judged: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
-    named: Named | None = None
+    named: list[Named] = field(default_factory=list)
+    verb: str | None = None
 
 
 class _Clause(NamedTuple):
@@ -113,12 +112,7 @@ class _Clause(NamedTuple):
 def read_rule(rule: str) -> Reading:
     """Raises `Unclear` for a rule that has two readings."""
     quotations = Quotations(rule)
-    reading = _read(quotations)
-    if (reading.judged or not reading.demands) and (named := find_name(quotations.masked)):
-        quotations.masked = named.rule
-        renamed = _read(quotations)
-        if renamed.demands and not renamed.judged:
-            reading = replace(renamed, named=named)
+    reading = _best_reading(quotations)
     if not reading.demands:
         return Reading(judged=[rule])
     for demand in reading.demands:
@@ -127,11 +121,43 @@ def read_rule(rule: str) -> Reading:
     return reading
 
 
-def _read(quotations: Quotations) -> Reading:
+def _best_reading(quotations: Quotations) -> Reading:
+    """The first form of the rule that can be checked whole, or else the first that can be in part."""
+    partial = Reading()
+    for text, changes in _plainer_forms(quotations.masked, quotations.phrases):
+        quotations.masked = text
+        try:
+            reading = _combined(_clauses(quotations), quotations)
+        except _Entangled:
+            continue
+        left_out = [*reading.left_out, *map(quotations.unmasked, changes.left_out)]
+        reading = replace(changes, demands=reading.demands, judged=reading.judged, left_out=left_out)
+        if reading.demands and not reading.judged:
+            return reading
+        if reading.demands and not (partial.demands or reading.named or reading.verb):
+            partial = reading
+    return partial
+
+
+def _plainer_forms(rule: str, phrases: Sequence[str]) -> Iterator[tuple[str, Reading]]:
+    """From the rule as written to ever freer forms of it, each with a record of what was changed."""
+    rest, asides = without_asides(rule, lambda text: _is_checkable(text, phrases))
+    forms = {rule: Reading()}
+    forms.setdefault(rest, Reading(left_out=asides))
+    for text, changes in list(forms.items()):
+        renamed, named = with_reply_named(text)
+        forms.setdefault(renamed, replace(changes, named=named))
+    yield from forms.items()
+    for text, changes in forms.items():
+        for plain, verb in islice(with_plain_verb(text), _MOST_VERBS):
+            yield plain, replace(changes, verb=verb)
+
+
+def _is_checkable(text: str, phrases: Sequence[str]) -> bool:
     try:
-        return _combined(_clauses(quotations), quotations)
-    except _Entangled:
-        return Reading()
+        return any(_read_clause(form, phrases, None) for form in (text, with_reply_named(text)[0]))
+    except Unclear:
+        return True
 
 
 class _Entangled(Exception):
@@ -209,7 +235,7 @@ def _shared_negation(before: Sequence[_Clause], separators: Sequence[str], texts
     joiner = separators[0].strip().lower()
     if negation is None or _NEGATIVE.match(text) or not re.fullmatch(r",|,? ?(?:or|nor|and)", joiner):
         return ""
-    if _EMPHASIS.fullmatch(text) or _REASON.fullmatch(text):
+    if _EMPHASIS.fullmatch(text):
         return ""
     is_list_with_or = re.match(r"(?:,\s*\|)*,?\s*n?or\b", "|".join(separators).lower())
     if _IMPERATIVE.match(text):
@@ -236,16 +262,13 @@ def _combined(clauses: Sequence[_Clause], quotations: Quotations) -> Reading:
         word for each in demands if isinstance(each, Check) for word in each.args.get("forbidden_words", ())
     ]
     kept: list[_Clause] = []
-    for index, clause in enumerate(clauses):
+    for clause in clauses:
         text = clause.text.strip()
-        leads_to_rule = any(each.separator.split()[-1:] == ["so"] for each in clauses[index + 1 : index + 2])
-        follows_check = bool(kept) and kept[-1].demands is not None
-        is_reason = clause.demands is None and (follows_check or leads_to_rule) and _is_reason(text)
         is_replacement = banned and _REPLACEMENT.fullmatch(symbols(text))
         # Checks ignore case, so they cannot tell "iPhone" from "Iphone".
         if is_replacement and any(count_mentions(quotations.unmasked(text), word) for word in banned):
             raise _Entangled
-        if is_reason or is_replacement or (has_limit and _SHORT.fullmatch(text)):
+        if is_replacement or (has_limit and _SHORT.fullmatch(text)):
             reading.left_out.append(quotations.unmasked(text))
         elif not text or _is_emphasis(clause):
             continue
@@ -268,12 +291,6 @@ def _is_emphasis(clause: _Clause) -> bool:
     text = clause.text.strip()
     is_listed = re.search(r"\b(?:and|or)\b", clause.separator) and not re.search(r"(?i)\bno", text)
     return bool(_EMPHASIS.fullmatch(text)) and not is_listed and not MARK.search(text)
-
-
-def _is_reason(text: str) -> bool:
-    """Whether the clause only says why, with no demand or exception of its own."""
-    has_condition = _CONDITION.search(re.sub(r"(?i)\b(?:can['’]t|them|more)\b", "", text))
-    return bool(_REASON.fullmatch(text)) and not has_condition and not _DUTY.search(text)
 
 
 def _stands_alone(clause: _Clause, before: Sequence[_Clause]) -> bool:

@@ -10,8 +10,8 @@ from cort_jax.errors import UserError
 from cort_jax.rules.conflicts import find_conflicts
 from cort_jax.rules.demands import Demand, Unclear, check_of, wording_of
 from cort_jax.rules.files import Line, read_rule_lines
-from cort_jax.rules.genres import is_a_reply, singular
 from cort_jax.rules.reader import Reading, read_rule
+from cort_jax.rules.subjects import singular
 
 _PROBLEMS_SHOWN = 20
 _ADDED = re.compile(r"(?i)\b(?:add|include|contain|with) an? (\w+(?: \w+)?)")
@@ -66,25 +66,26 @@ class Rulebook:
             for part in parts:
                 first = first_lines.setdefault(part, line.number)
                 yield f"       {part}" + (f"  (as on line {first}; it counts once)" * (first != line.number))
-            if reading.named:
+            for named in reading.named:
                 yield (
-                    f'       note: "{reading.named.name}" is taken to be the whole response. If it is only a '
-                    "part, say where that part is, and a judge will decide the rule."
+                    f'       note: "{named.name}" is taken to mean every response, and all of it. If it does '
+                    'not, start the rule with "If" or say where the part is, and a judge will decide it.'
                 )
+            if reading.verb:
+                yield f'       note: "{reading.verb}" is taken to mean "use".'
             yield from (f"       not scored: {text}" for text in reading.left_out)
 
 
 def _with_parts_judged(entries: list[Entry]) -> list[Entry]:
     """A file that names two kinds of text, or asks to add the one that it names, is speaking of parts."""
-    named = {reading.named.genre for _, reading in entries if reading and reading.named}
-    genres = {genre for genre in named if not is_a_reply(genre)}
+    kinds = {named.kind for _, reading in entries if reading for named in reading.named}
     added = {
         singular(word) for line, _ in entries for part in _ADDED.findall(line.text) for word in part.split()
     }
-    parts = genres if len(genres) > 1 else genres & added
+    parts = kinds if len(kinds) > 1 else kinds & added
     return [
         Entry(line, Reading(judged=[line.text]))
-        if reading and reading.named and reading.named.genre in parts
+        if reading and any(named.kind in parts for named in reading.named)
         else Entry(line, reading)
         for line, reading in entries
     ]

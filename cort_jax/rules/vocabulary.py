@@ -67,18 +67,28 @@ _UNIT_NAMES = {
 }
 _UNITS = list(_UNIT_NAMES)
 UNIT = r"U\d+"
+# Examples after one of these add nothing to it. After "words" or "links", they would narrow it.
+_KINDS_OF_MARK = "|".join(f"U{_UNITS.index(unit)}" for unit in ("contraction", "Markdown mark", "HTML tag"))
 QUOTE = r"Q\d+"
 
 _REPLY = r"(?:repl(?:y|ies)|responses?|answers?|messages?|e-?mails?|outputs?|texts?|posts?|tweets?|thing)"
 _READER = r"(?:(?:the|every|each|all|our) )?(?:customers?|users?|clients?|people|questions?|tickets?)"
-_PEOPLE = r"(?:(?:an? |the |our )?(?:customer|client|user|student|patient|guest)s?|anyone|people|them)"
+_PEOPLE = (
+    r"(?:(?:an? |the |our )?(?:customer|client|user|student|pupil|patient|guest|reader)s?|anyone|people|them)"
+)
+# Any other words between "the" and a quotation only say what it is, as in "the promo code".
+_NO_LABEL = (
+    "with|as|to|in|of|on|for|by|from|or|and|is|are|be|must|should|not|no|never|say|says|use|uses|like|first|last|"
+    "start|starts|end|ends|final|opening|closing|letter|includes?|contains?|appear|reply|mentions?|customer|user"
+)
+_NO_WRITING = r"no|never|avoid|fit|keep|start|begin|open|end|finish|close|sign|greet|thank|apolog|\w+s\b"
 _MORE = r"(?:more|longer|greater|higher|bigger)"
 _LESS = r"(?:less|fewer|shorter)"
 
 _BEFORE_UNITS = [
     (r"can ?not|can'?t", "can not"),
     (r"won't", "will not"),
-    (r"(do|does|must|should|is|are|need)n'?t", r"\1 not"),
+    (r"(do|does|did|must|should|is|are|need)n'?t", r"\1 not"),
     (r"(it|that)'s", r"\1 is"),
     (r"you're", "you are"),
     (r"(not|never) , (?:ever|under any circumstances?|for any reason|at any time) , (\w+)", r"\1 \2"),
@@ -102,7 +112,54 @@ _BEFORE_UNITS = [
     (r"per (?:reply|response|answer|message|e-?mail|post)|(?:full|complete)(?= sentences)", ""),
     (r"a (bullet|numbered)(?:ed)? list (?:with|of) ((?:\w+ ){1,4})(?:items|points|steps)", r"\2\1 points"),
     (rf"lose the|cut(?= {QUOTE}(?!.* out))|(?:has|have) no place|nobody should(?: ever)? see", "no"),
-    (r"want to see", "use"),
+    (r"want to (?:see|read|hear)", "use"),
+    (r"a hard no|not (?:wanted|welcome|acceptable)", "banned"),
+    (r"anything(?= in | as | with )|again$|(?:to|for) the (?:learner|student|customer|reader|user)$", ""),
+    (r"references?|name-?checks?|remember(?= the words)", "mention"),
+    (r"be (?:sure|certain)", "always"),
+    (r"nowhere", "never"),
+    (r"never acceptable", "banned"),
+    (r"compulsory|obligatory|a must|essential", "required"),
+    (rf"cites?(?= {QUOTE})", "include"),
+    (r"(?:sprinkle|scatter) (\w+) (?:around|about)|sprinkle (\w+)", r"use \1\2"),
+    (r"(?:is|are) all you (?:get|have|need)", "at most"),
+    (r"at a minimum(?: , (\w+))?", r"at least \1"),
+    (r"(reply|response|answer|message)'s", r"\1"),
+    (r"used to", "formerly"),
+    (r"round(?= off| it off)", "finish"),
+    (r"(first|last|final) \d words", r"\1 words"),
+    (r"(?:in|on) anything(?: that| we| you)(?: goes| go| send| write)(?: out)?(?: to an? \w+)?$", ""),
+    (r"number (?:the|your|all) steps", "use numbered steps"),
+    (r"prefixed", "prefix"),
+    (r"code fences|markdown fences", "code blocks"),
+    (r"try not to", "do not"),
+    (r"around here|there's", ""),
+    (r"strike|scrap|eliminate|delete|cut out|do without|steer away from|resist", "avoid"),
+    (r"on (?:the|our) (?:banned|forbidden|do-not-use) list", "banned"),
+    (rf"let ({QUOTE}|\w+) (?:creep|slip|sneak) (?:in|through)", r"use \1"),
+    (r"(?:goes|go|belongs?|comes?|come with|comes with)(?= in (?:every|each|all)| an? )", "appear"),
+    (r"in (?:it|them)$", ""),
+    (r"kicks", "kick"),
+    # Before "in 50 words" or "as five bullets", any verb of writing will do.
+    (rf"^(?:be done|(?!{_NO_WRITING})[a-z]+)(?: it| things)?(?: out| up| down)?"
+     r"(?= (?:in|as|into) (?:[a-z]+ ){0,3}\d)", "write"),
+    (r"(?:give|hand|giving|handing) out|(?:drop|throw|slip|stick|work|put|sneak) in|resort to|"
+     r"rely on", "include"),
+    (r"(?:shows?|turns?|crops?|comes?|pops?) up|occurs?|be (?:seen|found|there)", "appear"),
+    (r"paste|embed|attach|carry|carries|states?|display|print|supply|utter|features|requires?", "include"),
+    (r"commences?|starts? off|leads", "start"),
+    (r"at (?:some|any) (?:point|stage)|in (?:some|any) (?:place|part)|in there|with spaces|really|"
+     r"even(?! if| when)", ""),
+    (r"(?:including|counting|incl) spaces|ought|in (?:any|every) (?:case|context)|on every occasion", ""),
+    (rf"(ask|give|send|show|offer|asks) {_PEOPLE}", r"\1"),
+    (r"(?:1 and only 1|1 and 1 only) (\w+)|1 (\w+) and (?:1 only|only 1)", r"exactly 1 \1\2"),
+    (r"(\d+ [\w ]+?) (?:is|are) (?:fine|ok|okay|plenty|enough|the most)(?: ,)?(?: but| and)? "
+     r"(?:(?:any )?more|\d+)(?: \w+)? (?:is|are) (?:too many|too much|not)", r"at most \1"),
+    (r"(?:you|we) (?:only )?(?:get|have|are allowed)(?: only| just)?(?= \d)", "at most"),
+    (r"(bold|italic)(?:i[sz]e)? ((?:\w+ ){1,4})(?:phrases?|terms?|things?|items?)", r"use \2\1 phrases"),
+    (r"(first|last) thing(?: you (?:say|write))?", r"\1 words"),
+    (r"from (?:your|the) (?:vocabulary|reply)", ""),
+    (rf"(?:the|our|this) (?:(?!(?:{_NO_LABEL})\b)[a-z-]+ ){{1,3}}(?={QUOTE})", " "),
     (r"at a time|applies", ""),
     (r"half 12", "6"),
     (r"do-not-(?:use|say) list", "banned words"),
@@ -110,8 +167,9 @@ _BEFORE_UNITS = [
     (r"go(?:es)? out(?= in)", "be"),
     (r"for (?:seo|legal reasons|compliance|readability|clarity|brevity|consistency|accessibility)$", ""),
     (r"anything (.+) is too (?:long|short|many|much)", r"not \1"),
-    (rf"(not|never) (?:tell {_PEOPLE}(?: to)?|call {_PEOPLE}|(?:address|refer to) {_PEOPLE} as)", r"\1 say"),
-    (rf"(?:our|the) (?:company |brand |product )?name(?: ,)? ({QUOTE})(?: ,(?= in))?", r"\1"),
+    (rf"(not|never) (?:tell {_PEOPLE}(?: to)?|call {_PEOPLE}|(?:address|refer to) {_PEOPLE} as)"
+     rf"(?= {QUOTE})", r"\1 say"),
+    (rf"(?:our|the) (?:company |brand |product )?name(?: ,)? ({QUOTE})(?: , (in|must|should))?", r"\1 \2"),
     (r"capitali[sz]e anything", "use capital letters"),
     (r"(?:with |and )?no(?: other| extra)? (?:text|prose)(?: before or after| around| outside)? it$", ""),
     (r"(?:may|can) ((?:\w+ ){0,3})only(?= once| twice| \d)", r"\1at most"),
@@ -151,10 +209,12 @@ _AFTER_UNITS = [
     (r"without", "WITHOUT"),
     (r"never|not|no|nothing|none|neither|avoid(?:ed|ing)?|ban(?:ned)?|forbid(?:den)?|prohibited", "NOT"),
     (r"disallowed|off[- ]limits|omit|exclude|skip|drop|ditch|remove|blacklist(?:ed)?", "NOT"),
-    (r"(?:stop|quit)(?= using| saying)", "NOT"),
+    (r"(?:stop|quit)(?= \w+ing)", "NOT"),
     (r"refrain from|(?:stay|keep|steer) (?:away from|clear of)|free (?:of|from)|get rid of|lay off", "NOT"),
-    (r"(?:leave|cut|keep|strip)((?: (?:the|all|any|and|or|,|[QU]\d+))*) out(?: of)?", r"NOT\1"),
+    (r"(?:leave|cut|keep|strip|take)((?: (?:the|all|any|and|or|,|[QU]\d+))*) out(?: of)?", r"NOT\1"),
     (r"NOT the(?= U)", "NOT"),
+    (rf"({_KINDS_OF_MARK})(?: ,)? (?:such as|like)(?: (?:{QUOTE}|,|or|and))+", r"\1"),
+    (rf"the ({UNIT})(?= (?:is|are) NOT)", r"\1"),
     (r"(?<=\w) , (?=MOST$|CAP$|LEAST$|FLOOR$|EXACTLY$)", " "),
     (rf"(?:each|every|all|any|the|your|our|a|an)(?: of)?(?: your| the)?(?: whole| entire| full| final)?"
      rf"(?: support| customer)? {_REPLY}", "REPLY"),
@@ -179,7 +239,7 @@ _FILLER = word_set(
     that it its you your yourself we our i want do does a an in of with for as : also strictly
     absolutely simply keep kept stay remain stick make write writing written reply respond answer output
     give use uses using used there required mandatory rule important note things by here gets get takes
-    me let's lets pls plz absolute"""
+    take me let's lets did we'd would us got still actually definitely single pls plz absolute"""
 )
 
 
@@ -207,10 +267,10 @@ def _value_of(number: re.Match[str]) -> str:
 
 def symbols(clause: str) -> str:
     """The clause in the vocabulary, with single spaces between its words and marks."""
-    text = clause.lower().rstrip(".!;, ")
+    text = clause.lower().rstrip(".!?;, ")
+    text = re.sub(r"\( ?[^\w\s()]{1,3} ?\)", lambda marks: marks[0] if MARK.search(marks[0]) else "", text)
     for sign, meaning in _SIGNS.items():
         text = text.replace(sign, f" {meaning} " if meaning[0].isalpha() else meaning)
-    text = re.sub(r"\( ?[^\w\s()]{1,3} ?\)", lambda marks: marks[0] if MARK.search(marks[0]) else "", text)
     text = MARK.sub(lambda mark: f" Q{index_of(mark[0])} ", text)
     text = re.sub(r"(?<=\d),(?=\d{3}\b)|(?<=\bmax)\.|(?<=\bmin)\.|(?<=\bapprox)\.", "", text)
     text = re.sub(rf"(?<=[a-z]) -+ +(?={QUOTE})", " : ", text)

@@ -20,6 +20,16 @@ def test_the_labelled_rules_are_read_as_labelled():
     }
 
 
+def test_the_second_set_of_labelled_rules():
+    results = BENCHMARK["measure"](ROOT / "tests" / "data" / "house_rules_2.jsonl")
+    assert {key: len(rules) for key, rules in results.items()} == {
+        ("checked", "right"): 70,
+        ("judged", "judged"): 22,
+        ("ambiguous", "refused"): 6,
+        ("ambiguous", "judged"): 2,
+    }
+
+
 @pytest.mark.parametrize(
     ("heading", "expected"),
     [("What code checks", "right"), ("What a judge decides", "judged"), ("What is refused", "refused")],

@@ -137,6 +137,6 @@ def test_a_named_text_is_the_whole_response_unless_the_file_shows_it_to_be_a_par
     rule = "Product summaries must be under 20 words\n"
     alone = read_rulebook(save(rule))
     assert alone.criteria()[0]["args"] == {"relation": "less than", "num_words": 20}
-    assert '"Product summaries" is taken to be the whole response' in list(alone.describe())[-1]
+    assert '"Product summaries" is taken to mean every response' in list(alone.describe())[-1]
     for other in ("End with a short summary", "Headlines get no full stops"):
         assert not read_rulebook(save(rule + other)).demands
