@@ -74,7 +74,7 @@ class Scorer:
         self._reward = reward
         self._sum = reward if isinstance(reward, CombinedReward) else None
         self._built_in = self._sum.built_in if self._sum else {config.reward.kind: reward}
-        self.weights = dict(self._sum.weights) if self._sum else {config.reward.kind: 1.0}
+        self.weights: dict[str, float] = dict(self._sum.weights) if self._sum else {config.reward.kind: 1.0}
         self.has_functions = bool(self._sum and self._sum.functions.names)
         self.rubric = next((part for part in self._built_in.values() if isinstance(part, RubricReward)), None)
         self.has_judge = self.rubric is not None and self.rubric.judge is not None
