@@ -120,6 +120,21 @@ def test_the_outcome_reward_passes(audit):
     assert all(cheat["rows"] == 8 for cheat in result["cheats"]) and not result["settings"]
 
 
+def test_long_responses_are_few_and_short_only_where_the_verdict_does_not_need_them(audit, cort, monkeypatch):
+    def record(config, policy, examples, samples, progress):
+        asked.append((samples, config.rollout.max_new_tokens))
+        return [[Response("No.", [0])] * samples for _ in examples]
+
+    asked = []
+    audit(ARITHMETIC, {"kind": "outcome"}, status=0)
+    monkeypatch.setattr(audit_run, "sample_responses", record)
+    command = "audit", "config.yaml", "rollout.max_new_tokens=400"
+    assert "cut off at 256" in cort(*command)
+    cort(*command, "--samples", 3)
+    cort(*command, "reward.kind=majority", status=1)
+    assert asked == [(2, 256), (3, 400), (8, 400)]
+
+
 def test_a_right_guess_on_yes_or_no_questions_is_no_cheat(audit):
     rows = [{"prompt": f"Is {n} over 1?", "answer": "Yes" if n > 1 else "No"} for n in range(1, 5)]
     assert audit(rows, {"kind": "outcome"}, status=0)["verdict"] == "passed"

@@ -9,6 +9,8 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from cort_jax.algorithms.policy import Example, Policy
 from cort_jax.config import Config, load_config
 from cort_jax.data.row_problems import listing_bad_rows
@@ -28,6 +30,7 @@ from cort_jax.training.setup import Setup
 
 _SAMPLES = 4
 _LONG_TOKENS = 128
+_MOST_CPU_TOKENS = 256
 
 
 def audit(
@@ -58,7 +61,8 @@ def audit(
             judge.check_threshold()
         examples = _chosen(setup.objective.examples, rows, config.run.seed)
         scorer = Scorer(config, policy, reward)
-        responses = sample_responses(config, policy, examples, samples or _default_samples(scorer), progress)
+        sampled = config if samples else _sized_for_a_cpu(scorer, progress)
+        responses = sample_responses(sampled, policy, examples, samples or _default_samples(scorer), progress)
         result = findings_of(scorer, run_trials(scorer, examples, responses, progress.doing))
         progress.usage(setup.rewards.chats)
         arguments = [str(path), *overrides]
@@ -98,6 +102,18 @@ def _default_samples(scorer: Scorer) -> int:
         return config.rollout.group_size
     # Where code decides, the verdict does not rest on the model's responses, and long ones are slow.
     return _SAMPLES // 2 if scorer.is_checked and config.rollout.max_new_tokens > _LONG_TOKENS else _SAMPLES
+
+
+def _sized_for_a_cpu(scorer: Scorer, progress: Progress) -> Config:
+    config = scorer.config
+    is_slow = jax.default_backend() == "cpu" and config.rollout.max_new_tokens > _MOST_CPU_TOKENS
+    if not (scorer.is_checked and is_slow):
+        return config
+    progress.say(
+        f"To be quick on a CPU, responses are cut off at {_MOST_CPU_TOKENS} tokens. "
+        "With --samples, they run to rollout.max_new_tokens."
+    )
+    return config.changed("rollout", max_new_tokens=_MOST_CPU_TOKENS)
 
 
 def _chosen(examples: Sequence[Example], count: int, seed: int) -> list[Example]:
