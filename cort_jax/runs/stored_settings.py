@@ -65,6 +65,8 @@ def keys_at_first_defaults(config: Config) -> set[str]:
 def without_first_defaults(config: Config, exclude: Any) -> dict[str, Any]:
     """The settings that differ from their first defaults, so that a hash of them outlasts a new default."""
     settings = config.model_dump(mode="json", exclude=exclude, exclude_defaults=True)
+    if settings.get("data") == {}:  # a section with its own serialiser is kept even at its default
+        del settings["data"]
     for key, is_set, value, first in _with_first_defaults(config):
         section, name = key.split(".")
         if is_set and value != first:
