@@ -113,7 +113,7 @@ def _pmap(function: Program, **options: Any) -> Program:
     public cure, `jax.clear_caches`, would also drop the programs of every other model and of the caller.
     """
     mapped = jax.pmap(function, AXIS, **options)
-    weakref.finalize(mapped, _cached_shard_map.evict_function, function)  # type: ignore[attr-defined]
+    weakref.finalize(mapped, _cached_shard_map.evict_function, function)
     return mapped
 
 

@@ -13,7 +13,8 @@ def encode_responses(
     policy: Policy, row: Row, prompt: RenderedPrompt
 ) -> tuple[list[Tokens], list[list[str]]]:
     """Each response's token ids, and their texts."""
-    ids, pieces = [], []
+    ids: list[Tokens] = []
+    pieces = []
     for response in row.responses:
         text = without_opening(response, prompt.text) if prompt.opens_thinking else response
         if policy.renderer.template.controls.channels.spelled(text) != text:

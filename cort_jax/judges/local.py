@@ -127,7 +127,7 @@ class LocalBackend:
         positions = self.files.spec.max_positions
         # Before its answer, gpt-oss writes the header of its final channel.
         opening = () if writing else tuple(self.renderer.encode_replies([""])[0])
-        prompts = {
+        prompts: dict[int, Tokens] = {
             index: (*prompt, *opening)
             for index, prompt in enumerate(self.encode([request.messages for request in requests]))
             if prompt
