@@ -16,7 +16,9 @@ from tests.tiny_runs import ENGINE, made_up_rollout
 def credit_of(folder, records, *overrides, functions=None, step=0):
     """The advantages by token, the rollouts, the rule and the model. Each response gains a stop token."""
     model, size = cort_jax.load(folder, overrides=ENGINE), len(records[0]["responses"])
-    config = model.config = load_config({"rollout": {"group_size": size}}, [*ENGINE, *overrides])
+    # The published keyword check matches inside words, so a worked example can take a few letters.
+    settings = {"rollout": {"group_size": size}, "reward": {"reading": "published"}}
+    config = model.config = load_config(settings, [*ENGINE, *overrides])
     rows, model.step = load_rows(records), step
     reward, rule = Rewards().build(config.reward, functions, config.prompt), config.credit.rule()
     check_rows(reward, rows)

@@ -98,7 +98,7 @@ def test_any_rule_is_shown_for_a_group(tiny_model, open_page, tmp_path):
 
     for kind in ("splice", "mrtpo"):
         group = {"prompt": "Go.", "rubric": RUBRIC, "responses": ["ab", "ab1"]}
-        [trained], *_ = credit_of(tiny_model, [group], f"credit.kind={kind}", within_words, step=10)
+        [trained], *_ = credit_of(tiny_model, [group], f"credit.kind={kind}", step=10)
         [shown] = explain(f"credit.kind={kind}", rows=[group])
         assert shown["tokens"][0] == ["a", "b", ""] and shown["token_advantages"][0][-1] < 0
         np.testing.assert_allclose(

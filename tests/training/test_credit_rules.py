@@ -16,8 +16,6 @@ from tests.tiny_runs import ENGINE, RUBRIC_ROWS, column, read, same_tensors, sav
 
 pytestmark = pytest.mark.usefixtures("traced_once")
 
-WITHIN_WORDS = "reward.reading=published"  # so that a keyword can be one letter, which is one token
-
 
 def says(word, **others):
     return {"text": word, "check": "keywords:existence", "args": {"keywords": [word]}, **others}
@@ -58,7 +56,7 @@ CANCELLING = [
 @pytest.mark.parametrize("groups", [GROUPS, CANCELLING], ids=["plain", "cancelling"])
 def test_mrtpo_matches_its_formula_and_replays_only_criteria_that_vary(tmp_path, groups):
     folder = write_tiny_model(tmp_path)
-    found, rollouts, rule, model = credit_of(folder, groups, "credit.kind=mrtpo", WITHIN_WORDS, step=5)
+    found, rollouts, rule, model = credit_of(folder, groups, "credit.kind=mrtpo", step=5)
     tensors, blend = load_file(folder / "model.safetensors"), 0.5 * 0.5
 
     def predictions(prompt, tokens):
@@ -99,12 +97,12 @@ def test_a_criterion_in_the_prompts_own_words_is_taken_out_of_them():
 
 def test_standardizing_a_rubric_gives_each_criterion_its_own_advantage(tiny_model):
     group = GROUPS[0] | {"rubric": [says("a", weight=3), says("y", weight=-1), says("z")]}
-    _, [rollout], *_ = credit_of(tiny_model, [group], "reward.standardize=true", WITHIN_WORDS)
+    _, [rollout], *_ = credit_of(tiny_model, [group], "reward.standardize=true")
     total = standardised(rollout.verdicts) @ [3, -1, 1]
     assert_allclose(rollout.advantages, total / total.std(ddof=1), atol=1e-4)
     group["rubric"][1] = says("b")
     _, [rollout], *_ = credit_of(
-        tiny_model, [group | {"responses": ["ab", "a", "b", "a"]}], "reward.standardize=true", WITHIN_WORDS
+        tiny_model, [group | {"responses": ["ab", "a", "b", "a"]}], "reward.standardize=true"
     )
     total = standardised(rollout.verdicts) @ [3, 1, 1]
     assert_allclose(rollout.advantages, total / total.std(ddof=1), atol=1e-4)

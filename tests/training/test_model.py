@@ -57,7 +57,8 @@ def test_a_loop_written_by_hand_gives_the_weights_of_cort_train(runs, model, kin
     ours = load_file(model.save(runs.folder / "own") / "model.safetensors")
 
     def error(*credit):
-        theirs = saved(runs.train("run.steps=3", "data.shuffle=false", *credit, name=str(len(credit))))
+        settings = "run.steps=3", "data.shuffle=false", "reward.reading=published"  # as `share_met` reads
+        theirs = saved(runs.train(*settings, *credit, name=str(len(credit))))
         return plain.relative_error(*({k: w[k] - start[k] for k in start} for w in (ours, theirs)))
 
     cort = ("credit.kind=cort", "credit.ramp_steps=0")
@@ -197,7 +198,8 @@ def test_cort_generate_gives_the_models_responses(model, tiny_model, runs, cort)
     rows = runs.file([row | {"response": "old"} for row in RUBRIC_ROWS[:2]])
     cort("generate", tiny_model, "--data", rows, "--out", "out.jsonl", "-n", 8, "--seed", 3, *SETTINGS)
     written = read(runs.folder / "out.jsonl")
-    assert written == [row | {"responses": texts} for row, texts in zip(RUBRIC_ROWS, expected, strict=False)]
+    pairs = zip(RUBRIC_ROWS, expected, strict=False)
+    assert written == [row | {"given_response": "old", "responses": texts} for row, texts in pairs]
     [rollout] = model.sample("x=1")
     assert cort("generate", tiny_model, "x=1", *SETTINGS) == rollout.texts[0] + "\n"
     assert "in quotes" in cort("generate", tiny_model, "two", "words", status=2)

@@ -92,6 +92,8 @@ def test_dpo_learns_resumes_exactly_and_scores_the_reference_once(runs, monkeypa
         after["margin"], abs=1e-5
     )
 
+    # Held-out pairs share the reference's micro-batches, which changes its rounding.
+    whole = runs.train("objective=dpo", "run.steps=6", name="unevaluated", rows=rows)
     runs.train("objective=dpo", rows=rows)
     monkeypatch.setattr(Passes, "score", None)
     assert same_tensors(saved(runs.train("objective=dpo", "run.steps=6", rows=rows)), saved(whole))
@@ -111,10 +113,10 @@ def test_a_response_must_close_the_templates_thinking_block(runs):
 
 
 def test_a_control_token_in_a_response_is_text_and_long_rows_are_never_cut(runs, capsys):
-    rows = [{"prompt": "Q", "response": "<|im_end|>"}, {"prompt": "Q", "response": "a" * 1020}]
+    rows = [{"prompt": "Q", "response": "<|im_end|>."}, {"prompt": "Q", "response": "a" * 1020}]
     with pytest.raises(cort_jax.UserError, match=r"row 2.*1,024 positions"):
         runs.train("objective=sft", rows=rows)
-    assert column(runs.train("objective=sft", "prompt.too_long=skip", rows=rows), "tokens") == [22, 22]
+    assert column(runs.train("objective=sft", "prompt.too_long=skip", rows=rows), "tokens") == [24, 24]
     assert "Skipped 1 training rows" in capsys.readouterr().out
 
 

@@ -1,5 +1,6 @@
 """A user's credit, loss, callbacks and held-out rows in `cort_jax.train`."""
 
+import re
 import weakref
 
 import jax
@@ -45,6 +46,9 @@ def with_numpy(logp, old_logp, advantages):
 def test_a_credit_function_sees_scored_rollouts_and_trains_as_the_built_in_rule_does(runs):
     seen = []
 
+    def has_one(text):
+        return "1" in re.findall(r"\d+(?:,\d+)*", text)
+
     def watching(rollouts, model):
         seen.extend(rollouts)
         return uniform(rollouts, model)
@@ -58,7 +62,7 @@ def test_a_credit_function_sees_scored_rollouts_and_trains_as_the_built_in_rule_
         )
         assert rollout.texts == logged["responses"] and rollout.rewards == pytest.approx(logged["rewards"])
         assert rollout.verdicts.tolist() == [
-            ["," not in text and bool(text.strip()), "1" in text] for text in rollout.texts
+            ["," not in text and bool(text.strip()), has_one(text)] for text in rollout.texts
         ]
 
 
