@@ -146,7 +146,7 @@ def test_an_evaluation_without_verdicts_is_not_logged(server, judged, runs):
 
 @pytest.mark.parametrize(
     ("answer", "threshold", "warning"),
-    [("Yes", 0.9, "has no effect"), ((503, ""), 0.9, "is unknown"), ("Yes", 0.5, "")],
+    [((503, ""), 0.9, "is unknown"), ("Yes", 0.5, "")],
 )
 def test_check_asks_whether_a_threshold_can_work(
     server, judged, runs, cort, caplog, answer, threshold, warning
@@ -199,3 +199,9 @@ def test_the_agreement_command(server, judged, cort, runs):
     assert re.search(r"(?s)Verdicts: 3\..*accuracy +0\.6667", cort(*command))
     runs.file([{**row, "labels": [True]}])
     assert "4 criteria and 1 `labels`" in cort(*command, status=2)
+
+
+def test_check_refuses_a_threshold_that_cannot_work(server, judged, runs, cort):
+    server.script = lambda _: "Yes"
+    config = runs.config(*judged, f"data.train={runs.file(ROWS)}", "reward.judge.threshold=0.9")
+    assert "needs log-probabilities" in cort("check", runs.file([config], "config.yaml"), status=2)
