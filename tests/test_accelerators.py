@@ -142,6 +142,7 @@ def test_the_kernels_give_the_blockwise_values_and_gradients(monkeypatch, kernel
         ("gpu", "gfx942", {}, {}, "blockwise", "NVIDIA"),
         ("gpu", "8.0", {"dtype": "float32"}, {}, "blockwise", "bfloat16"),
         ("gpu", "8.0", {}, {"head_width": 256}, "blockwise", "head width"),
+        ("gpu", "9.0", {}, {"sinks": True}, "blockwise", "sinks"),
         ("gpu", "9.0", {}, {"head_width": 256, "windows": (8, NO_WINDOW)}, "cudnn", None),
         ("tpu", None, {}, {}, "splash", None),
         ("tpu", None, {}, {"windows": (8, NO_WINDOW)}, "splash", None),

@@ -116,6 +116,17 @@ VARIANTS = {
         "num_hidden_layers": 4,
         "layer_types": ["linear_attention", "full_attention"] * 2,
     },
+    "gpt_oss": {
+        "model_type": "gpt_oss",
+        "intermediate_size": 64,
+        "head_dim": 16,
+        "num_local_experts": 6,
+        "num_experts_per_tok": 2,
+        "sliding_window": 6,
+        "swiglu_limit": 1.0,  # low enough to be reached
+        "rope_theta": 500.0,
+        "rope_scaling": {"rope_type": "yarn", "truncate": False, **_STRETCH},
+    },
 }
 
 
@@ -129,7 +140,8 @@ def write_tiny_model(folder, variant="llama_tied", dtype=np.float32, **changes):
     classifier = "Classification" in str(changes.get("architectures"))
     spec = read_spec(write_config(folder, variant, **changes), classifier=classifier)
     tensors = as_stored(spec, ((name, tensor.astype(dtype)) for name, tensor in random_tensors(spec).items()))
-    save_file(dict(tensors), folder / "model.safetensors", {"format": "pt"})
+    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     make_tokenizer().save_pretrained(folder)
     return folder
 
@@ -147,6 +159,9 @@ def write_narrow_model(folder, characters):
 
 
 def random_tensors(spec, seed=0):
-    """A DeltaNet forgets slowly, so that a wrong state shows many tokens later."""
-    shapes = tensor_shapes(spec).items()
-    return {name: random_tensor(name, shape, seed) - 3 * name.endswith("A_log") for name, shape in shapes}
+    """A DeltaNet forgets slowly, so that a wrong state shows many tokens later. Sinks take a large share."""
+    shifts = {"A_log": -3, "sinks": 2}
+    return {
+        name: random_tensor(name, shape, seed) + sum(by for end, by in shifts.items() if name.endswith(end))
+        for name, shape in tensor_shapes(spec).items()
+    }

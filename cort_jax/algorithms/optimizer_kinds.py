@@ -14,6 +14,7 @@ from cort_jax.engine.update import Params
 
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Keller Jordan's quintic, which is applied five times
 _ADAM_RMS = 0.2  # the typical size of AdamW's update, which Muon's is scaled to (arXiv 2502.16982)
+_NO_MATRICES = ("norm", "bias", "A_log", "conv1d", "shared_expert_gate", "sinks")
 
 
 class Hyperparameters(NamedTuple):
@@ -106,4 +107,4 @@ def _is_stacked(name: str) -> bool:
 
 
 def _is_matrix(name: str) -> bool:
-    return not any(word in name for word in ("norm", "bias", "A_log", "conv1d", "shared_expert_gate"))
+    return not any(word in name for word in _NO_MATRICES)

@@ -35,8 +35,13 @@ def find_blocks(stream: Stream, block: int) -> Blocks:
     return Blocks(blocked, jnp.argwhere(visited, size=visited.size), visited.sum())
 
 
-def blockwise_attention(q: Array, k: Array, v: Array, blocks: Blocks, window: Array) -> Array:
-    """Queries `[N, H, E]`, keys and values `[N, K, E]` -> `[N, H, E]`."""
+def blockwise_attention(
+    q: Array, k: Array, v: Array, blocks: Blocks, window: Array, sinks: Array | None = None
+) -> Array:
+    """Queries `[N, H, E]`, keys and values `[N, K, E]` -> `[N, H, E]`.
+
+    `sinks [H]` are scores that take part in each head's softmax, and have no value.
+    """
     count, block = blocks.stream.start.shape
     kv_heads, width = k.shape[1:]
 
@@ -44,7 +49,9 @@ def blockwise_attention(q: Array, k: Array, v: Array, blocks: Blocks, window: Ar
         """`[N / B, K, heads that share a key x B, E]`"""
         return x.reshape(count, block, -1, width).swapaxes(1, 2).reshape(count, kv_heads, -1, width)
 
-    mixed = _attend(to_blocks(q * width**-0.5), to_blocks(k), to_blocks(v), blocks, window)
+    if sinks is not None:
+        sinks = jnp.repeat(sinks, block).reshape(kv_heads, -1, 1)
+    mixed = _attend(to_blocks(q * width**-0.5), to_blocks(k), to_blocks(v), sinks, blocks, window)
     return mixed.reshape(count, -1, block, width).swapaxes(1, 2).reshape(q.shape)
 
 
@@ -70,7 +77,9 @@ def _scores(q: Array, k: Array, blocks: Blocks, window: Array, i: Array, j: Arra
     return jnp.where(visible, scores.reshape(-1, block, block), MASKED).reshape(scores.shape)
 
 
-def _forward(q: Array, k: Array, v: Array, blocks: Blocks, window: Array) -> tuple[Array, tuple[Any, ...]]:
+def _forward(
+    q: Array, k: Array, v: Array, sinks: Array | None, blocks: Blocks, window: Array
+) -> tuple[Array, tuple[Any, ...]]:
     def visit(index: Array, running: tuple[Array, ...]) -> tuple[Array, ...]:
         i, j = _get(blocks.pairs, index)
         peak, total, mixed = (_get(x, i) for x in running)
@@ -82,15 +91,14 @@ def _forward(q: Array, k: Array, v: Array, blocks: Blocks, window: Array) -> tup
         return tuple(_put(x, i, new) for x, new in zip(running, (new_peak, total, mixed), strict=True))
 
     zeros = jnp.zeros_like(q, jnp.float32)
-    peak, total, mixed = lax.fori_loop(
-        0, blocks.visits, visit, (zeros[..., :1] + MASKED, zeros[..., :1], zeros)
-    )
+    start = zeros[..., :1] + (MASKED if sinks is None else sinks), zeros[..., :1] + (sinks is not None), zeros
+    peak, total, mixed = lax.fori_loop(0, blocks.visits, visit, start)
     mixed, normalizer = checkpoint_name(((mixed / total).astype(q.dtype), peak + jnp.log(total)), COSTLY)
-    return mixed, (q, k, v, blocks, window, mixed, normalizer)
+    return mixed, (q, k, v, sinks, blocks, window, mixed, normalizer)
 
 
 def _backward(residuals: tuple[Any, ...], d_mixed: Array) -> tuple[Array | None, ...]:
-    q, k, v, blocks, window, mixed, normalizer = residuals
+    q, k, v, sinks, blocks, window, mixed, normalizer = residuals
     baseline = jnp.sum(mixed.astype(jnp.float32) * d_mixed, -1, keepdims=True)
 
     def visit(index: Array, grads: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -105,12 +113,13 @@ def _backward(residuals: tuple[Any, ...], d_mixed: Array) -> tuple[Array | None,
         return tuple(_put(x, at, _get(x, at) + part) for x, (at, part) in zip(grads, parts, strict=True))
 
     grads = lax.fori_loop(0, blocks.visits, visit, tuple(jnp.zeros_like(x, jnp.float32) for x in (q, k, v)))
-    return (*(grad.astype(q.dtype) for grad in grads), None, None)
+    d_sinks = None if sinks is None else -jnp.sum(jnp.exp(sinks - normalizer) * baseline, 0)
+    return (*(grad.astype(q.dtype) for grad in grads), d_sinks, None, None)
 
 
 @jax.custom_vjp
-def _attend(q: Array, k: Array, v: Array, blocks: Blocks, window: Array) -> Array:
-    return _forward(q, k, v, blocks, window)[0]
+def _attend(q: Array, k: Array, v: Array, sinks: Array | None, blocks: Blocks, window: Array) -> Array:
+    return _forward(q, k, v, sinks, blocks, window)[0]
 
 
 _attend.defvjp(_forward, _backward)

@@ -253,6 +253,6 @@ def _attention_step(
 
     def attend(q: Array, k: Array, v: Array) -> tuple[Array, Pools]:
         written = write(pools, slots, k, v, platform)
-        return paged_attention(q, positions, window, written, tables, platform), written
+        return paged_attention(q, positions, window, written, tables, platform, layer.sinks), written
 
     return layer(x, angles, attend, group)

@@ -73,10 +73,12 @@ def run_layers(
         return part_of_layer(compute.gather(layer, like, compute.dtype), spec, group)
 
     def attending(x: Array, layer: Layer, index: Array) -> tuple[Array, tuple[Array, Array]]:
-        def attend(q: Array, k: Array, v: Array) -> tuple[Array, tuple[Array, Array]]:
-            return attention(q, k, v, index), (k, v)
+        layer = own(layer, whole.layers)
 
-        return own(layer, whole.layers)(x, rotation_of(index, spec, angles), attend, group)
+        def attend(q: Array, k: Array, v: Array) -> tuple[Array, tuple[Array, Array]]:
+            return attention(q, k, v, layer.sinks, index), (k, v)
+
+        return layer(x, rotation_of(index, spec, angles), attend, group)
 
     def recurring(x: Array, layer: Layer) -> tuple[Array, recurrence.State | None]:
         recur = functools.partial(recurrence.over_stream, stream, ends)
@@ -104,12 +106,14 @@ def run_layers(
     return lax.scan(period, embedded, scanned)
 
 
-def _attention(spec: Spec, stream: Stream, compute: Compute) -> Callable[[Array, Array, Array, Array], Array]:
-    """A function of a layer's queries, keys, values and index. What all layers share is worked out once."""
+def _attention(spec: Spec, stream: Stream, compute: Compute) -> Callable[..., Array]:
+    """A function of a layer's queries, keys, values, sinks and index. What all layers share is found once."""
     kernel, windows = compute.kernel(spec), sorted(set(spec.windows))
     if kernel == "blockwise":
         blocks = find_blocks(stream, compute.block)
-        return lambda q, k, v, layer: blockwise_attention(q, k, v, blocks, jnp.asarray(spec.windows)[layer])
+        return lambda q, k, v, sinks, layer: blockwise_attention(
+            q, k, v, blocks, jnp.asarray(spec.windows)[layer], sinks
+        )
     # The fast kernels are compiled for a window, so each layer chooses among them.
     kernels = [
         functools.partial(cudnn.row_attention, rows=stream.rows, window=window)
@@ -118,7 +122,9 @@ def _attention(spec: Spec, stream: Stream, compute: Compute) -> Callable[[Array,
         for window in windows
     ]
     choices = jnp.asarray([windows.index(window) for window in spec.windows])
-    return lambda q, k, v, layer: lax.switch(choices[layer], kernels, q, k, v)
+    if spec.sinks:
+        return lambda q, k, v, sinks, layer: lax.switch(choices[layer], kernels, q, k, v, sinks)
+    return lambda q, k, v, _, layer: lax.switch(choices[layer], kernels, q, k, v)
 
 
 def score(decoder: Decoder, temperature: Array, stream: Stream, *, compute: Compute) -> Array:

@@ -70,16 +70,19 @@ def paged_attention(
     pools: Pools,
     tables: tuple[PageTable, PageTable],
     platform: str,
+    sinks: Array | None = None,
 ) -> Array:
     """`[R, H, E] -> [R, H, E]`. `tables` cover the pool's first pages, for responses, and its last.
 
     An accelerator reads all that the tables cover, since a loop of varying length would make it wait for the
-    host. A CPU reads only the used pages, a few at a time.
+    host. A CPU reads only the used pages, a few at a time. `sinks [H]` are scores with no value.
     """
     (pages, kv_heads, _, width), (responses, prompts) = pools[1].shape, tables
     queries = (q.astype(pools[0].dtype) * width**-0.5).reshape(len(q), kv_heads, -1, width)
     zeros = jnp.zeros_like(queries, jnp.float32)
     softmax = zeros[..., 0] + MASKED, zeros[..., 0], zeros
+    if sinks is not None:
+        softmax = zeros[..., 0] + sinks.reshape(kv_heads, -1), zeros[..., 0] + 1, zeros
 
     def read(table: PageTable, offset: int, size: int, chunk: Any, softmax: _Softmax) -> _Softmax:
         cut = functools.partial(lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False)

@@ -16,8 +16,8 @@ SMALLEST_BLOCK = 128
 
 def splash_attention(
     stream: Stream, window: int, block: int, *, interpret: bool = False
-) -> Callable[[Array, Array, Array], Array]:
-    """A function from queries `[N, H, E]`, keys and values `[N, K, E]` to `[N, H, E]`, for every layer."""
+) -> Callable[..., Array]:
+    """A function from queries `[N, H, E]`, keys and values `[N, K, E]` and any sinks `[H]` to `[N, H, E]`."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # slow to import
 
     index = jnp.arange(len(stream.tokens))
@@ -34,7 +34,8 @@ def splash_attention(
     # JAX has made this flag a traced array, and would branch on it in Python. It only names a profiler scope.
     kernel.fwd_mask_info = kernel.fwd_mask_info._replace(is_dynamic_mask=None)
 
-    def attend(q: Array, k: Array, v: Array) -> Array:
-        return kernel(*(x.swapaxes(0, 1) for x in (q * q.shape[-1] ** -0.5, k, v))).swapaxes(0, 1)
+    def attend(q: Array, k: Array, v: Array, sinks: Array | None = None) -> Array:
+        by_head = (x.swapaxes(0, 1) for x in (q * q.shape[-1] ** -0.5, k, v))
+        return kernel(*by_head, sinks=sinks).swapaxes(0, 1)
 
     return attend

@@ -15,7 +15,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from cort_jax.models.delta_net import DeltaNet
 from cort_jax.models.linear import COSTLY, Linear, Norm, projection
-from cort_jax.models.mlp import FusedMlp, Mixture, Mlp
+from cort_jax.models.mlp import second_block
 from cort_jax.models.rope import Rotation, rotate
 from cort_jax.models.spec import Spec
 from cort_jax.models.tensor_group import ALONE, TensorGroup
@@ -45,6 +45,7 @@ class Attention(nnx.Module):
         widths = (queries, keys) if spec.qk_norm == "all_heads" else (spec.head_width,) * 2
         self.q_norm: Any = _norm(spec, widths[0]) if spec.qk_norm else None
         self.k_norm: Any = _norm(spec, widths[1]) if spec.qk_norm else None
+        self.sinks = nnx.Param(jnp.zeros(spec.heads)) if spec.sinks else None
 
     def __call__(self, x: Array, rotation: Rotation, attend: Attend, group: TensorGroup) -> tuple[Array, Any]:
         q, k, v = checkpoint_name(self.qkv(x), COSTLY)
@@ -74,12 +75,19 @@ class Layer(nnx.Module):
         self.residual_scale = spec.residual_scale
         self.self_attn = None if recurrent else Attention(spec)
         self.linear_attn = DeltaNet(spec, spec.recurrence) if recurrent and spec.recurrence else None
-        mlp = Mixture(spec, spec.routing) if spec.routing else FusedMlp(spec) if spec.fused_mlp else Mlp(spec)
+        mlp = second_block(spec)
         self.mlp: Any = None if spec.fused_mlp else mlp
         self.shared_mlp: Any = mlp if spec.fused_mlp else None  # Granite's name for it
         self.norms = _NORMS[spec.block_norms]
         for name in filter(None, self.norms):
             setattr(self, name, _norm(spec, spec.width))
+
+    @property
+    def sinks(self) -> Array | None:
+        """`[H]` in float32, for an `Attend` to put in its softmax."""
+        if self.self_attn is None or self.self_attn.sinks is None:
+            return None
+        return self.self_attn.sinks[...].astype(jnp.float32)
 
     def __call__(self, x: Array, rotation: Any, mix: Any, group: TensorGroup = ALONE) -> tuple[Array, Any]:
         """`[N, D] -> [N, D]`, and what `mix` hands back. That is an `Attend`, or a DeltaNet's `Recur`.

@@ -11,7 +11,7 @@ from transformers import AutoConfig
 
 from cort_jax.errors import UserError
 from cort_jax.models.rope import read_rope
-from cort_jax.models.spec import NO_WINDOW, Recurrence, Rope, Routing, Spec
+from cort_jax.models.spec import NO_WINDOW, ClampedSwiglu, Recurrence, Rope, Routing, Spec
 
 Settings = dict[str, Any]
 
@@ -53,6 +53,13 @@ def _experts(config: Any, *, renormalize: bool, shared_width: int = 0) -> Settin
     return {"routing": routing, "mlp_width": config.moe_intermediate_size}
 
 
+def _gpt_oss(config: Any) -> Settings:
+    # Older versions of `transformers` have these two numbers in their code.
+    swiglu = ClampedSwiglu(getattr(config, "swiglu_alpha", 1.702), getattr(config, "swiglu_limit", 7.0))
+    routing = Routing(config.num_local_experts, config.num_experts_per_tok, renormalize=True, swiglu=swiglu)
+    return {"routing": routing, "sinks": True}
+
+
 def _qwen3_5(config: Any) -> Settings:
     kinds = list(config.layer_types)
     run = [*kinds, "full_attention"].index("full_attention")
@@ -81,6 +88,7 @@ FAMILIES: dict[str, Callable[[Any], Settings]] = {
     "granite": lambda config: _granite(config) | {"mlp_bias": config.mlp_bias},
     "granitemoehybrid": _granite4,
     "gemma3_text": _gemma3,
+    "gpt_oss": _gpt_oss,
 }
 # Of these, the text model is loaded. Each has the class under which that is exported.
 MULTIMODAL = {
@@ -133,10 +141,11 @@ def _check_kind(raw: Settings, classifier: bool) -> None:
         raise UserError(f"the architecture '{family}' is not supported. Use {known}.")
     if stored := raw.get("quantization_config"):
         method = stored.get("quant_method", "an unnamed format") if isinstance(stored, dict) else stored
-        raise UserError(
-            f"its weights are quantised with {method}, which cannot be read. Use the unquantised model, "
-            "with model.quantize=int8 or int4 to save memory."
-        )
+        if (family, method) != ("gpt_oss", "mxfp4"):
+            raise UserError(
+                f"its weights are quantised with {method}, which cannot be read. Use the unquantised model, "
+                "with model.quantize=int8 or int4 to save memory."
+            )
     named = str(raw.get("architectures"))
     if classifier and "ForSequenceClassification" not in named:
         raise UserError("this is no reward model, since its architecture is not ForSequenceClassification.")
@@ -194,7 +203,7 @@ def _layer_kinds(config: Any) -> list[str]:
     if config.model_type.startswith("qwen3_5"):
         return config.layer_types
     windowed = getattr(config, "sliding_window", None)
-    if windowed and config.model_type in ("qwen2", "qwen3", "smollm3", "olmo3", "gemma3_text"):
+    if windowed and config.model_type in ("qwen2", "qwen3", "smollm3", "olmo3", "gemma3_text", "gpt_oss"):
         return config.layer_types
     all_slide = windowed and config.model_type in ("mistral", "qwen3_moe")
     return ["sliding_attention" if all_slide else "full_attention"] * config.num_hidden_layers

@@ -16,8 +16,9 @@ from jax import Array, lax
 from cort_jax.models.linear import project
 from cort_jax.models.quantized import is_quantized
 
-Weights: TypeAlias = tuple[Any, Any]  # `[X, 2 F, D]` for gate and up, and `[X, D, F]` for down
-Activation: TypeAlias = Callable[[Array], Array]
+# `[X, 2 F, D]` for gate and up, `[X, D, F]` for down, and then any biases, `[X, 2 F]` and `[X, D]`.
+Weights: TypeAlias = tuple[Any, ...]
+Activation: TypeAlias = Callable[[Array], Array]  # from gate and up together: `[..., 2 F] -> [..., F]`
 
 _LEAST_ROWS, _MOST_ROWS = 8, 512  # of a block
 _FEW_TOKENS = 256  # up to here, an accelerator takes as long to read all experts as to multiply by them
@@ -39,18 +40,21 @@ def block_rows(choices: int, experts: int) -> int:
 
 def expert_outputs(x: Array, chosen: Array, shares: Array, weights: Weights, activation: Activation) -> Array:
     """`[N, D]`: the sum over each token's `chosen [N, A]` experts, weighted by `shares [N, A]`."""
-    weights = weights[0].astype(x.dtype), weights[1].astype(x.dtype)
+    weights = tuple(each.astype(x.dtype) for each in weights)
 
     def by_blocks(skip_empty: bool, x: Array, shares: Array, weights: Weights) -> Array:
         outputs = _each_choice(activation, skip_empty, x, weights, _find_blocks(chosen, len(weights[0])))
         return jnp.einsum("nad,na->nd", outputs, shares.astype(x.dtype))
 
     def densely(x: Array, shares: Array, weights: Weights) -> Array:
-        if is_quantized(weights[0]):
-            weights = weights[0].after(x).dense(x.dtype), weights[1].after(x).dense(x.dtype)
-        gate, up = jnp.split(jnp.einsum("nd,xfd->xnf", x, weights[0]), 2, -1)
-        share = jnp.einsum("nax,na->xn", jax.nn.one_hot(chosen, len(gate)), shares).astype(x.dtype)
-        return jnp.einsum("xnf,xdf->xnd", activation(gate) * up * share[..., None], weights[1]).sum(0)
+        first, last, *biases = (
+            each.after(x).dense(x.dtype) if is_quantized(each) else each for each in weights
+        )
+        inner = jnp.einsum("nd,xfd->xnf", x, first)
+        inner = activation(inner + biases[0][:, None] if biases else inner)
+        share = jnp.einsum("nax,na->xn", jax.nn.one_hot(chosen, len(first)), shares).astype(x.dtype)
+        y = jnp.einsum("xnf,xdf->xnd", inner * share[..., None], last).sum(0)
+        return y + share.T @ biases[1] if biases else y
 
     # A loop whose length depends on the data would make an accelerator wait for the host.
     accelerated = densely if len(x) <= _FEW_TOKENS else functools.partial(by_blocks, False)
@@ -73,14 +77,16 @@ def _find_blocks(chosen: Array, experts: int) -> _Blocks:
 
 
 def _expert(activation: Activation, rows: Array, weights: Weights) -> Array:
-    gate, up = jnp.split(project(rows, weights[0]), 2, -1)
-    return project(activation(gate) * up, weights[1])
+    first, last, *biases = weights
+    if biases:
+        return project(activation(project(rows, first) + biases[0]), last) + biases[1]
+    return project(activation(project(rows, first)), last)
 
 
 def _block(index: Array, x: Array, weights: Weights, blocks: _Blocks) -> tuple[Array, Weights]:
     """A block's `[B, D]` inputs, which are 0 in the padding, and its expert's weights."""
     tokens, expert = blocks.choices[index] // blocks.places.shape[1], blocks.experts[index]
-    return x.at[tokens].get(mode="fill", fill_value=0), (weights[0][expert], weights[1][expert])
+    return x.at[tokens].get(mode="fill", fill_value=0), tuple(each[expert] for each in weights)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))

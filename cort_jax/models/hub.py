@@ -26,7 +26,7 @@ from cort_jax.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, r
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.families import MULTIMODAL, read_json, read_spec, text_config
 from cort_jax.models.spec import Spec
-from cort_jax.models.stored_names import NOT_TEXT, as_stored, own_name, pieces
+from cort_jax.models.stored_names import NOT_TEXT, as_stored, own_name, stored_form
 from cort_jax.models.weights import build_decoder, tensor_shapes
 from cort_jax.terminal import warn
 
@@ -140,8 +140,8 @@ def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
             ) from error
         stored = {own_name(name): (reader, name) for reader in readers for name in reader.keys()}  # noqa: SIM118
         shapes = tensor_shapes(replace(spec, lora=None))
-        parts = {name: pieces(name, shape, stored) for name, shape in shapes.items()}
-        wanted = {part: shape for names, shape in parts.values() for part in names}
+        forms = {name: stored_form(spec, name, shape, stored) for name, shape in shapes.items()}
+        wanted = {part: shape for form in forms.values() for part, shape in form.shapes.items()}
 
         def view(name: str) -> Any:
             return stored[name][0].get_slice(stored[name][1])
@@ -154,13 +154,14 @@ def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
                 )
 
         def read(name: str, adapter: Adapter | None = None) -> np.ndarray:
-            if name not in stored:
-                return np.stack([read(part, adapter) for part in parts[name][0]]).reshape(shapes[name])
+            return forms[name].join(*(read_stored(part, adapter) for part in forms[name].shapes))
+
+        def read_stored(name: str, adapter: Adapter | None = None) -> np.ndarray:
             tensor = stored[name][0].get_tensor(stored[name][1])
             return adapter.applied(name, tensor) if adapter else tensor
 
         has_second_head = spec.tied and _HEAD in stored
-        if has_second_head and not np.array_equal(read(_HEAD), read("model.embed_tokens.weight")):
+        if has_second_head and not np.array_equal(read_stored(_HEAD), read("model.embed_tokens.weight")):
             raise UserError(
                 f"{model}: config.json ties the embeddings, but '{_HEAD}' differs from them. "
                 "Set tie_word_embeddings to false there."
@@ -247,6 +248,7 @@ def write_model(
         # `transformers` 4 reads only the older spelling of RoPE, which version 5 does not write.
         rope = {key: value for key, value in config.get("text_config", {}).items() if key.startswith("rope_")}
         config = rope | text_config(folder).to_diff_dict() | stops | {"architectures": [architecture]}
+    config.pop("quantization_config", None)  # MXFP4 was unpacked
     config["dtype"] = config["torch_dtype"] = next(iter(arrays.values())).dtype.name
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     if set(files.stop_ids) != _declared_stops(folder):  # it has learned to end its turns at any of them

@@ -45,7 +45,7 @@ class Joined(nnx.Module):
 
 class JoinedAttention(Attention):
     def __init__(self, apart: Attention) -> None:
-        for name in ("head_width", "query_scale", "qk_norm", "gated", "q_norm", "k_norm"):
+        for name in ("head_width", "query_scale", "qk_norm", "gated", "q_norm", "k_norm", "sinks"):
             setattr(self, name, getattr(apart, name))
         self.first, self.last = Joined(apart.q_proj, apart.k_proj, apart.v_proj), Joined(apart.o_proj)
 

@@ -1,5 +1,6 @@
 """A layer's second block: a gated MLP, or a mixture of such experts."""
 
+import functools
 from dataclasses import replace
 
 import jax
@@ -10,7 +11,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from cort_jax.models.grouped import expert_outputs
 from cort_jax.models.linear import COSTLY, Linear, projection
-from cort_jax.models.spec import Routing, Spec
+from cort_jax.models.spec import ClampedSwiglu, Routing, Spec
 
 _ACTIVATIONS = {"silu": jax.nn.silu, "gelu": jax.nn.gelu}  # JAX's GELU is the approximation with tanh
 
@@ -54,6 +55,15 @@ class ExpertWeights(nnx.Module):
         self.gate_up_proj = nnx.Param(jnp.zeros((experts, 2 * mlp_width, width)))
         self.down_proj = nnx.Param(jnp.zeros((experts, width, mlp_width)))
 
+    def outputs(self, x: Array, chosen: Array, shares: Array, activation: str) -> Array:
+        """`[N, D]`: the sum over each token's `chosen [N, A]` experts, weighted by `shares [N, A]`."""
+
+        def gated(gate_and_up: Array) -> Array:
+            gate, up = jnp.split(gate_and_up, 2, -1)
+            return _ACTIVATIONS[activation](gate) * up
+
+        return expert_outputs(x, chosen, shares, (self.gate_up_proj[...], self.down_proj[...]), gated)
+
 
 class Mixture(nnx.Module):
     """No token is dropped, however unevenly the router, `gate`, spreads them. LoRA leaves it frozen."""
@@ -71,8 +81,47 @@ class Mixture(nnx.Module):
         shares, chosen = lax.top_k(jax.nn.softmax(self.gate(x, jnp.float32)), self.routing.active)
         if self.routing.renormalize:
             shares /= shares.sum(-1, keepdims=True)
-        weights = self.experts.gate_up_proj[...], self.experts.down_proj[...]
-        y = expert_outputs(x, chosen, shares, weights, _ACTIVATIONS[self.activation])
+        y = self.experts.outputs(x, chosen, shares, self.activation)
         if self.shared_expert is not None and self.shared_expert_gate is not None:
             y += jax.nn.sigmoid(self.shared_expert_gate(x)) * self.shared_expert(x)
         return y
+
+
+class BiasedExpertWeights(ExpertWeights):
+    def __init__(self, experts: int, width: int, mlp_width: int) -> None:
+        super().__init__(experts, width, mlp_width)
+        self.gate_up_proj_bias = nnx.Param(jnp.zeros((experts, 2 * mlp_width)))
+        self.down_proj_bias = nnx.Param(jnp.zeros((experts, width)))
+
+
+class ClampedMixture(nnx.Module):
+    """gpt-oss's, with biases throughout. The rows of gate and up alternate."""
+
+    def __init__(self, spec: Spec, routing: Routing, swiglu: ClampedSwiglu) -> None:
+        self.active = routing.active
+        self.swiglu = swiglu
+        self.router = Linear(spec.width, routing.experts, bias=True)
+        self.experts = BiasedExpertWeights(routing.experts, spec.width, spec.mlp_width)
+
+    def __call__(self, x: Array) -> Array:
+        """`[N, D] -> [N, D]`"""
+        scores, chosen = lax.top_k(self.router(x, jnp.float32), self.active)
+        experts = self.experts
+        parts = experts.gate_up_proj, experts.down_proj, experts.gate_up_proj_bias, experts.down_proj_bias
+        activation = functools.partial(_clamped_swiglu, self.swiglu)
+        return expert_outputs(
+            x, chosen, jax.nn.softmax(scores), tuple(each[...] for each in parts), activation
+        )
+
+
+def _clamped_swiglu(swiglu: ClampedSwiglu, gate_and_up: Array) -> Array:
+    wide = gate_and_up.astype(jnp.float32)  # bfloat16 would round alpha itself
+    gate = jnp.minimum(wide[..., 0::2], swiglu.limit)
+    up = jnp.clip(wide[..., 1::2], -swiglu.limit, swiglu.limit)
+    return (gate * jax.nn.sigmoid(swiglu.alpha * gate) * (up + 1)).astype(gate_and_up.dtype)
+
+
+def second_block(spec: Spec) -> Mlp | Mixture | ClampedMixture:
+    if not (routing := spec.routing):
+        return FusedMlp(spec) if spec.fused_mlp else Mlp(spec)
+    return ClampedMixture(spec, routing, routing.swiglu) if routing.swiglu else Mixture(spec, routing)

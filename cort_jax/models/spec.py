@@ -26,6 +26,14 @@ class Rope:
 
 
 @dataclass(frozen=True)
+class ClampedSwiglu:
+    """gpt-oss's activation: `gate · sigmoid(alpha · gate) · (up + 1)`, with both inputs cut at `limit`."""
+
+    alpha: float
+    limit: float
+
+
+@dataclass(frozen=True)
 class Routing:
     """Each token passes through `active` of the `experts`, and through a shared one if that has a width."""
 
@@ -33,6 +41,7 @@ class Routing:
     active: int
     renormalize: bool
     shared_width: int = 0
+    swiglu: ClampedSwiglu | None = None  # gpt-oss's experts, which also have biases
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,7 @@ class Spec:
     mlp_bias: bool = False
     qk_norm: Literal["head", "all_heads"] | None = None
     gated_attention: bool = False
+    sinks: bool = False  # each head has a score that takes part in its softmax, and has no value
     block_norms: Literal["before", "after", "both"] = "before"
     norm_offset: float = 0.0  # added to the norms' weights
     activation: Literal["silu", "gelu"] = "silu"

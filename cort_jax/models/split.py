@@ -18,6 +18,7 @@ from cort_jax.models.tensor_group import TensorGroup
 
 _LAST = {"o_proj", "down_proj", "output_linear", "out_proj"}
 _FIRST = {"q_proj", "gate_proj", "up_proj", "in_proj_z", "in_proj_a", "in_proj_b", "A_log", "dt_bias"}
+_FIRST |= {"sinks"}
 
 
 def can_split(spec: Spec, size: int) -> bool:
@@ -72,6 +73,8 @@ def part_of_layer(layer: Layer, spec: Spec, group: TensorGroup) -> Layer:
             group.size,
         )
         starts: Any = 1  # as `jnp.split` takes it: where the matrices begin that are stored as one
+        if "down_proj_bias" in names:
+            return whole / group.size
         if names & _LAST:
             if "lora_B" in names or "bias" in names:
                 return whole / group.size if "bias" in names else whole
@@ -83,7 +86,10 @@ def part_of_layer(layer: Layer, spec: Spec, group: TensorGroup) -> Layer:
         elif names & {"k_proj", "v_proj"} or ("k_norm" in names and spec.qk_norm == "all_heads"):
             pieces = min(pieces, spec.kv_heads)
         elif names & {"input_linear", "gate_up_proj"}:
-            axis, starts = whole.ndim - 2, 2
+            axis = whole.ndim - 2
+            starts = 1 if spec.routing and spec.routing.swiglu else 2  # there, gate and up alternate
+        elif "gate_up_proj_bias" in names:
+            axis = 1
         elif names & {"in_proj_qkv", "conv1d"} and spec.recurrence:
             keys = spec.recurrence.key_heads * spec.recurrence.key_width
             starts = [keys, 2 * keys]

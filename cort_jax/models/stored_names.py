@@ -1,10 +1,12 @@
 """Where a model's files name or cut a tensor otherwise than the decoder does."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from cort_jax.models import mxfp4
 from cort_jax.models.spec import Spec
 
 # In a multimodal folder, under the older naming and the newer.
@@ -18,17 +20,37 @@ def own_name(stored: str) -> str:
     return _TEXT_MODEL.sub("", stored)
 
 
-def pieces(name: str, shape: tuple[int, ...], stored: Collection[str]) -> tuple[list[str], tuple[int, ...]]:
-    """The stored tensors that, end to end, make up this one; and the shape of each."""
-    if name in stored or not (match := _EXPERTS.fullmatch(name)):
-        return [name], shape
+class StoredForm(NamedTuple):
+    """The stored tensors that hold one of the decoder's, with their shapes, and what makes it of them."""
+
+    shapes: dict[str, tuple[int, ...]]
+    join: Callable[..., np.ndarray]
+
+
+def stored_form(spec: Spec, name: str, shape: tuple[int, ...], stored: Collection[str]) -> StoredForm:
+    match = _EXPERTS.fullmatch(name)
+    if match and _transposes_experts(spec):
+        if f"{name}_blocks" in stored:
+            return StoredForm(mxfp4.packed_shapes(name, shape), mxfp4.unpack)
+        return StoredForm({name: (shape[0], shape[2], shape[1])}, lambda tensor: tensor.swapaxes(1, 2))
+    if name in stored or not match:
+        return StoredForm({name: shape}, lambda tensor: tensor)
     parts = ("gate_proj", "up_proj") if match[2] == "gate_up_proj" else ("down_proj",)
     names = [f"{match[1]}.{expert}.{part}.weight" for expert in range(shape[0]) for part in parts]
-    return names, (shape[1] // len(parts), shape[2])
+    shapes = dict.fromkeys(names, (shape[1] // len(parts), shape[2]))
+    return StoredForm(dict(shapes), lambda *tensors: np.stack(tensors).reshape(shape))
 
 
 def as_stored(spec: Spec, tensors: Iterable[tuple[str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray]]:
-    """As the family is published: Qwen3 stores each expert apart, and Qwen3.5 a layer's experts together."""
+    """As the family is published, but never in MXFP4. Only Qwen3 stores each expert apart."""
     for name, tensor in tensors:
-        names, shape = pieces(name, tensor.shape, [name] if spec.recurrence else [])
-        yield from zip(names, tensor.reshape(len(names), *shape), strict=True)
+        if _EXPERTS.fullmatch(name) and _transposes_experts(spec):
+            yield name, tensor.swapaxes(1, 2)
+            continue
+        shapes = stored_form(spec, name, tensor.shape, [name] if spec.recurrence else []).shapes
+        yield from zip(shapes, tensor.reshape(len(shapes), *next(iter(shapes.values()))), strict=True)
+
+
+def _transposes_experts(spec: Spec) -> bool:
+    """Unpacked, gpt-oss's experts are stored as `[X, in, out]`."""
+    return bool(spec.routing and spec.routing.swiglu)

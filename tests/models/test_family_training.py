@@ -20,6 +20,7 @@ from cort_jax.models.grouped import expert_outputs
 from cort_jax.models.hub import load_decoder, open_model, write_model
 from cort_jax.models.lora import remarks_on_targets
 from cort_jax.models.spec import Lora
+from cort_jax.models.stored_names import as_stored
 from cort_jax.models.weights import build_decoder, named_tensors
 from tests.engine import plain
 from tests.models.comparison import PROMPT, RESPONSE
@@ -27,7 +28,7 @@ from tests.tiny_models import TOKENS, VARIANTS, random_tensors, write_config, wr
 from tests.tiny_runs import Runs, column, lengths
 
 NEW = ["smollm3", "olmo2", "granite4", "gemma3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"]
-NEW += ["olmo3"]
+NEW += ["olmo3", "gpt_oss"]
 GROUPS = [
     TokenGroup(PROMPT[:40], [RESPONSE, RESPONSE[:1], (RESPONSE * 2)[3:]]),
     TokenGroup([7], [RESPONSE[:5], RESPONSE[5:7]]),
@@ -84,7 +85,9 @@ def test_sharded_gradients_with_shared_prompts_are_those_of_a_plain_batch_in_tor
         (-given.advantage * logp[range(len(response)), response].sum()).backward()
     expected = {name: weight.grad.numpy() for name, weight in model.named_parameters()}
     found = gradients(read_spec(folder), devices=2, tokens=96, kind="fsdp")
-    assert plain.relative_error(found, expected) < 1e-3
+    if variant == "gpt_oss":
+        found = dict(as_stored(read_spec(folder), found.items()))
+    assert plain.relative_error(found, expected) < 1e-4
 
 
 def test_recurrent_decoding_equals_teacher_forcing_through_waits_moves_and_preemption(tmp_path):
@@ -105,6 +108,7 @@ def test_recurrent_decoding_equals_teacher_forcing_through_waits_moves_and_preem
         slow("olmo2", None, "fsdp", 4),
         slow("granite4", LORA, "pmap", 2),
         slow("qwen3_5_moe", LORA, "fsdp", 4),
+        slow("gpt_oss", LORA, "fsdp", 4),
     ],
 )
 def test_devices_that_share_a_model_draw_the_samples_of_one_device(variant, lora, kind, tensor, tmp_path):
@@ -116,10 +120,12 @@ def test_devices_that_share_a_model_draw_the_samples_of_one_device(variant, lora
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kernel", ["cudnn", "splash"])
-def test_layers_with_different_windows_keep_the_fast_kernels(kernel, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("variant", "kernel"), [("gemma3", "cudnn"), ("gemma3", "splash"), ("gpt_oss", "splash")]
+)
+def test_layers_with_different_windows_keep_the_fast_kernels(variant, kernel, tmp_path, monkeypatch):
     monkeypatch.setattr(cudnn, "IMPLEMENTATION", "xla")
-    spec = read_spec(write_config(tmp_path, "gemma3"))
+    spec = read_spec(write_config(tmp_path, variant))
     decoder = build_decoder(spec, random_tensors(spec).get)
 
     def gradient(kernel):
@@ -137,11 +143,14 @@ def test_layers_with_different_windows_keep_the_fast_kernels(kernel, tmp_path, m
 def test_an_accelerators_experts_give_the_plain_sum_when_one_takes_most_tokens(count, monkeypatch):
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
     rng = np.random.default_rng(0)
-    x, shares, first, last = map(rng.standard_normal, [(count, 8), (count, 2), (5, 12, 8), (5, 8, 6)])
+    x, shares, first, last = map(rng.standard_normal, [(count, 8), (count, 2), (5, 6, 8), (5, 8, 6)])
     chosen = np.stack([np.full(count, 3), rng.choice([0, 4], count)], 1)
-    gate, up = np.split(np.einsum("nd,nafd->naf", x, first[chosen]), 2, -1)
-    expected = np.einsum("naf,nadf,na->nd", np.tanh(gate) * up, last[chosen], shares)
-    found = jax.jit(expert_outputs, static_argnums=4)(x, chosen, shares, (first, last), jax.numpy.tanh)
+    biases = rng.standard_normal((5, 6)), rng.standard_normal((5, 8))
+    inner = np.tanh(np.einsum("nd,nafd->naf", x, first[chosen]) + biases[0][chosen])
+    outputs = np.einsum("naf,nadf->nad", inner, last[chosen]) + biases[1][chosen]
+    expected = np.einsum("nad,na->nd", outputs, shares)
+    weights = first, last, *biases
+    found = jax.jit(expert_outputs, static_argnums=4)(x, chosen, shares, weights, jax.numpy.tanh)
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
@@ -220,7 +229,7 @@ def test_the_family_with_the_most_new_blocks_trains_and_resumes(settings, tmp_pa
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("variant", ["granite4", "gemma3", "qwen3_5_moe"])
+@pytest.mark.parametrize("variant", ["granite4", "gemma3", "qwen3_5_moe", "gpt_oss"])
 def test_peft_loads_an_adapter_with_the_logits_of_the_merged_export(variant, tmp_path):
     import torch
     from peft import AutoPeftModelForCausalLM

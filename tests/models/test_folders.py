@@ -26,7 +26,7 @@ def load(folder):
     ("changes", "named"),
     [
         ({"model_type": "gemma2"}, "architecture 'gemma2'"),
-        ({"model_type": "gpt_oss"}, "architecture 'gpt_oss'"),
+        ({"quantization_config": {"quant_method": "mxfp4"}}, "quantised with mxfp4"),
         ({"model_type": "gemma4"}, "architecture 'gemma4'"),
         ({"model_type": "qwen3_vl"}, "architecture 'qwen3_vl'"),
         (VARIANTS["granite4"] | {"layer_types": ["mamba", "attention"]}, "Mamba"),
