@@ -49,6 +49,15 @@ _DELTA_NET = {
     "linear_value_head_dim": 6,
     "rope_parameters": {"rope_type": "default", "rope_theta": 500.0, "partial_rotary_factor": 0.5},
 }
+_GEMMA4 = {
+    "model_type": "gemma4_text",
+    "head_dim": 8,
+    "global_head_dim": 16,
+    "sliding_window": 6,
+    "final_logit_softcapping": 3.0,
+    "tie_word_embeddings": False,
+    "pad_token_id": None,
+}
 VARIANTS = {
     "llama_tied": {"model_type": "llama", "tie_word_embeddings": True},
     "llama_biases_linear_rope": {
@@ -116,6 +125,32 @@ VARIANTS = {
         "num_hidden_layers": 4,
         "layer_types": ["linear_attention", "full_attention"] * 2,
     },
+    "gemma4_shared_keys": {  # like E2B
+        **_GEMMA4,
+        "num_hidden_layers": 9,
+        "layer_types": ["sliding_attention", "sliding_attention", "full_attention"] * 3,
+        "num_kv_shared_layers": 3,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": 24,  # with very few, the norm after their gate magnifies rounding
+        "vocab_size_per_layer_input": TOKENS,
+    },
+    "gemma4_moe": {  # like 26B-A4B
+        **_GEMMA4,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+        "hidden_size_per_layer_input": 0,
+        "enable_moe_block": True,
+        "num_experts": 6,
+        "top_k_experts": 2,
+        "moe_intermediate_size": 20,
+    },
+    "gemma4_unified": {
+        **_GEMMA4,
+        "model_type": "gemma4_unified_text",
+        "layer_types": ["sliding_attention", "full_attention"],
+        "tie_word_embeddings": True,
+    },
     "gpt_oss": {
         "model_type": "gpt_oss",
         "intermediate_size": 64,
@@ -160,7 +195,9 @@ def write_narrow_model(folder, characters):
 
 def random_tensors(spec, seed=0):
     """A DeltaNet forgets slowly, so that a wrong state shows many tokens later. Sinks take a large share."""
-    shifts = {"A_log": -3, "sinks": 2}
+    shifts = {"A_log": -3, "sinks": 2, "scale": 1, "layer_scalar": 1, "norm_1.weight": 1, "norm_2.weight": 1}
+    if spec.shapes:  # Gemma 4 does not scale its scores down, and so sharp a softmax would magnify rounding
+        shifts["k_norm.weight"] = -0.6
     return {
         name: random_tensor(name, shape, seed) + sum(by for end, by in shifts.items() if name.endswith(end))
         for name, shape in tensor_shapes(spec).items()

@@ -14,7 +14,7 @@ from cort_jax.engine.update import Params
 
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Keller Jordan's quintic, which is applied five times
 _ADAM_RMS = 0.2  # the typical size of AdamW's update, which Muon's is scaled to (arXiv 2502.16982)
-_NO_MATRICES = ("norm", "bias", "A_log", "conv1d", "shared_expert_gate", "sinks")
+_NO_MATRICES = ("norm", "bias", "A_log", "conv1d", "shared_expert_gate", "sinks", "scale", "layer_scalar")
 
 
 class Hyperparameters(NamedTuple):

@@ -65,7 +65,7 @@ def gpu_generation(device: Any) -> int:
 
 
 def _model_lacks(kernel: str, spec: Spec, widest: int) -> str | None:
-    if kernel == "cudnn" and (spec.head_width > widest or spec.head_width % 8):
+    if kernel == "cudnn" and any(each.head_width > widest or each.head_width % 8 for each in spec.of_stacks):
         return f"a head width that is a multiple of 8, up to {widest} on this GPU"
     if kernel == "cudnn" and spec.sinks:
         return "a model without attention sinks"

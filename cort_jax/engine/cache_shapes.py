@@ -64,7 +64,8 @@ def page_tokens(platform: str, max_new_tokens: int) -> int:
 
 def token_bytes(spec: Spec, dtype: Any) -> int:
     """One token's keys and values in all layers."""
-    return 2 * spec.attention_layers * spec.kv_heads * spec.head_width * np.dtype(dtype).itemsize
+    layers = spec.shapes[: spec.cached_layers] or [spec] * spec.attention_layers
+    return 2 * sum(each.kv_heads * each.head_width for each in layers) * np.dtype(dtype).itemsize
 
 
 def state_bytes(spec: Spec, dtype: Any) -> int:
@@ -103,7 +104,10 @@ def working_bytes(spec: Spec, dtype: Any, stream_tokens: int, rows: int, tensor:
     `spec` is the whole model's, of which a device has one part in `tensor`.
     """
     size, part = np.dtype(dtype).itemsize, part_of_spec(spec, tensor)
-    activations = size * (3 * part.mlp_width + 10 * part.heads * part.head_width)
+    activations = size * max(
+        3 * each.mlp_width + 10 * each.heads * each.head_width for each in part.of_stacks
+    )
+    activations += size * 3 * spec.layers * spec.per_layer_width
     activations += size * 4 * spec.routing.active * spec.width if spec.routing else 0
     activations += 4 * 10 * part.recurrence.channels if part.recurrence else 0
     prefill = stream_tokens * (token_bytes(part, dtype) + activations) + size * spec.vocabulary * spec.width

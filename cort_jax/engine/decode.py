@@ -29,7 +29,7 @@ Weights: TypeAlias = tuple[Decoder, list[Layer]]
 
 
 class Cache(NamedTuple):
-    """The pages of each attention layer, and a state for each row in each recurrent layer."""
+    """The pages of each layer that makes keys, and a state for each row in each recurrent layer."""
 
     pools: list[Pools]
     states: list[recurrence.State]
@@ -91,33 +91,36 @@ class Drawn(NamedTuple):
 def sampling_weights(decoder: Decoder, *_: Any, compute: Compute) -> Weights:
     """This device's weights in the compute type, with the layers apart so that no step copies them."""
     spec, group = decoder.spec, compute.group
-    rest, whole = jax.tree.map(lambda x: x, (decoder, abstract_decoder(spec)))
+    whole = abstract_decoder(spec)
 
     def gathered(part: Any, like: Any) -> Any:
         weights = compute.gather(part, like, compute.dtype)
         return jax.tree.map(lambda x: x.astype(compute.dtype), weights, is_leaf=is_quantized)
 
-    stacks = list(
-        zip([*rest.recurrent_layers, rest.layers], [*whole.recurrent_layers, whole.layers], strict=True)
-    )
-    layers = [
-        join(part_of_layer(gathered(jax.tree.map(itemgetter(index), stack), like), spec, group))
-        for index in range(spec.attention_layers)
-        for stack, like in stacks
-    ]
-    rest.layers = whole.layers = rest.recurrent_layers = whole.recurrent_layers = None
-    rest = gathered(rest, whole)
+    layers = {}
+    for stack, like, own, indices in zip(
+        decoder.stacks, whole.stacks, spec.of_stacks, spec.stacks, strict=True
+    ):
+        for place, index in enumerate(indices):
+            layer = gathered(jax.tree.map(itemgetter(place), stack), like)
+            layers[index] = join(part_of_layer(layer, own, group))
+    rest = gathered(decoder.without_layers(), whole.without_layers())
     if group.size > 1:
-        rest = jax.tree.map(lambda x: part_of_table(x, group) if x.ndim == 2 else x, rest)
-    return rest, layers
+        for name in ("embed_tokens", "embed_tokens_per_layer", "lm_head"):
+            if (table := getattr(rest, name, None)) is not None:
+                setattr(rest, name, jax.tree.map(lambda x: part_of_table(x, group), table))
+    return rest, [layers[index] for index in range(spec.layers)]
 
 
 def empty_cache(slots: Array, rows: Array, *, spec: Spec, compute: Compute) -> Cache:
     """A cache with the shapes of `slots [pages, T]` and `rows [R]`. `spec` is that of this device's part."""
     pages, size = slots.shape
-    pools = empty_pools(pages, size, spec.kv_heads, spec.head_width, compute.dtype, compute.platform)
+    pools = [
+        empty_pools(pages, size, each.kv_heads, each.head_width, compute.dtype, compute.platform)
+        for each in map(spec.of_layer, range(spec.cached_layers))
+    ]
     states = [recurrence.empty_states(len(rows), spec.recurrence, compute.dtype)] if spec.recurrence else []
-    return Cache([pools] * spec.attention_layers, states * (spec.layers - spec.attention_layers))
+    return Cache(pools, states * (spec.layers - spec.attention_layers))
 
 
 def prefill(
@@ -162,21 +165,25 @@ def decode_burst(
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         index, token, live, counts, cache, drawn = state
         positions, slots = batch.position + index, batch.slots[:, index]
-        x, angles, written = _embed(decoder, token, group), rotations(spec, positions), Cache([], [])
-        for layer in layers:
+        x, inputs = _embed(decoder, token, group)
+        angles, written = rotations(spec, positions), Cache([], [])
+        for place, layer in enumerate(layers):
             if layer.linear_attn is not None:
                 pool = cache.states[len(written.states)]
                 x, pool = _recurrent_step(layer, x, pool, batch.states, positions, live, group)
                 written.states.append(pool)
             else:
-                n = len(written.pools)
+                n = place // spec.period
+                source = spec.shapes[n].source if spec.shapes else None
+                pools = cache.pools[n] if source is None else written.pools[source]
                 rotation, where = (
                     rotation_of(n, spec, angles),
                     (slots, positions, spec.windows[n], batch.tables),
                 )
-                x, pools = _attention_step(layer, x, rotation, cache.pools[n], *where, platform, group)
-                written.pools.append(pools)
-        logits = group.join(decoder.head(decoder.last_state(decoder.norm(x)), jnp.float32))
+                x, pools = _attention_step(layer, x, inputs[n], rotation, pools, *where, platform, group)
+                if source is None:
+                    written.pools.append(pools)
+        logits = group.join(decoder.logits(decoder.norm(x)))
         logits = logits[:, : compute.vocabulary] / temperature
         new = jax.vmap(draw)(batch.length + index, batch.key, logits)
         stops = jnp.isin(new.tokens, stop_ids)
@@ -213,14 +220,21 @@ def decode_burst(
     return cache, drawn, counts
 
 
-def _embed(decoder: Decoder, token: Array, group: TensorGroup) -> Array:
-    table = decoder.embed_tokens.weight[...]
+def _embed(decoder: Decoder, token: Array, group: TensorGroup) -> tuple[Array, Any]:
+    """The first layer's `[R, D]` input, and for each layer its own `[R, P]` input or None."""
+    x = decoder.first_state(_look_up(decoder.embed_tokens.weight[...], token, group))
+    if not decoder.spec.per_layer_width:
+        return x, [None] * decoder.spec.layers
+    return x, decoder.per_layer_inputs(x, _look_up(decoder.embed_tokens_per_layer.weight[...], token, group))
+
+
+def _look_up(table: Array, token: Array, group: TensorGroup) -> Array:
     if group.size == 1:
-        return decoder.first_state(table[token])
+        return table[token]
     own = table.at[token - group.place * len(table)].get(
         mode="fill", fill_value=0, wrap_negative_indices=False
     )
-    return decoder.first_state(group.sum(own))
+    return group.sum(own)
 
 
 @functools.partial(jax.jit, static_argnames="group")  # traced once for all layers
@@ -240,6 +254,7 @@ def _recurrent_step(
 def _attention_step(
     layer: Layer,
     x: Array,
+    own_input: Array | None,
     angles: Rotation,
     pools: Pools,
     slots: Array,
@@ -248,11 +263,11 @@ def _attention_step(
     tables: tuple[PageTable, PageTable],
     platform: str,
     group: TensorGroup,
-) -> tuple[Array, Pools]:
-    """One layer on one new token of each row, `[R, D]`."""
+) -> tuple[Array, Any]:
+    """One layer on one new token of each row, `[R, D]`. Also returns the pools, if it writes to them."""
 
-    def attend(q: Array, k: Array, v: Array) -> tuple[Array, Pools]:
-        written = write(pools, slots, k, v, platform)
-        return paged_attention(q, positions, window, written, tables, platform, layer.sinks), written
+    def attend(q: Array, k: Any, v: Any) -> tuple[Array, Pools | None]:
+        written = None if k is None else write(pools, slots, k, v, platform)
+        return paged_attention(q, positions, window, written or pools, tables, platform, layer.sinks), written
 
-    return layer(x, angles, attend, group)
+    return layer(x, angles, attend, group, own_input)

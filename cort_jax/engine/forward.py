@@ -15,15 +15,16 @@ from cort_jax.engine.attention_kernel import device_kernel, model_kernel, widest
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, already_whole
 from cort_jax.engine.stream import Stream, round_up
+from cort_jax.engine.varied_layers import scan_stacks
 from cort_jax.kernels.divergence import jensen_shannon
-from cort_jax.kernels.logprobs import stream_logprobs
+from cort_jax.kernels.logprobs import soft_cap, stream_logprobs
 from cort_jax.models.decoder import Decoder, Layer
 from cort_jax.models.linear import COSTLY
 from cort_jax.models.rope import rotation_of, rotations
 from cort_jax.models.spec import Spec
 from cort_jax.models.split import part_of_layer
 from cort_jax.models.tensor_group import ALONE, TensorGroup
-from cort_jax.models.weights import abstract_decoder
+from cort_jax.models.weights import abstract_decoder, is_trained
 
 
 @dataclass(frozen=True)
@@ -62,27 +63,36 @@ def run_layers(
 ) -> tuple[Array, Any]:
     """The last layer's `[N, D]` output, and what a cache would keep.
 
-    That is the attention layers' keys and values, `[L, N, K, E]` each, and a list with each stack of
-    recurrent layers' states after the tokens `ends`. `table` is the whole `[V, D]` embedding, if the caller
-    has gathered it.
+    That is the attention layers' keys and values, `[N, K, E]` for each layer that makes them, and a list with
+    each stack of recurrent layers' states after the tokens `ends`. `table` is the whole `[V, D]` embedding,
+    if the caller has gathered it.
     """
     spec, whole, group = decoder.spec, abstract_decoder(decoder.spec), compute.group
     angles, attention = rotations(spec, stream.positions), _attention(spec, stream, compute)
 
-    def own(layer: Layer, like: Layer) -> Layer:
-        return part_of_layer(compute.gather(layer, like, compute.dtype), spec, group)
+    def own(layer: Layer, stack: int) -> Layer:
+        gathered = compute.gather(layer, whole.stacks[stack], compute.dtype)
+        return part_of_layer(gathered, spec.of_stacks[stack], group)
 
-    def attending(x: Array, layer: Layer, index: Array) -> tuple[Array, tuple[Array, Array]]:
-        layer = own(layer, whole.layers)
+    def attending(
+        x: Array, layer: Layer, index: Any, stack: int = -1, borrowed: Any = None, own_input: Any = None
+    ) -> tuple[Array, Any]:
+        layer = own(layer, stack)
 
-        def attend(q: Array, k: Array, v: Array) -> tuple[Array, tuple[Array, Array]]:
+        def attend(q: Array, k: Any, v: Any) -> tuple[Array, Any]:
+            if k is None:
+                return attention(q, *borrowed, layer.sinks, index), None
             return attention(q, k, v, layer.sinks, index), (k, v)
 
-        return layer(x, rotation_of(index, spec, angles), attend, group)
+        return layer(x, rotation_of(index, spec, angles), attend, group, own_input)
+
+    def varied(stack: int, borrowed: Any, x: Array, layer: Layer, own_input: Any) -> tuple[Array, Any]:
+        run = functools.partial(attending, index=spec.stacks[stack][0], stack=stack)
+        return checkpointed(run)(x, layer, borrowed=borrowed, own_input=own_input)
 
     def recurring(x: Array, layer: Layer) -> tuple[Array, recurrence.State | None]:
         recur = functools.partial(recurrence.over_stream, stream, ends)
-        return own(layer, whole.recurrent_layers[0])(x, None, recur, group)
+        return own(layer, 0)(x, None, recur, group)
 
     def period(x: Array, scanned: tuple[list[Layer], Layer, Array]) -> tuple[Array, Any]:
         states = []
@@ -102,8 +112,24 @@ def run_layers(
     costly = policies.save_from_both_policies(policies.save_only_these_names(COSTLY), cudnn.is_forward_call)
     keep = policies.nothing_saveable if compute.remat else costly
     # The loop keeps the compiler from sharing work between the passes, but only between its own steps.
-    checkpointed = functools.partial(jax.checkpoint, policy=keep, prevent_cse=spec.period > 1)
+    checkpointed = functools.partial(jax.checkpoint, policy=keep, prevent_cse=len(spec.stacks) > 1)
+    if spec.shapes:
+        inputs = (
+            _per_layer_inputs(decoder, stream.tokens, embedded, compute) if spec.per_layer_width else None
+        )
+        x, keys_and_values = scan_stacks(decoder, embedded, inputs, varied)
+        return x, (keys_and_values, [])
     return lax.scan(period, embedded, scanned)
+
+
+def _per_layer_inputs(decoder: Decoder, tokens: Array, embedded: Array, compute: Compute) -> Array:
+    """`[L, N, P]`"""
+    like = abstract_decoder(decoder.spec).without_layers()
+    rest = compute.gather(decoder.without_layers(), like, compute.dtype)
+    table = rest.embed_tokens_per_layer.weight[...]
+    if is_trained("embed_tokens_per_layer", decoder.spec):  # a repeated token's gradients add up in float32
+        table = table.astype(jnp.float32)
+    return rest.per_layer_inputs(embedded, table[tokens])
 
 
 def _attention(spec: Spec, stream: Stream, compute: Compute) -> Callable[..., Array]:
@@ -130,13 +156,24 @@ def _attention(spec: Spec, stream: Stream, compute: Compute) -> Callable[..., Ar
 def score(decoder: Decoder, temperature: Array, stream: Stream, *, compute: Compute) -> Array:
     """`[N]` teacher-forced log-probabilities of the stream's targets, 0 elsewhere."""
     hidden, head = _hidden_and_head(decoder, stream, compute)
-    return stream_logprobs(hidden, head, stream.targets, temperature, compute.vocabulary, compute.platform)
+    return stream_logprobs(
+        hidden,
+        head,
+        stream.targets,
+        temperature,
+        compute.vocabulary,
+        compute.platform,
+        decoder.spec.logit_cap,
+    )
 
 
 def logits_of(decoder: Decoder, ids: Array, stream: Stream, *, compute: Compute) -> Array:
     """`[N, K]` next-token logits of `ids [K]` alone."""
     hidden, head = _hidden_and_head(decoder, stream, compute)
-    return jnp.einsum("nd,kd->nk", hidden, head[ids].astype(hidden.dtype), preferred_element_type=jnp.float32)
+    logits = jnp.einsum(
+        "nd,kd->nk", hidden, head[ids].astype(hidden.dtype), preferred_element_type=jnp.float32
+    )
+    return soft_cap(logits, decoder.spec.logit_cap)
 
 
 def final_states(decoder: Decoder, stream: Stream, *, compute: Compute) -> Array:
@@ -149,7 +186,9 @@ def divergence(
 ) -> Array:
     """`jensen_shannon` of what two `[N, D]` final states predict."""
     head = compute.gather(decoder.head, abstract_decoder(decoder.spec).head, compute.dtype)
-    return jensen_shannon(first, second, head.weight[...][: compute.vocabulary], temperature)
+    return jensen_shannon(
+        first, second, head.weight[...][: compute.vocabulary], temperature, decoder.spec.logit_cap
+    )
 
 
 def _hidden_and_head(decoder: Decoder, stream: Stream, compute: Compute) -> tuple[Array, Array]:

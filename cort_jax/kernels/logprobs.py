@@ -66,17 +66,32 @@ def _batch_logprobs(hidden: Array, unembedding: Array, targets: Array, temperatu
     return flat.reshape(targets.shape)
 
 
+def soft_cap(logits: Array, cap: float | None) -> Array:
+    """Keeps logits within ±`cap`, as Gemma does."""
+    return logits if cap is None else cap * jnp.tanh(logits / cap)
+
+
 def stream_logprobs(
-    hidden: Array, unembedding: Array, targets: Array, temperature: ArrayLike, vocabulary: int, platform: str
+    hidden: Array,
+    unembedding: Array,
+    targets: Array,
+    temperature: ArrayLike,
+    vocabulary: int,
+    platform: str,
+    cap: float | None = None,
 ) -> Array:
-    """`token_logprobs` of `[N, D]` over the first `vocabulary` ids. It stops after the last target."""
+    """`token_logprobs` of `[N, D]` over the first `vocabulary` ids. It stops after the last target.
+
+    With a `cap` on the logits, which applies before the temperature, the temperature has no gradient.
+    """
     if not len(targets):
         return jnp.zeros(0, jnp.float32)
     scored = (targets >= 0) & (targets < vocabulary)
     hidden = jnp.where(scored[:, None], hidden, 0).astype(jnp.result_type(hidden, float))
     scale = 1 / jnp.asarray(temperature, jnp.float32)
+    scale = scale if cap is None else lax.stop_gradient(scale)
     targets = jnp.where(scored, targets, -1).astype(jnp.int32)
-    return _logprobs(hidden, unembedding, targets, scale, vocabulary, platform)
+    return _logprobs(hidden, unembedding, targets, scale, vocabulary, platform, cap)
 
 
 class _Tiling:
@@ -113,7 +128,13 @@ def _product(subscripts: str, left: Array, right: Array) -> Array:
 
 
 def _forward(
-    hidden: Array, unembedding: Array, targets: Array, scale: Array, vocabulary: int, platform: str
+    hidden: Array,
+    unembedding: Array,
+    targets: Array,
+    scale: Array,
+    vocabulary: int,
+    platform: str,
+    cap: float | None,
 ) -> tuple[Array, _Residuals]:
     tiling = _Tiling(hidden, unembedding, targets, vocabulary, platform)
 
@@ -122,7 +143,7 @@ def _forward(
 
         def add_rows(row_tile: Array, partial: Array) -> Array:
             first, _ = tiling.tokens(row_tile)
-            logits = _product("td,vd->tv", tiling.cut(hidden, first), embeddings) * scale
+            logits = soft_cap(_product("td,vd->tv", tiling.cut(hidden, first), embeddings), cap) * scale
             total = jax.nn.logsumexp(jnp.where(new_ids, logits, -jnp.inf), -1)
             return lax.dynamic_update_slice_in_dim(partial, total, first, 0)
 
@@ -130,14 +151,14 @@ def _forward(
 
     zeros = jnp.zeros_like(targets, jnp.float32)
     normalizer = lax.fori_loop(0, tiling.column_tiles, add_columns, zeros - jnp.inf)
-    chosen = _product("td,td->t", hidden, unembedding[targets].astype(hidden.dtype)) * scale
+    chosen = soft_cap(_product("td,td->t", hidden, unembedding[targets].astype(hidden.dtype)), cap) * scale
     # The target's logit is summed in another order than its tile's, which can leave it a rounding above.
     logp = jnp.where(targets >= 0, jnp.minimum(chosen - normalizer, 0), 0)
     return logp, (hidden, unembedding, targets, scale, normalizer)
 
 
 def _backward(
-    vocabulary: int, platform: str, residuals: _Residuals, cotangent: Array
+    vocabulary: int, platform: str, cap: float | None, residuals: _Residuals, cotangent: Array
 ) -> tuple[Array, Array, None, Array]:
     hidden, unembedding, targets, scale, normalizer = residuals
     tiling = _Tiling(hidden, unembedding, targets, vocabulary, platform)
@@ -151,8 +172,11 @@ def _backward(
             states, target, shift, weight = (
                 tiling.cut(values, first) for values in (hidden, targets, normalizer, cotangent)
             )
-            probabilities = jnp.exp(_product("td,vd->tv", states, embeddings) * scale - shift[:, None])
+            logits = soft_cap(_product("td,vd->tv", states, embeddings), cap)
+            probabilities = jnp.exp(logits * scale - shift[:, None])
             error = ((ids == target[:, None]) - probabilities) * weight[:, None]
+            if cap is not None:
+                error *= 1 - (logits / cap) ** 2
             d_logits = jnp.where(new_tokens[:, None] & new_ids, error, 0).astype(hidden.dtype)
             d_hidden = add_at(grads[0], first, _product("tv,vd->td", d_logits, embeddings))
             return d_hidden, grads[1] + _product("tv,td->vd", d_logits, states)
@@ -172,11 +196,17 @@ def add_at(total: Array, start: Array, part: Array) -> Array:
     return lax.dynamic_update_slice_in_dim(total, summed.astype(total.dtype), start, 0)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5, 6))
 def _logprobs(
-    hidden: Array, unembedding: Array, targets: Array, scale: Array, vocabulary: int, platform: str
+    hidden: Array,
+    unembedding: Array,
+    targets: Array,
+    scale: Array,
+    vocabulary: int,
+    platform: str,
+    cap: float | None,
 ) -> Array:
-    return _forward(hidden, unembedding, targets, scale, vocabulary, platform)[0]
+    return _forward(hidden, unembedding, targets, scale, vocabulary, platform, cap)[0]
 
 
 _logprobs.defvjp(_forward, _backward)

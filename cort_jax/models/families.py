@@ -11,7 +11,16 @@ from transformers import AutoConfig
 
 from cort_jax.errors import UserError
 from cort_jax.models.rope import read_rope
-from cort_jax.models.spec import NO_WINDOW, ClampedSwiglu, Recurrence, Rope, Routing, Spec
+from cort_jax.models.spec import (
+    NO_WINDOW,
+    ClampedSwiglu,
+    LayerShape,
+    Projected,
+    Recurrence,
+    Rope,
+    Routing,
+    Spec,
+)
 
 Settings = dict[str, Any]
 
@@ -41,6 +50,69 @@ def _gemma3(config: Any) -> Settings:
         "norm_offset": 1.0,
         "embedding_scale": config.hidden_size**0.5,
         "query_scale": (_head_width(config) / config.query_pre_attn_scalar) ** 0.5,
+    }
+
+
+def _gemma4(config: Any) -> Settings:
+    kinds = list(config.layer_types)
+    period = [*kinds, "full_attention"].index("full_attention") + 1
+    cached = len(kinds) - config.num_kv_shared_layers
+    repeated = (["sliding_attention"] * (period - 1) + ["full_attention"]) * (len(kinds) // period)
+    if period == 1 or kinds != repeated or cached <= 0 or cached % period:
+        raise UserError(
+            "layer_types must repeat a run of sliding_attention layers and one of full_attention, "
+            "and num_kv_shared_layers must leave one or more whole runs."
+        )
+    if config.use_bidirectional_attention == "all":  # "vision" concerns only images
+        raise UserError("use_bidirectional_attention is not supported. Use a model without it.")
+    per_layer_width = getattr(config, "hidden_size_per_layer_input", 0) or 0
+    if per_layer_width and config.vocab_size_per_layer_input != config.vocab_size:
+        raise UserError("vocab_size_per_layer_input must be the same as vocab_size.")
+    routing = None
+    if getattr(config, "enable_moe_block", False):
+        _refuse(config, "use_double_wide_mlp")
+        routing = Routing(
+            config.num_experts, config.top_k_experts, True, config.intermediate_size, beside_mlp=True
+        )
+    mlp_width = config.moe_intermediate_size if routing else config.intermediate_size
+
+    def shape(layer: int) -> LayerShape:
+        own = config.per_layer_config[layer]
+        is_global = kinds[layer] == "full_attention"
+        heads = own.num_key_value_heads, own.head_dim
+        query_scale = own.head_dim**0.5  # its scores are not divided by that root
+        if layer >= cached:
+            source = cached - 1 if is_global else cached - 2
+            return LayerShape(*heads, mlp_width * (1 + config.use_double_wide_mlp), query_scale, "q", source)
+        projected: Projected = "qk" if is_global and config.attention_k_eq_v else "qkv"
+        return LayerShape(*heads, mlp_width, query_scale, projected)
+
+    shapes = tuple(map(shape, range(len(kinds))))
+    if (
+        len(
+            set(
+                zip(
+                    kinds,
+                    (each.head_width for each in shapes),
+                    (each.kv_heads for each in shapes),
+                    strict=True,
+                )
+            )
+        )
+        > 2
+    ):
+        raise UserError("per_layer_config must give all layers of one type the same heads.")
+    return {
+        "shapes": shapes,
+        "mlp_width": mlp_width,
+        "routing": routing,
+        "qk_norm": "head",
+        "value_norm": True,
+        "block_norms": "both",
+        "embedding_scale": config.hidden_size**0.5,
+        "logit_cap": config.final_logit_softcapping,
+        "layer_scalar": True,
+        "per_layer_width": per_layer_width,
     }
 
 
@@ -88,11 +160,15 @@ FAMILIES: dict[str, Callable[[Any], Settings]] = {
     "granite": lambda config: _granite(config) | {"mlp_bias": config.mlp_bias},
     "granitemoehybrid": _granite4,
     "gemma3_text": _gemma3,
+    "gemma4_text": _gemma4,
+    "gemma4_unified_text": _gemma4,
     "gpt_oss": _gpt_oss,
 }
 # Of these, the text model is loaded. Each has the class under which that is exported.
 MULTIMODAL = {
     "gemma3": "Gemma3ForCausalLM",
+    "gemma4": "Gemma4ForCausalLM",
+    "gemma4_unified": "Gemma4UnifiedForCausalLM",
     "qwen3_5": "Qwen3_5ForCausalLM",
     "qwen3_5_moe": "Qwen3_5MoeForCausalLM",
 }
@@ -160,7 +236,7 @@ def _check_kind(raw: Settings, classifier: bool) -> None:
 def _spec(config: Any, classifier: bool) -> Spec:
     if config.model_type not in FAMILIES:
         raise UserError(f"the text model '{config.model_type}' is not supported.")
-    activation = config.hidden_activation if config.model_type == "gemma3_text" else config.hidden_act
+    activation = config.hidden_activation if config.model_type.startswith("gemma") else config.hidden_act
     if activation not in _ACTIVATIONS:
         raise UserError(f"the activation '{activation}' is not supported. Use {', '.join(_ACTIVATIONS)}.")
     if classifier and config.num_labels != 1:
@@ -169,15 +245,16 @@ def _spec(config: Any, classifier: bool) -> Spec:
         )
     biased, own = bool(getattr(config, "attention_bias", False)), FAMILIES[config.model_type](config)
     kinds = [kind for kind in _layer_kinds(config) if kind != "linear_attention"]
-    ropes = [_rope(config, kind, layer) for layer, kind in enumerate(kinds)]
+    by_layer = [config.per_layer_config[layer] if "shapes" in own else config for layer in range(len(kinds))]
+    ropes = [_rope(by_layer[layer], kind, layer) for layer, kind in enumerate(kinds)]
     distinct = tuple(dict.fromkeys(ropes))
     usual: Settings = {
         "vocabulary": config.vocab_size,
         "width": config.hidden_size,
         "mlp_width": getattr(config, "intermediate_size", None),
         "heads": config.num_attention_heads,
-        "kv_heads": config.num_key_value_heads,
-        "head_width": _head_width(config),
+        "kv_heads": by_layer[0].num_key_value_heads,
+        "head_width": _head_width(by_layer[0]),
         "windows": tuple(
             config.sliding_window if kind == "sliding_attention" else NO_WINDOW for kind in kinds
         ),
@@ -192,7 +269,7 @@ def _spec(config: Any, classifier: bool) -> Spec:
         "classifier": classifier,
     }
     spec = Spec(**usual | own)
-    return replace(spec, logit_scale=1.0) if classifier else spec
+    return replace(spec, logit_scale=1.0, logit_cap=None) if classifier else spec
 
 
 def _head_width(config: Any) -> int:
@@ -200,7 +277,7 @@ def _head_width(config: Any) -> int:
 
 
 def _layer_kinds(config: Any) -> list[str]:
-    if config.model_type.startswith("qwen3_5"):
+    if config.model_type.startswith(("qwen3_5", "gemma4")):
         return config.layer_types
     windowed = getattr(config, "sliding_window", None)
     if windowed and config.model_type in ("qwen2", "qwen3", "smollm3", "olmo3", "gemma3_text", "gpt_oss"):
@@ -211,7 +288,7 @@ def _layer_kinds(config: Any) -> list[str]:
 
 def _rope(config: Any, kind: str, layer: int) -> Rope:
     settings = config.rope_parameters.get(kind, config.rope_parameters)  # each kind may have its own
-    share = settings.get("partial_rotary_factor") or 1
+    share = 1 if settings["rope_type"] == "proportional" else settings.get("partial_rotary_factor") or 1
     if share != 1 and not config.model_type.startswith("qwen3_5"):
         raise UserError("partial_rotary_factor is not supported. Use a model that rotates whole heads.")
     rope = read_rope(settings, int(_head_width(config) * share), config.max_position_embeddings)

@@ -26,7 +26,7 @@ from cort_jax.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, r
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.families import MULTIMODAL, read_json, read_spec, text_config
 from cort_jax.models.spec import Spec
-from cort_jax.models.stored_names import NOT_TEXT, as_stored, own_name, stored_form
+from cort_jax.models.stored_names import NOT_TEXT, as_stored, is_leftover, own_name, stored_form
 from cort_jax.models.weights import build_decoder, tensor_shapes
 from cort_jax.terminal import warn
 
@@ -166,8 +166,7 @@ def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
                 f"{model}: config.json ties the embeddings, but '{_HEAD}' differs from them. "
                 "Set tie_word_embeddings to false there."
             )
-        # Older checkpoints store RoPE's frequencies, which follow from the config.
-        unused = sorted(name for name in stored.keys() - {*wanted, _HEAD} if not name.endswith("inv_freq"))
+        unused = sorted(name for name in stored.keys() - {*wanted, _HEAD} if not is_leftover(spec, name))
         if others := sum(bool(NOT_TEXT.match(name)) for name in unused):
             _warn_once(
                 f"{model}: only the text model is loaded. An export will lack the {others:,} other tensors."

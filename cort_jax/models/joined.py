@@ -45,9 +45,18 @@ class Joined(nnx.Module):
 
 class JoinedAttention(Attention):
     def __init__(self, apart: Attention) -> None:
-        for name in ("head_width", "query_scale", "qk_norm", "gated", "q_norm", "k_norm", "sinks"):
+        for name in (
+            "head_width",
+            "query_scale",
+            "qk_norm",
+            "gated",
+            "q_norm",
+            "k_norm",
+            "value_eps",
+            "sinks",
+        ):
             setattr(self, name, getattr(apart, name))
-        self.first, self.last = Joined(apart.q_proj, apart.k_proj, apart.v_proj), Joined(apart.o_proj)
+        self.first, self.last = Joined(*apart.projections), Joined(apart.o_proj)
 
     def qkv(self, x: Array) -> list[Array]:
         return self.first(x)

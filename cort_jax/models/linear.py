@@ -81,6 +81,12 @@ def projection(spec: Spec, name: str, inputs: int, outputs: int, bias: bool = Fa
     return Linear(inputs, outputs, bias)
 
 
+def unit_norm(x: Array, eps: float) -> Array:
+    """RMS normalisation over the last axis, with no weights."""
+    wide = x.astype(jnp.float32)
+    return (wide * lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + eps)).astype(x.dtype)
+
+
 class Norm(nnx.Module):
     """RMS normalisation over the last axis, times `offset` plus the weights."""
 

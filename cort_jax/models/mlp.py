@@ -10,10 +10,10 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
 from cort_jax.models.grouped import expert_outputs
-from cort_jax.models.linear import COSTLY, Linear, projection
+from cort_jax.models.linear import COSTLY, Linear, projection, unit_norm
 from cort_jax.models.spec import ClampedSwiglu, Routing, Spec
 
-_ACTIVATIONS = {"silu": jax.nn.silu, "gelu": jax.nn.gelu}  # JAX's GELU is the approximation with tanh
+ACTIVATIONS = {"silu": jax.nn.silu, "gelu": jax.nn.gelu}  # JAX's GELU is the approximation with tanh
 
 
 class Mlp(nnx.Module):
@@ -26,7 +26,7 @@ class Mlp(nnx.Module):
     def __call__(self, x: Array) -> Array:
         """`[N, D] -> [N, D]`"""
         gate, up = checkpoint_name(self.gate_and_up(x), COSTLY)
-        return self.down(_ACTIVATIONS[self.activation](gate) * up)
+        return self.down(ACTIVATIONS[self.activation](gate) * up)
 
     def gate_and_up(self, x: Array) -> list[Array]:
         return [self.gate_proj(x), self.up_proj(x)]
@@ -60,7 +60,7 @@ class ExpertWeights(nnx.Module):
 
         def gated(gate_and_up: Array) -> Array:
             gate, up = jnp.split(gate_and_up, 2, -1)
-            return _ACTIVATIONS[activation](gate) * up
+            return ACTIVATIONS[activation](gate) * up
 
         return expert_outputs(x, chosen, shares, (self.gate_up_proj[...], self.down_proj[...]), gated)
 
@@ -85,6 +85,23 @@ class Mixture(nnx.Module):
         if self.shared_expert is not None and self.shared_expert_gate is not None:
             y += jax.nn.sigmoid(self.shared_expert_gate(x)) * self.shared_expert(x)
         return y
+
+
+class NormedRouter(nnx.Module):
+    """Gemma 4's, which normalises its own input, and learns a factor on each expert's share."""
+
+    def __init__(self, spec: Spec, routing: Routing) -> None:
+        self.active = routing.active
+        self.eps = spec.norm_eps
+        self.proj = Linear(spec.width, routing.experts)
+        self.scale = nnx.Param(jnp.ones(spec.width))
+        self.per_expert_scale = nnx.Param(jnp.ones(routing.experts))
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        """`[N, D]` -> each token's experts and their shares, both `[N, A]`."""
+        normalized = unit_norm(x, self.eps) * self.scale[...].astype(x.dtype)
+        scores, chosen = lax.top_k(self.proj(normalized, jnp.float32) * x.shape[1] ** -0.5, self.active)
+        return chosen, jax.nn.softmax(scores) * self.per_expert_scale[...].astype(jnp.float32)[chosen]
 
 
 class BiasedExpertWeights(ExpertWeights):
@@ -124,4 +141,6 @@ def _clamped_swiglu(swiglu: ClampedSwiglu, gate_and_up: Array) -> Array:
 def second_block(spec: Spec) -> Mlp | Mixture | ClampedMixture:
     if not (routing := spec.routing):
         return FusedMlp(spec) if spec.fused_mlp else Mlp(spec)
+    if routing.beside_mlp:
+        return Mlp(replace(spec, mlp_width=routing.shared_width))
     return ClampedMixture(spec, routing, routing.swiglu) if routing.swiglu else Mixture(spec, routing)

@@ -20,6 +20,9 @@ def read_rope(settings: Mapping[str, Any], width: int, max_positions: int) -> Ro
     kind, scale = settings["rope_type"], 1.0
     if kind == "linear":
         frequencies /= settings["factor"]
+    elif kind == "proportional":  # the slowest waves stand still
+        frequencies /= settings.get("factor", 1.0)
+        frequencies[int(settings.get("partial_rotary_factor", 1.0) * width // 2) :] = 0
     elif kind == "llama3":
         # Slow waves are stretched by the factor, fast ones are kept, and those between are blended.
         turns = settings["original_max_position_embeddings"] * frequencies / (2 * math.pi)
@@ -30,7 +33,9 @@ def read_rope(settings: Mapping[str, Any], width: int, max_positions: int) -> Ro
         kept, scale = _yarn_kept(settings, width), _yarn_scale(settings, factor)
         frequencies *= kept + (1 - kept) / factor
     elif kind != "default":
-        raise UserError(f"the RoPE type '{kind}' is not supported. Use default, linear, llama3 or yarn.")
+        raise UserError(
+            f"the RoPE type '{kind}' is not supported. Use default, linear, proportional, llama3 or yarn."
+        )
     return Rope(tuple(frequencies.tolist()), scale)
 
 
@@ -56,14 +61,20 @@ def _yarn_scale(settings: Mapping[str, Any], factor: float) -> float:
 
 def rotations(spec: Spec, positions: Array) -> Rotation:
     """For `[N]` positions, each `[ropes, N, 1, frequencies]`."""
-    frequencies = jnp.asarray([rope.frequencies for rope in spec.ropes], jnp.float32)
+    most = max(len(rope.frequencies) for rope in spec.ropes)
+    padded = [np.pad(rope.frequencies, (0, most - len(rope.frequencies))) for rope in spec.ropes]
+    frequencies = jnp.asarray(np.array(padded, np.float32))
     scales = np.array([rope.scale for rope in spec.ropes], np.float32)[:, None, None, None]
     angles = positions[:, None, None] * frequencies[:, None, None]
     return jnp.cos(angles) * scales, jnp.sin(angles) * scales
 
 
 def rotation_of(layer: Array | int, spec: Spec, all_rotations: Rotation) -> Rotation:
-    """That of one attention layer, whose index may be traced."""
+    """That of one attention layer, whose index may be traced if all layers have one shape."""
+    if spec.shapes:
+        own = spec.rope_of_layer[layer] if spec.rope_of_layer else 0
+        count = len(spec.ropes[own].frequencies)
+        return all_rotations[0][own, ..., :count], all_rotations[1][own, ..., :count]
     index = jnp.asarray(spec.rope_of_layer)[layer] if spec.rope_of_layer else 0
     return all_rotations[0][index], all_rotations[1][index]
 

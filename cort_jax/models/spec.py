@@ -1,11 +1,13 @@
 """The shape of a decoder: everything about a model but its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 NO_WINDOW = 2**30
 
 Quantization = Literal["int8", "int4"]
+# What attention has projections for. With "qk", the keys before their norm are the values too.
+Projected = Literal["qkv", "qk", "q"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Routing:
     renormalize: bool
     shared_width: int = 0
     swiglu: ClampedSwiglu | None = None  # gpt-oss's experts, which also have biases
+    beside_mlp: bool = False  # Gemma 4's, whose shared expert is the layer's MLP, with norms of its own
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,18 @@ class Recurrence:
     def channels(self) -> int:
         """Those of all queries, keys and values."""
         return 2 * self.key_heads * self.key_width + self.value_heads * self.value_width
+
+
+@dataclass(frozen=True)
+class LayerShape:
+    """The settings of a `Spec` in which Gemma 4's layers differ."""
+
+    kv_heads: int
+    head_width: int
+    mlp_width: int
+    query_scale: float
+    projected: Projected
+    source: int | None = None  # the earlier layer whose keys and values it reads, if it makes none
 
 
 @dataclass(frozen=True)
@@ -85,6 +100,8 @@ class Spec:
     out_bias: bool = False
     mlp_bias: bool = False
     qk_norm: Literal["head", "all_heads"] | None = None
+    value_norm: bool = False  # it has no weights
+    projected: Projected = "qkv"
     gated_attention: bool = False
     sinks: bool = False  # each head has a score that takes part in its softmax, and has no value
     block_norms: Literal["before", "after", "both"] = "before"
@@ -95,6 +112,10 @@ class Spec:
     query_scale: float = 1.0  # on top of 1 / √E
     residual_scale: float = 1.0
     logit_scale: float = 1.0
+    logit_cap: float | None = None  # the logits become cap · tanh(logits / cap)
+    layer_scalar: bool = False  # a stored factor on each layer's output
+    per_layer_width: int = 0  # P, of an embedding of the token that each layer has to itself
+    shapes: tuple[LayerShape, ...] = ()  # of each layer, if they differ
     routing: Routing | None = None
     recurrence: Recurrence | None = None
     classifier: bool = False  # its head gives one score, and no logits
@@ -113,3 +134,34 @@ class Spec:
     @property
     def layers(self) -> int:
         return self.attention_layers * self.period
+
+    @property
+    def cached_layers(self) -> int:
+        """The attention layers that make their own keys and values. They come first."""
+        return self.attention_layers - sum(shape.source is not None for shape in self.shapes)
+
+    @property
+    def window_period(self) -> int:
+        """The layers up to the first that has no window, in a model with `shapes`."""
+        return self.windows.index(NO_WINDOW) + 1
+
+    @property
+    def stacks(self) -> tuple[tuple[int, ...], ...]:
+        """The layers whose weights are stacked together, to be scanned over."""
+        kinds: list[object] = [layer % self.period for layer in range(self.layers)]
+        if self.shapes:
+            kinds = [(shape, layer % self.window_period) for layer, shape in enumerate(self.shapes)]
+        return tuple(
+            tuple(layer for layer, own in enumerate(kinds) if own == kind) for kind in dict.fromkeys(kinds)
+        )
+
+    def of_layer(self, layer: int) -> "Spec":
+        """That of a model whose layers all have the shape of this one."""
+        if not self.shapes:
+            return self
+        own = {name: value for name, value in vars(self.shapes[layer]).items() if name != "source"}
+        return replace(self, shapes=(), **own)
+
+    @property
+    def of_stacks(self) -> list["Spec"]:
+        return [self.of_layer(layers[0]) for layers in self.stacks]

@@ -23,6 +23,8 @@ _FIRST |= {"sinks"}
 
 def can_split(spec: Spec, size: int) -> bool:
     """Several devices may hold the same key-value head, but nothing else is repeated."""
+    if spec.shapes:
+        return all(can_split(each, size) for each in spec.of_stacks)
     counts = [spec.heads, spec.mlp_width, spec.routing.shared_width if spec.routing else 0]
     counts += [spec.recurrence.key_heads] if spec.recurrence else []
     if spec.quantize == "int4":  # a cut across a matrix's inputs must fall between its groups
@@ -49,8 +51,13 @@ def part_of_spec(spec: Spec, size: int) -> Spec:
     if recurrence:
         heads = recurrence.key_heads // size, recurrence.value_heads // size
         recurrence = replace(recurrence, key_heads=heads[0], value_heads=heads[1])
+    shapes = tuple(
+        replace(each, kv_heads=max(1, each.kv_heads // size), mlp_width=each.mlp_width // size)
+        for each in spec.shapes
+    )
     return replace(
         spec,
+        shapes=shapes,
         vocabulary=-(-spec.vocabulary // size),
         mlp_width=spec.mlp_width // size,
         heads=spec.heads // size,
@@ -66,6 +73,8 @@ def part_of_table(table: Array, group: TensorGroup) -> Array:
 
 
 def part_of_layer(layer: Layer, spec: Spec, group: TensorGroup) -> Layer:
+    """`spec` is that of this layer's shape."""
+
     def part(path: tuple[Any, ...], whole: Array) -> Array:
         names, axis, pieces = (
             set(jax.tree_util.keystr(path, simple=True, separator=" ").split()),

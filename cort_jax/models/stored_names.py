@@ -11,13 +11,27 @@ from cort_jax.models.spec import Spec
 
 # In a multimodal folder, under the older naming and the newer.
 _TEXT_MODEL = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
-# Vision towers, and Qwen3.5's layers for predicting several tokens.
-NOT_TEXT = re.compile(r"(model\.)?(vision_tower|multi_modal_projector|visual)\.|mtp\.")
+# Vision and audio towers, and Qwen3.5's layers for predicting several tokens.
+NOT_TEXT = re.compile(
+    r"(model\.)?((vision|audio)_tower|embed_(vision|audio)|vision_embedder|multi_modal_projector|visual)\.|mtp\."
+)
+_KEYS_OR_VALUES = re.compile(r"model\.layers\.(\d+)\.self_attn\.[kv]_")
 _EXPERTS = re.compile(r"(.+\.experts)\.(gate_up_proj|down_proj)")
 
 
 def own_name(stored: str) -> str:
     return _TEXT_MODEL.sub("", stored)
+
+
+def is_leftover(spec: Spec, name: str) -> bool:
+    """Whether published models store this tensor, and never read it.
+
+    Older ones store RoPE's frequencies. Gemma 4 stores projections for layers that read another's keys.
+    """
+    match = _KEYS_OR_VALUES.match(name)
+    return name.endswith("inv_freq") or bool(
+        match and spec.shapes and spec.cached_layers <= int(match[1]) < spec.layers
+    )
 
 
 class StoredForm(NamedTuple):
@@ -47,7 +61,9 @@ def as_stored(spec: Spec, tensors: Iterable[tuple[str, np.ndarray]]) -> Iterator
         if _EXPERTS.fullmatch(name) and _transposes_experts(spec):
             yield name, tensor.swapaxes(1, 2)
             continue
-        shapes = stored_form(spec, name, tensor.shape, [name] if spec.recurrence else []).shapes
+        shapes = stored_form(
+            spec, name, tensor.shape, [name] if spec.recurrence or spec.shapes else []
+        ).shapes
         yield from zip(shapes, tensor.reshape(len(shapes), *next(iter(shapes.values()))), strict=True)
 
 

@@ -41,11 +41,9 @@ def _weights_with_path(decoder: Decoder) -> list[tuple[Any, Any]]:
 def _names(path: tuple[Any, ...], spec: Spec) -> str | list[str]:
     """A leaf's tensor name, or one for each layer if it is stacked."""
     top, *rest = _dotted(path).split(".")
-    if top in ("layers", "recurrent_layers"):
-        first = spec.period - 1 if top == "layers" else int(rest.pop(0))
-        return [
-            ".".join(["model.layers", str(index), *rest]) for index in range(first, spec.layers, spec.period)
-        ]
+    if top in ("layers", "recurrent_layers", "varied_layers"):
+        layers = spec.stacks[-1 if top == "layers" else int(rest.pop(0))]
+        return [".".join(["model.layers", str(index), *rest]) for index in layers]
     return ".".join([top if top in ("lm_head", "score") else f"model.{top}", *rest])
 
 

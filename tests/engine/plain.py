@@ -86,7 +86,7 @@ def on(devices, kind="pmap", tensor=1):
 
 def summed(grads):
     """The devices' gradients added up, by name."""
-    per_device = jax.tree.leaves(grads.layers.self_attn.v_proj)[-1].ndim == 4
+    per_device = jax.tree.leaves(grads.stacks[-1].self_attn.q_proj)[-1].ndim == 4
     return dict(named_tensors(jax.tree.map(lambda x: np.asarray(x).sum(0), grads) if per_device else grads))
 
 

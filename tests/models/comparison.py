@@ -54,3 +54,7 @@ def engine_results(folder, prompt=PROMPT, response=RESPONSE, decoding=True):
 def largest_difference(found, expected):
     assert list(found.get("greedy", ())) == expected.get("greedy", [])
     return np.max([np.abs(np.subtract(found[name], expected[name])) for name in expected if "logp" in name])
+
+
+def tolerance(variant):
+    return 1e-4 if variant.startswith(("olmo3", "gpt_oss", "gemma4")) else 1e-3

@@ -11,11 +11,13 @@ from tests.models.comparison import (
     RECORDED,
     engine_results,
     largest_difference,
+    tolerance,
     transformers_results,
 )
 from tests.tiny_models import VARIANTS, write_tiny_model
 
 _SLOW = ("qwen3_yarn", "smollm3", "olmo3", "granite3", "qwen3_moe", "qwen3_5")  # the others cover their code
+_SLOW += ("gemma4_moe", "gemma4_unified")
 
 
 @pytest.mark.parametrize(
@@ -23,7 +25,9 @@ _SLOW = ("qwen3_yarn", "smollm3", "olmo3", "granite3", "qwen3_moe", "qwen3_5")  
 )
 def test_scoring_and_cached_decoding_match_recorded_transformers(variant, tmp_path):
     expected = json.loads(RECORDED.read_text())[variant]
-    assert largest_difference(engine_results(write_tiny_model(tmp_path, variant)), expected) < 1e-3
+    assert largest_difference(engine_results(write_tiny_model(tmp_path, variant)), expected) < tolerance(
+        variant
+    )
 
 
 @pytest.mark.peers
@@ -31,7 +35,7 @@ def test_scoring_and_cached_decoding_match_recorded_transformers(variant, tmp_pa
 def test_scoring_and_cached_decoding_match_live_transformers(variant, tmp_path):
     expected = transformers_results(write_tiny_model(tmp_path, variant))
     assert largest_difference(json.loads(RECORDED.read_text())[variant], expected) < 1e-4
-    assert largest_difference(engine_results(tmp_path), expected) < 1e-4
+    assert largest_difference(engine_results(tmp_path), expected) < tolerance(variant)
 
 
 @pytest.mark.peers

@@ -23,12 +23,12 @@ from cort_jax.models.spec import Lora
 from cort_jax.models.stored_names import as_stored
 from cort_jax.models.weights import build_decoder, named_tensors
 from tests.engine import plain
-from tests.models.comparison import PROMPT, RESPONSE
+from tests.models.comparison import PROMPT, RESPONSE, tolerance
 from tests.tiny_models import TOKENS, VARIANTS, random_tensors, write_config, write_tiny_model
 from tests.tiny_runs import Runs, column, lengths
 
 NEW = ["smollm3", "olmo2", "granite4", "gemma3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"]
-NEW += ["olmo3", "gpt_oss"]
+NEW += ["olmo3", "gpt_oss", "gemma4_shared_keys", "gemma4_moe"]
 GROUPS = [
     TokenGroup(PROMPT[:40], [RESPONSE, RESPONSE[:1], (RESPONSE * 2)[3:]]),
     TokenGroup([7], [RESPONSE[:5], RESPONSE[5:7]]),
@@ -87,7 +87,9 @@ def test_sharded_gradients_with_shared_prompts_are_those_of_a_plain_batch_in_tor
     found = gradients(read_spec(folder), devices=2, tokens=96, kind="fsdp")
     if variant == "gpt_oss":
         found = dict(as_stored(read_spec(folder), found.items()))
-    assert plain.relative_error(found, expected) < 1e-4
+    for name in [name for name in found if name.endswith("layer_scalar")]:  # torch holds it as a constant
+        assert not found.pop(name).any()
+    assert plain.relative_error(found, expected) < tolerance(variant)
 
 
 def test_recurrent_decoding_equals_teacher_forcing_through_waits_moves_and_preemption(tmp_path):
@@ -109,6 +111,8 @@ def test_recurrent_decoding_equals_teacher_forcing_through_waits_moves_and_preem
         slow("granite4", LORA, "pmap", 2),
         slow("qwen3_5_moe", LORA, "fsdp", 4),
         slow("gpt_oss", LORA, "fsdp", 4),
+        slow("gemma4_shared_keys", LORA, "fsdp", 2),
+        slow("gemma4_moe", None, "pmap", 2),
     ],
 )
 def test_devices_that_share_a_model_draw_the_samples_of_one_device(variant, lora, kind, tensor, tmp_path):
@@ -188,6 +192,8 @@ def multimodal(folder, variant, prefix):
     (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": False}))
     tensors = load_file(folder / "model.safetensors")
     renamed = {prefix(name): tensor for name, tensor in tensors.items()}
+    if variant == "gemma4_shared_keys":  # a layer that reads the keys of another
+        renamed[prefix("model.layers.6.self_attn.k_norm.weight")] = np.ones(8)
     save_file(renamed | {"model.visual.norm.weight": np.ones(3)}, folder / "model.safetensors")
     return tensors
 
@@ -196,6 +202,7 @@ def multimodal(folder, variant, prefix):
     ("variant", "prefix"),
     [
         ("gemma3", "language_model.{}".format),
+        ("gemma4_shared_keys", lambda name: name.replace("model.", "model.language_model.")),
         ("qwen3_5_moe", lambda name: name.replace("model.", "model.language_model.")),
     ],
 )
@@ -229,7 +236,7 @@ def test_the_family_with_the_most_new_blocks_trains_and_resumes(settings, tmp_pa
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("variant", ["granite4", "gemma3", "qwen3_5_moe", "gpt_oss"])
+@pytest.mark.parametrize("variant", ["granite4", "gemma3", "qwen3_5_moe", "gpt_oss", "gemma4_shared_keys"])
 def test_peft_loads_an_adapter_with_the_logits_of_the_merged_export(variant, tmp_path):
     import torch
     from peft import AutoPeftModelForCausalLM
@@ -247,3 +254,23 @@ def test_peft_loads_an_adapter_with_the_logits_of_the_merged_export(variant, tmp
         adapter, merged, base = (model(torch.tensor([PROMPT])).logits for model in models)
     np.testing.assert_allclose(adapter, merged, atol=1e-3)
     assert (merged - base).abs().max() > 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("variant", "settings"),
+    [("gemma4_moe", ["optim.kind=muon"]), ("gpt_oss", ["lora.rank=2", "model.quantize=int4"])],
+)
+def test_a_run_exports_what_it_trained_and_leaves_constants_alone(variant, settings, tmp_path):
+    runs = Runs(write_tiny_model(tmp_path / "model", variant), tmp_path)
+    rows = [{"prompt": "Say.", "response": "12"}]
+    run = runs.train("objective=sft", "optim.lr=0.02", "optim.weight_decay=0.1", *settings, rows=rows)
+    before = load_file(tmp_path / "model" / "model.safetensors")
+    after = load_file(cort_jax.export(run, tmp_path / "out") / "model.safetensors")
+    assert column(run, "loss")[-1] < column(run, "loss")[0]
+    assert {name: x.shape for name, x in after.items()} == {name: x.shape for name, x in before.items()}
+    unchanged = {name for name in before if np.array_equal(before[name], after[name])}
+    if variant == "gemma4_moe":
+        assert unchanged == {name for name in before if name.endswith("layer_scalar")}
+    else:
+        assert "model.layers.0.self_attn.sinks" in unchanged

@@ -27,7 +27,8 @@ def load(folder):
     [
         ({"model_type": "gemma2"}, "architecture 'gemma2'"),
         ({"quantization_config": {"quant_method": "mxfp4"}}, "quantised with mxfp4"),
-        ({"model_type": "gemma4"}, "architecture 'gemma4'"),
+        (VARIANTS["gemma4_shared_keys"] | {"num_kv_shared_layers": 2}, "num_kv_shared_layers"),
+        (VARIANTS["gemma4_moe"] | {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
         ({"model_type": "qwen3_vl"}, "architecture 'qwen3_vl'"),
         (VARIANTS["granite4"] | {"layer_types": ["mamba", "attention"]}, "Mamba"),
         (VARIANTS["granite4"] | {"num_local_experts": 4}, "Granite's experts"),
