@@ -3,5 +3,5 @@ model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 data:
   train: "builtin:tickets"
   eval: "builtin:tickets?split=eval"
-rollout: {max_new_tokens: 72}
+rollout: {max_new_tokens: 56}
 run: {dir: runs/quickstart, steps: 16, save_every: 8}

@@ -36,29 +36,40 @@ _FORMS: tuple[Form, ...] = (str, str.lower, str.upper, _without_commas)
 
 
 class Fitted(NamedTuple):
-    """A response that meets every checked criterion if `ends`, and else the start of one that still can."""
+    """A response that meets every checked criterion if `ends`, and else the start of one that still can.
+
+    `lead` is the part of `text` up to the end of the answer's first sentence.
+    """
 
     text: str
     ends: bool
+    lead: str
 
 
-def fit(reward: RubricReward, row: Row, answer: str, finished: bool, samples: Sequence[str]) -> Fitted | None:
+def fit(
+    reward: RubricReward,
+    row: Row,
+    answer: str,
+    finished: bool,
+    samples: Sequence[str],
+    is_short: Callable[[str], bool],
+) -> Fitted | None:
     """None if the criteria rule out every form of the answer, as a demand for JSON does.
 
     Args:
         answer: The response to the prompt without its criteria.
         finished: Whether that response ended by itself.
         samples: The policy's own responses to the row, the best first.
+        is_short: Whether a text is within the limit on tokens.
     """
-    checks = _Checks(reward, row, samples[:_MOST_SAMPLES])
+    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short)
     sentences = _sentences(answer, finished)
     if not sentences:
         return None
     openings = checks.openings(sentences[0])
-    question = as_plain_text(row.prompt or "")
     # The least edit that saves the answer's first sentence, and failing that its second.
     for first, opening, form in itertools.product(range(len(sentences))[:2], openings, _FORMS):
-        begun = opening + form(_after(opening, sentences[first], question))
+        begun = opening + form(_after(opening, sentences[first], checks.question))
         if checks.can_all_be_met(begun, form):
             return _extended(begun, sentences[first + 1 :], form, finished, checks)
     return None
@@ -67,13 +78,25 @@ def fit(reward: RubricReward, row: Row, answer: str, finished: bool, samples: Se
 class _Checks:
     """A row's checked criteria, and the pieces of text that might meet them."""
 
-    def __init__(self, reward: RubricReward, row: Row, samples: Sequence[str]) -> None:
+    def __init__(
+        self, reward: RubricReward, row: Row, samples: Sequence[str], is_short: Callable[[str], bool]
+    ) -> None:
         criteria = [each for each in reward.criteria(row) if each.check and each.weight]
         self.samples = samples
+        self.question = as_plain_text(row.prompt or "")
+        self.is_short = is_short
         self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
         self._tests = [_test(reward, row, each) for each in criteria]
-        pieces = [piece for text in samples for piece in _sentences(text, finished=True)][:_MOST_PIECES]
-        self._continuations = ["", *self.phrases, " ".join(self.phrases), _STOCK_TEXT, *samples, *pieces]
+        pieces = (piece.strip() for text in samples for piece in _sentences(text, finished=False))
+        self._sampled = list(dict.fromkeys(pieces))[:_MOST_PIECES]
+        self._continuations = [
+            "",
+            *self.phrases,
+            " ".join(self.phrases),
+            _STOCK_TEXT,
+            *samples,
+            *self._sampled,
+        ]
 
     def all_met(self, text: str) -> bool:
         return all(test(text) for test in self._tests)
@@ -91,9 +114,19 @@ class _Checks:
         return ["", *(each for each in pieces if self._gains(_joined(each, body), body, _joined(body, each)))]
 
     def endings(self, body: str) -> list[str]:
-        """None, and the phrases that count after `body` and not before it, such as a sign-off."""
-        pieces = self.phrases
-        return ["", *(each for each in pieces if self._gains(_joined(body, each), body, _joined(each, body)))]
+        """None; the phrases that count after `body` and not before it; and sampled sentences that count.
+
+        So a sign-off is spelled out, but a keyword comes only inside a sentence that the policy wrote.
+        """
+        spelled = [
+            each for each in self.phrases if self._gains(_joined(body, each), body, _joined(each, body))
+        ]
+        sampled = [
+            each
+            for each in self._sampled
+            if _IS_WHOLE.search(each) and each not in self.question and self._gains(_joined(body, each), body)
+        ]
+        return ["", *spelled, *sampled]
 
     def _gains(self, text: str, *others: str) -> bool:
         return any(test(text) and not any(map(test, others)) for test in self._tests)
@@ -101,6 +134,7 @@ class _Checks:
 
 def _extended(begun: str, later: Sequence[str], form: Form, finished: bool, checks: _Checks) -> Fitted:
     """With as many of the `later` sentences as suit the criteria."""
+    lead = begun.rstrip()
     bodies = [begun]
     for sentence in map(form, later):
         if sentence.strip() in bodies[-1] or loops(bodies[-1] + sentence):
@@ -108,18 +142,21 @@ def _extended(begun: str, later: Sequence[str], form: Form, finished: bool, chec
         longer = (bodies[-1] + each for each in (sentence, _without_commas(sentence)))
         bodies += itertools.islice((each for each in longer if checks.can_all_be_met(each, form)), 1)
     for ending in checks.endings(begun):
-        whole = [text for body in bodies if checks.all_met(text := _joined(body, ending))]
+        # A sentence that ends in a colon announces more, so nothing can close the response there.
+        texts = (_joined(body, ending) for body in bodies if not body.rstrip().endswith(":"))
+        whole = [text for text in texts if checks.all_met(text) and checks.is_short(text) and not loops(text)]
         if not whole:
             continue
         # An answer that was cut off would have gone on. Twice its length shows whether a criterion minds.
         unabridged = bodies[-1] if finished else _joined(bodies[-1], bodies[-1])
         if checks.all_met(_joined(unabridged, ending)):
-            return Fitted(whole[-1], finished or bool(ending))
+            return Fitted(whole[-1], finished or bool(ending), lead)
         # A model cannot count words, so keep clear of both limits.
-        return Fitted(whole[len(whole) // 2], True)
+        return Fitted(whole[(len(whole) - 1) // 2], True, lead)
     # The policy has to find the rest, so leave it half the room that its best response took.
     room = len(checks.samples[0]) / 2 if checks.samples else 0
-    return Fitted(max((body for body in bodies if len(body) <= room), key=len, default=begun).rstrip(), False)
+    start = max((body for body in bodies if len(body) <= room), key=len, default=begun)
+    return Fitted(start.rstrip(), False, lead)
 
 
 def _test(reward: RubricReward, row: Row, criterion: Criterion) -> Callable[[str], bool]:

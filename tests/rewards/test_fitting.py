@@ -25,7 +25,8 @@ KEYWORD = check("keywords:existence", keywords=["lovely"])
 
 def fitted(rubric, answer=ANSWER, finished=True, samples=("No idea.",)):
     [row] = load_rows([{"prompt": "What is the capital of France?", "rubric": rubric}])
-    return fit(RubricReward(RewardConfig.model_validate({})), row, answer, finished, samples)
+    reward = RubricReward(RewardConfig.model_validate({}))
+    return fit(reward, row, answer, finished, samples, lambda text: len(text) < 120)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def fitted(rubric, answer=ANSWER, finished=True, samples=("No idea.",)):
     ],
 )
 def test_the_answer_gets_the_least_edit_that_the_criteria_need(rubric, text, ends):
-    assert fitted(rubric) == (text, ends)
+    assert fitted(rubric)[:2] == (text, ends)
 
 
 def test_a_name_keeps_its_capital_after_a_comma():
@@ -76,8 +77,8 @@ def test_nothing_is_rehearsed_where_the_criteria_rule_the_answer_out():
 def test_an_answer_that_was_cut_off_teaches_a_stop_only_under_a_limit():
     cut = "The capital is Paris. It lies on the Seine. Millions"
     whole = "The capital is Paris. It lies on the Seine."
-    assert fitted([starts("The")], cut, finished=False) == (whole, False)
-    assert fitted([at_most(12)], cut, finished=False) == (whole, True)
+    assert fitted([starts("The")], cut, finished=False)[:2] == (whole, False)
+    assert fitted([at_most(12)], cut, finished=False)[:2] == (whole, True)
 
 
 def test_an_unfinished_start_leaves_room_and_repeats_no_sentence():
@@ -86,3 +87,20 @@ def test_an_unfinished_start_leaves_room_and_repeats_no_sentence():
         fitted([KEYWORD], samples=[long]).text == "The capital is Paris. It lies on the Seine, in the north."
     )
     assert fitted([at_most(50)], "It is Paris. It is Paris. It is old.").text == "It is Paris. It is old."
+
+
+def test_one_sampled_sentence_may_complete_the_answer_but_an_echo_may_not():
+    rubric = [starts("Well"), check("house:at_least", N=1, unit="question"), at_most(12)]
+    echo = "What is the capital of France?"
+    assert fitted(rubric, samples=[echo, "No idea. Have you been there?"]) == (
+        "Well, the capital is Paris. Have you been there?",
+        True,
+        "Well, the capital is Paris.",
+    )
+    assert not fitted(rubric, samples=[echo]).ends
+
+
+def test_a_response_never_closes_after_a_colon_or_past_the_limit_on_tokens():
+    steps = "Do this:\n1. Go north.\n2. Find the river and follow it."
+    assert fitted([at_most(6)], steps).text == "Do this:\n1. Go north."
+    assert fitted([at_most(99)], ANSWER + " Its many museums draw visitors from afar.").text == ANSWER

@@ -80,11 +80,14 @@ class ComposedCredit:
         if not (self._terms.rehearsal and rollouts):
             return rollouts, advantages
         added = rehearsals(rollouts, model, self._rubric)
-        self._metrics["credit/rehearsed"] = float(np.mean(list(map(bool, added))))
-        weights = [np.full(len(tokens), self._terms.rehearsal, np.float32) for tokens in added]
+        self._metrics["credit/rehearsed"] = float(np.mean([bool(each.tokens) for each in added]))
+        weight = self._terms.rehearsal
         return (
-            [with_response(rollout, tokens, model) for rollout, tokens in zip(rollouts, added, strict=True)],
-            [[*sampled, weight] for sampled, weight in zip(advantages, weights, strict=True)],
+            [
+                with_response(rollout, each.tokens, model)
+                for rollout, each in zip(rollouts, added, strict=True)
+            ],
+            [[*sampled, weight * each.shares] for sampled, each in zip(advantages, added, strict=True)],
         )
 
     def take_metrics(self) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,34 +14,54 @@ from cort_jax.rewards.rubric import RubricReward
 from cort_jax.verifiers.thinking import visible_text
 
 _MOST_TOKENS = 128  # of an answer: decoding is serial, and the start of an answer decides what it says
+_LATER_SHARE = 1 / 3  # past the first sentence, the reward must be able to overrule the rehearsal
 
 
-def rehearsals(rollouts: Sequence[Rollout], model: Model, reward: RubricReward) -> list[list[int]]:
-    """For each rollout, the tokens to rehearse. They are empty where nothing fits the criteria."""
-    policy = model.policy
-    settings = model.config.rollout
+class Rehearsal(NamedTuple):
+    """A response to imitate, and `[T]` shares of the rehearsal's weight. Both are empty if nothing fits."""
+
+    tokens: list[int]
+    shares: np.ndarray
+
+
+def rehearsals(rollouts: Sequence[Rollout], model: Model, reward: RubricReward) -> list[Rehearsal]:
+    """One for each rollout."""
     # Past the longest sample, an answer would add more to the step's time than sampling took.
     longest = max(len(tokens) for rollout in rollouts for tokens in rollout.tokens)
     limit = min(_MOST_TOKENS, max(longest, _MOST_TOKENS // 4), rollouts[0].max_new_tokens)
-    answers = policy.greedy(model.reference(), list(map(criteria_free_prompt, rollouts)), limit)
+    answers = model.policy.greedy(model.reference(), list(map(criteria_free_prompt, rollouts)), limit)
+    pairs = zip(rollouts, answers, strict=True)
+    return [_rehearsal(rollout, answer, finished, model, reward) for rollout, (answer, finished) in pairs]
 
-    found = []
-    for rollout, (answer, finished) in zip(rollouts, answers, strict=True):
-        best_first = np.argsort(-np.nan_to_num(rollout.rewards, nan=-np.inf), kind="stable")
-        samples = [rollout.texts[index] for index in best_first]
-        # An answer with no thinking before it would teach a model that thinks to leave that out.
-        thinks = any(visible_text(text) != text for text in (answer, *samples))
-        fitted = None if thinks else fit(reward, rollout.row, answer, finished, samples)
-        if fitted is None:
-            found.append([])
-            continue
-        [tokens] = policy.renderer.encode_replies(
-            [answer[: len(answer) - len(answer.lstrip())] + fitted.text]
-        )
-        if fitted.ends and not settings.stop and len(tokens) >= settings.min_new_tokens:
-            tokens = [*tokens, *policy.renderer.template.reply_ending(policy.files.stop_ids)]
-        found.append(tokens if len(tokens) <= rollout.max_new_tokens else [])
-    return found
+
+def _rehearsal(
+    rollout: Rollout, answer: str, finished: bool, model: Model, reward: RubricReward
+) -> Rehearsal:
+    renderer = model.policy.renderer
+    indent = answer.removesuffix(answer.lstrip())  # a model with no chat template starts with a space
+
+    def encoded(text: str) -> list[int]:
+        return renderer.encode_replies([indent + text])[0]
+
+    def is_short(text: str) -> bool:
+        return len(encoded(text)) < rollout.max_new_tokens
+
+    best_first = np.argsort(-np.nan_to_num(rollout.rewards, nan=-np.inf), kind="stable")
+    samples = [rollout.texts[index] for index in best_first]
+    # An answer with no thinking before it would teach a model that thinks to leave that out.
+    thinks = any(visible_text(text) != text for text in (answer, *samples))
+    fitted = None if thinks else fit(reward, rollout.row, answer, finished, samples, is_short)
+    if fitted is None or not is_short(fitted.text):
+        return Rehearsal([], np.zeros(0, np.float32))
+
+    tokens = encoded(fitted.text)
+    shares = np.where(np.arange(len(tokens)) < len(encoded(fitted.lead)), 1, _LATER_SHARE).tolist()
+    settings = model.config.rollout
+    if fitted.ends and not settings.stop and len(tokens) >= settings.min_new_tokens:
+        stop = renderer.template.reply_ending(model.policy.files.stop_ids)
+        tokens = [*tokens, *stop]
+        shares += [1] * len(stop)
+    return Rehearsal(tokens, np.array(shares, np.float32))
 
 
 def with_response(rollout: Rollout, tokens: list[int], model: Model) -> Rollout:

@@ -17,9 +17,9 @@ _RUBRIC = [
         "args": {"phrases": ["Thanks for writing"]},
     },
     {
-        "text": "Use from 15 to 50 words.",
+        "text": "Use from 15 to 40 words.",
         "check": "house:between",
-        "args": {"least": 15, "most": 50, "unit": "word"},
+        "args": {"least": 15, "most": 40, "unit": "word"},
     },
     {
         "text": 'Never say "sorry" or "unfortunately".',
