@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from cort_jax.data.rows import Criterion, Row
 from cort_jax.data.wording import as_plain_text
 from cort_jax.rewards.rubric import RubricReward
+from cort_jax.verifiers.constraints.as_worded.text import folded_words
 from cort_jax.verifiers.constraints.lexicon import STOP_WORDS
 from cort_jax.verifiers.loops import loops
 
@@ -25,6 +26,8 @@ _SAMPLED_OPENING = re.compile(r"\S[^\n,.!:]{0,40}[\n,.!:]\s*")
 Form = Callable[[str], str]
 _MOST_SAMPLES = 8  # whose pieces are tried, so that the cost does not grow with the group
 _MOST_PIECES = 32
+_BARE_WORDS = 5
+_STEM_LETTERS = 5
 _STOCK_TEXT = "Is that all? Yes, it is!"  # shows that a criterion which no sample meets yet is still open
 
 
@@ -38,7 +41,7 @@ _FORMS: tuple[Form, ...] = (str, str.lower, str.upper, _without_commas)
 class Fitted(NamedTuple):
     """A response that meets every checked criterion if `ends`, and else the start of one that still can.
 
-    `lead` is the part of `text` up to the end of the answer's first sentence.
+    `lead` is the part of `text` up to the end of the first sentence that is on the question's topic.
     """
 
     text: str
@@ -54,7 +57,7 @@ def fit(
     samples: Sequence[str],
     is_short: Callable[[str], bool],
 ) -> Fitted | None:
-    """None if the criteria rule out every form of the answer, as a demand for JSON does.
+    """None if the criteria rule out every form of the answer, as JSON does, or if it is off topic.
 
     Args:
         answer: The response to the prompt without its criteria.
@@ -71,7 +74,14 @@ def fit(
     for first, opening, form in itertools.product(range(len(sentences))[:2], openings, _FORMS):
         begun = opening + form(_after(opening, sentences[first], checks.question))
         if checks.can_all_be_met(begun, form):
-            return _extended(begun, sentences[first + 1 :], form, finished, checks)
+            bodies = _bodies(begun, sentences[first + 1 :], form, checks)
+            # A stock phrase, such as a small model's refusal, is not worth keeping. A bare answer is.
+            is_bare = finished and len(folded_words(answer)) <= _BARE_WORDS
+            topic = _stems(checks.question)
+            bodies = [body for body in bodies if is_bare or topic & _stems(body.removeprefix(opening))]
+            # A sentence that ends in a colon announces a list, which the criteria may leave no room for.
+            bodies = [body for body in bodies if not body.rstrip().endswith(":")]
+            return _closed(bodies, finished, checks) if bodies else None
     return None
 
 
@@ -83,7 +93,7 @@ class _Checks:
     ) -> None:
         criteria = [each for each in reward.criteria(row) if each.check and each.weight]
         self.samples = samples
-        self.question = as_plain_text(row.prompt or "")
+        self.question = as_plain_text(row.base_prompt or row.prompt or "")
         self.is_short = is_short
         self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
         self._tests = [_test(reward, row, each) for each in criteria]
@@ -132,18 +142,22 @@ class _Checks:
         return any(test(text) and not any(map(test, others)) for test in self._tests)
 
 
-def _extended(begun: str, later: Sequence[str], form: Form, finished: bool, checks: _Checks) -> Fitted:
-    """With as many of the `later` sentences as suit the criteria."""
-    lead = begun.rstrip()
+def _bodies(begun: str, later: Sequence[str], form: Form, checks: _Checks) -> list[str]:
+    """`begun`, and then the same with each further sentence that the criteria allow."""
     bodies = [begun]
     for sentence in map(form, later):
         if sentence.strip() in bodies[-1] or loops(bodies[-1] + sentence):
             continue
         longer = (bodies[-1] + each for each in (sentence, _without_commas(sentence)))
         bodies += itertools.islice((each for each in longer if checks.can_all_be_met(each, form)), 1)
-    for ending in checks.endings(begun):
-        # A sentence that ends in a colon announces more, so nothing can close the response there.
-        texts = (_joined(body, ending) for body in bodies if not body.rstrip().endswith(":"))
+    return bodies
+
+
+def _closed(bodies: Sequence[str], finished: bool, checks: _Checks) -> Fitted:
+    """One of the `bodies`, with any ending that makes it meet the criteria."""
+    lead = bodies[0].rstrip()
+    for ending in checks.endings(lead):
+        texts = (_joined(body, ending) for body in bodies)
         whole = [text for text in texts if checks.all_met(text) and checks.is_short(text) and not loops(text)]
         if not whole:
             continue
@@ -155,7 +169,7 @@ def _extended(begun: str, later: Sequence[str], form: Form, finished: bool, chec
         return Fitted(whole[(len(whole) - 1) // 2], True, lead)
     # The policy has to find the rest, so leave it half the room that its best response took.
     room = len(checks.samples[0]) / 2 if checks.samples else 0
-    start = max((body for body in bodies if len(body) <= room), key=len, default=begun)
+    start = max((body for body in bodies if len(body) <= room), key=len, default=lead)
     return Fitted(start.rstrip(), False, lead)
 
 
@@ -169,6 +183,10 @@ def _sentences(text: str, finished: bool) -> list[str]:
     """A last sentence that was cut off is dropped, unless it is the only one."""
     found = _SENTENCE.findall(text)
     return found if finished or len(found) < 2 or _IS_WHOLE.search(found[-1]) else found[:-1]
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:_STEM_LETTERS] for word in folded_words(text) if word not in STOP_WORDS}
 
 
 def _after(opening: str, sentence: str, question: str) -> str:

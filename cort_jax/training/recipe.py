@@ -17,7 +17,7 @@ _GRPO: Settings = {"credit.kind": "uniform"}
 _JUDGED: Settings = _GRPO | {"credit.anchor": 0.05, "loss.aggregate": "token"}
 _CHECKED: Settings = {
     "credit.kind": "splice",
-    "credit.decay": 0.7,
+    "credit.decay": 0.9,  # a question is decided at its first word, and counted at its last
     "credit.anchor": 0.05,
     "credit.rehearsal": 3.0,
     "loss.aggregate": "token",

@@ -78,7 +78,7 @@ def test_an_answer_that_was_cut_off_teaches_a_stop_only_under_a_limit():
     cut = "The capital is Paris. It lies on the Seine. Millions"
     whole = "The capital is Paris. It lies on the Seine."
     assert fitted([starts("The")], cut, finished=False)[:2] == (whole, False)
-    assert fitted([at_most(12)], cut, finished=False)[:2] == (whole, True)
+    assert fitted([at_most(12)], cut, finished=False)[:2] == ("The capital is Paris.", True)
 
 
 def test_an_unfinished_start_leaves_room_and_repeats_no_sentence():
@@ -86,7 +86,7 @@ def test_an_unfinished_start_leaves_room_and_repeats_no_sentence():
     assert (
         fitted([KEYWORD], samples=[long]).text == "The capital is Paris. It lies on the Seine, in the north."
     )
-    assert fitted([at_most(50)], "It is Paris. It is Paris. It is old.").text == "It is Paris. It is old."
+    assert fitted([at_most(50)], "The capital. The capital. It is old.").text == "The capital. It is old."
 
 
 def test_one_sampled_sentence_may_complete_the_answer_but_an_echo_may_not():
@@ -101,6 +101,16 @@ def test_one_sampled_sentence_may_complete_the_answer_but_an_echo_may_not():
 
 
 def test_a_response_never_closes_after_a_colon_or_past_the_limit_on_tokens():
-    steps = "Do this:\n1. Go north.\n2. Find the river and follow it."
-    assert fitted([at_most(6)], steps).text == "Do this:\n1. Go north."
+    steps = "In France:\n1. Go north.\n2. Find the river and follow it."
+    assert fitted([at_most(6)], steps).text == "In France:\n1. Go north."
     assert fitted([at_most(99)], ANSWER + " Its many museums draw visitors from afar.").text == ANSWER
+
+
+def test_a_stock_phrase_is_not_rehearsed_but_a_bare_answer_is():
+    stock = "I am designed to provide information and help."
+    assert fitted([at_most(50)], stock) is None
+    assert (
+        fitted([KEYWORD], f"{stock} The capital is Paris. It is old.").text
+        == f"{stock} The capital is Paris."
+    )
+    assert fitted([at_most(50)], "Paris.").text == "Paris."
