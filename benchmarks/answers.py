@@ -20,8 +20,7 @@ from cort_jax.data.builtin.tickets import names_the_product
 from cort_jax.runs.logs import first_and_last_records, read_log
 
 ROOT = Path(__file__).parent.parent
-CONFIGS = {"questions": "questions.yaml", "tickets": "quickstart.yaml"}
-HIDDEN_TESTS = {"questions": is_right, "tickets": names_the_product}
+HIDDEN_TESTS = {"questions": is_right, "quickstart": is_right, "tickets": names_the_product}
 GRPO = ["credit.kind=uniform", "loss.aggregate=token", "optim.schedule=linear"]
 ARMS = {
     "default": [],
@@ -56,7 +55,7 @@ def figures(task: str, rows: list[dict[str, Any]]) -> dict[str, float]:
 def run(task: str, arm: str, seed: int, overrides: list[str], out: Path) -> dict[str, Any]:
     folder = out / f"{task}-{arm.replace(' ', '-')}-{seed}"
     settings = [*ARMS[arm], f"run.seed={seed}", f"run.dir={folder}", "run.tensorboard=false", *overrides]
-    cort_jax.train(ROOT / "configs" / CONFIGS[task], overrides=settings)
+    cort_jax.train(ROOT / "configs" / f"{task}.yaml", overrides=settings)
     before, after = first_and_last_records(folder)
     seconds = [line["seconds"] for line in read_log(folder / "metrics.jsonl")]
     shutil.rmtree(folder / "checkpoints")

@@ -25,7 +25,7 @@ class Terms(Section):
     anchor: _Weight | None = None
     """Any rule: the weight of [the anchor](credit.md#the-anchor). Null is 0, unless `auto` chooses it."""
     rehearsal: _Weight | None = None
-    """Any rule: the advantage of each [rehearsed](credit.md#rehearsal) token. Null is 0, unless `auto`
+    """Any rule: the advantage of a [rehearsed](credit.md#rehearsal) answer. Null is 0, unless `auto`
     chooses it."""
 
 

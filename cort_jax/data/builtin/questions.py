@@ -13,6 +13,14 @@ from pydantic import Field
 from cort_jax.section import Section
 from cort_jax.verifiers.constraints import describe
 
+_Checks = list[tuple[str, dict[str, Any]]]
+_HOUSE_RULES: _Checks = [
+    ("house:starts_with", {"phrases": ["Good question!"]}),
+    ("house:at_most", {"N": 25, "unit": "word"}),
+    ("house:at_most", {"N": 0, "unit": "list item"}),
+    ("house:ends_with", {"phrases": ["Happy to help!"]}),
+]
+
 
 class Options(Section):
     """The query of `builtin:questions?key=value`."""
@@ -21,6 +29,8 @@ class Options(Section):
     """Each split has its own kinds of question, first words and keywords."""
     size: int | None = Field(None, ge=1, le=100_000)
     """Rows; by default one for each question. Beyond that, questions return under other criteria."""
+    rules: Literal["varied", "house"] = "varied"
+    """`varied` draws each row's criteria. `house` gives every row the same four."""
     seed: int = 0
     """Chooses the order and the criteria."""
 
@@ -32,12 +42,18 @@ class _Split(NamedTuple):
 
 
 def generate(options: Options) -> list[dict[str, Any]]:
-    """Records with a criteria-free `prompt`, and a `rubric` of a first word, two keywords and a length."""
+    """Records with a criteria-free `prompt`, and a `rubric` of four checked criteria."""
     split = _splits()[options.split]
     rng = random.Random(f"{options.split} {options.seed}")
     questions = rng.sample(list(split.answers), len(split.answers))
     chosen = itertools.islice(itertools.cycle(questions), options.size or len(questions))
-    return [{"prompt": question, "rubric": _rubric(split, rng)} for question in chosen]
+    return [
+        {
+            "prompt": question,
+            "rubric": _rubric(_HOUSE_RULES if options.rules == "house" else _drawn(split, rng)),
+        }
+        for question in chosen
+    ]
 
 
 def is_right(question: str, response: str) -> bool:
@@ -46,13 +62,17 @@ def is_right(question: str, response: str) -> bool:
     return any(re.search(rf"\b{re.escape(answer)}(e?s)?\b", response, re.IGNORECASE) for answer in answers)
 
 
-def _rubric(split: _Split, rng: random.Random) -> list[dict[str, Any]]:
+def _drawn(split: _Split, rng: random.Random) -> _Checks:
+    """A first word, two keywords and a length."""
     least = rng.randint(8, 12)
-    checks: list[tuple[str, dict[str, Any]]] = [
+    return [
         ("combination:repeat_prompt", {"prompt_to_repeat": rng.choice(split.first_words)}),
         *(("keywords:existence", {"keywords": [word]}) for word in rng.sample(split.keywords, 2)),
         ("count:word_count_range", {"min_words": least, "max_words": least + 14}),
     ]
+
+
+def _rubric(checks: _Checks) -> list[dict[str, Any]]:
     return [{"text": describe(check, args), "check": check, "args": args} for check, args in checks]
 
 
