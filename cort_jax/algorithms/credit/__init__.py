@@ -20,12 +20,13 @@ RULES: dict[str, type[CreditRule]] = {
 _SUMMARIES = " ".join(f"`{kind}`: {(rule.__doc__ or '').splitlines()[0]}" for kind, rule in RULES.items())
 _AUTO = "`auto`: [a recipe](credit.md#the-default-recipe) that suits the reward."
 _BASE = "A rule that runs before your `function`, which finds its advantages in `rollout.credit`."
+_SECTIONS: list[type[Section]] = [Terms, *RULES.values()]
 _FIELDS: dict[str, Any] = {
     "kind": (Literal[("auto", *_KINDS)], Field(default="auto", description=f"{_AUTO} {_SUMMARIES}")),
     "base": (Literal[_KINDS[:-1]] | None, Field(default=None, description=_BASE)),
     **{
         name: (field.annotation, field)
-        for section in (Terms, *RULES.values())
+        for section in _SECTIONS
         for name, field in section.model_fields.items()
     },
 }
