@@ -52,8 +52,8 @@ class Devices:
 
     def capacity(self) -> int | None:
         """All that the smallest accelerator may allocate; None if JAX does not say, as on a CPU."""
-        limits = [(device.memory_stats() or {}).get("bytes_limit") for device in self.mesh.local_devices]
-        return min(limits) if all(limits) else None
+        limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in self.mesh.local_devices]
+        return min(limits) or None
 
     def shared(self, function: Program) -> Program:
         """Compiles a function from weights, which it reads through `gather`, to shared values."""
