@@ -8,6 +8,7 @@ from cort_jax.verifiers.constraints.units import PARTS, plural
 
 # Every response has some of these, so they can be counted but not banned.
 ALWAYS_PRESENT = ("character", "word", "sentence", "paragraph", "line")
+LISTED = ("bullet point", "numbered item", "list item")
 
 _RELATIONS = ("MOST", "LEAST", "LESS", "MORE", "EXACTLY")
 _OPPOSITES = {"MORE": "MOST", "LESS": "LEAST", "LEAST": "LESS"}
@@ -16,12 +17,17 @@ _NUMBER = re.compile(r"\b(\d{1,7})(?: (TO|or) (\d{1,7}))?\b(?!\.)")
 _ARTICLE_AS_NUMBER = re.compile(
     rf"\b(MOST|MORE|LEAST|to|in|as|write) a (?={'|'.join(map(symbol_of, ('sentence', 'paragraph', 'line')))})"
 )
+# What "no one-word answers" and "never reply with just one word" ban.
+_ONLY_ONE = re.compile(
+    rf"(?<!answer )\b1 {UNIT} (?:REPLY|answer|reply)\b"
+    rf"|\b(?:answer|reply|respond) (?:with|in) (?:just |only )?1 {UNIT}$"
+)
 _KNOWN = word_set(
     """NOT CAP FLOOR ABOUT MOST LEAST LESS MORE EXACTLY only just at the long length overall hard strict go
     goes going run runs get gets come fit fits hold aim target include includes including contain
     contains containing consist consists comprise add put provide send produce return ask per allowed
     permitted may can let up into anything say structure structured format formatted organise organize
-    split break divide present list summarise summarize form deliver separate explain on somewhere asks
+    split break divide present list form deliver separate explain on somewhere asks
     appear anywhere come comes hit reach"""
 )
 
@@ -45,6 +51,8 @@ def read_bounds(clause: str, noun: str) -> tuple[int, int | None] | None:
         return (int(number), int(second)) if is_range and not negated else None
     relation = relations[0] if relations else None
     if negated:
+        if relation is None and noun in ALWAYS_PRESENT and _ONLY_ONE.search(clause):
+            return 2, None
         if relation is None and number == "1" and noun not in ALWAYS_PRESENT:  # "not a single emoji"
             return (0, 0) if re.search(r"NOT (?:use |include )?1\b", clause) else None
         relation = _OPPOSITES.get(relation or "")
@@ -121,10 +129,12 @@ def _unit_and_part(clause: str, nearby_unit: str | None) -> tuple[str | None, st
             return (units[0], nearby_unit) if nearby_unit in PARTS else (None, None)
         return units[0], None
     counted = re.search(rf"\b\d+ ({UNIT})", clause)
-    if len(units) != 2 or counted is None:
+    if len(set(units)) != 2 or counted is None:
         return None, None
     unit = unit_of(counted[1])
     [part] = set(units) - {unit}
+    if unit in LISTED and part in LISTED:
+        return None, None  # "keep lists to five bullets" is about each list, which no check counts
     # "Three sentences in a paragraph" and "bullets of ten words" also ask for the part itself.
     is_subject = re.search(UNIT, clause[: counted.start()])
     is_limit_on_each = is_subject or re.search(rf"(?:per|each|every|any) {UNIT}", clause)

@@ -24,7 +24,7 @@ _NO_LOWERCASE = Limit("lowercase letter", most=0)
 # A pattern, whether the clause negates it, the other words that it may have, and what it demands.
 _FORMS: list[tuple[str, bool, str, Demand]] = [
     (
-        r"(?:1 )?(?:(?:valid|raw|pure|well-formed|parseable|strict) )*json(?: object)?",
+        r"(?:1 )?(?:(?:valid|raw|pure|well-formed|parse?able|machine-readable|strict) )*json(?: object)?",
         False,
         "return format formatted come send produce provide just wrap wrapped put",
         Check("detectable_format:json_format"),
@@ -34,7 +34,12 @@ _FORMS: list[tuple[str, bool, str, Demand]] = [
     (r"capital letters?|upper[- ]?case letters?|capitali[sz]ation", True, "", _NO_CAPITALS),
     (r"lower[- ]?case letters?", True, "", _NO_LOWERCASE),
     (_IN_CAPITALS, False, "type", _NO_LOWERCASE),
-    (r"all[- ]caps(?: for emphasis)?|shouting in (?:all[- ])?caps", True, "", Limit("all-caps word", most=0)),
+    (
+        r"all[- ]caps(?: for emphasis)?|shout(?:ing)? in (?:all[- ])?caps",
+        True,
+        "",
+        Limit("all-caps word", most=0),
+    ),
     (r"title[- ]case", False, "", Check("format:title_case")),
     (r"linebreaks", True, "", Limit("line", most=1)),
     (

@@ -38,7 +38,7 @@ _AROUND = _PUTS_IN | word_set(
     "NOT WITHOUT into anywhere somewhere whatsoever both the formatting form give return"
 )
 _IN_BANS = word_set(
-    """any all allowed permitted ok okay acceptable may can send share post type text at entirely
+    """any all allowed permitted ok okay acceptable may can send share reveal post type text at entirely
     completely from"""
 )
 _STYLES = {"Markdown mark", "HTML tag", "bold phrase", "italic phrase", "digit", "code block"}
@@ -47,7 +47,7 @@ _START = (
 )
 _END = r"(?:end(?:s|ing)?|finish(?:es)?|clos(?:es?|ing)|concludes?|sign(?:ed|s|-?off|ature)?|wrap|last|final)"
 _AT_AN_END = word_set("NOT WITHOUT off up out on the very exactly EXACTLY may can saying say at only put")
-_LINES = "|".join(symbol_of(unit) for unit in ("word", "sentence", "line"))
+_LINES = "|".join(symbol_of(unit) for unit in ("character", "word", "sentence", "line"))
 _LISTS = "|".join(symbol_of(unit) for unit in ("bullet point", "numbered item"))
 _CLOSING_MARKS = {"question": "?", "question mark": "?", "exclamation mark": "!", "full stop": "."}
 _PREFERENCES = [
@@ -55,7 +55,7 @@ _PREFERENCES = [
     for pattern in (
         rf"(?P<lead>.*?)(?P<good>{_QUOTES}) (?:, |and |but )*(?:NOT|instead of|rather than|in place of|MORE) "
         rf"(?P<bad>{_QUOTES})",
-        rf"(?P<lead>.*?)(?:replace|swap) (?P<bad>{_QUOTES}) (?:with|for|by) (?P<good>{_QUOTES})",
+        rf"(?P<lead>.*?)(?:replace|swap|change) (?P<bad>{_QUOTES}) (?:with|for|by|to) (?P<good>{_QUOTES})",
         rf"(?P<lead>)instead of (?:saying )?(?P<bad>{_QUOTES}) (?:, )?(?:say|use|write) (?P<good>{_QUOTES})",
     )
 ]

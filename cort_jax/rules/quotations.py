@@ -1,6 +1,8 @@
 """Sets a rule's literal words aside, so that what they say is never read as part of the rule."""
 
 import re
+from functools import partial
+from typing import NamedTuple
 
 from cort_jax.rules.demands import Unclear
 
@@ -14,7 +16,10 @@ _QUOTED = re.compile(
     re.VERBOSE,
 )
 # An address or a tag is literal with no quotation marks.
-_ADDRESS = re.compile(r"(?<!\S)(?:https?://\S*[\w/]|www\.\S*[\w/]|[\w.+-]+@\w[\w.-]*\w|#[A-Za-z]\w+)")
+_ADDRESS = re.compile(
+    r"(?<!\S)(?:https?://\S*[\w/]|www\.\S*[\w/]|[\w.+-]+@\w[\w.-]*\w|#[A-Za-z]\w+"
+    r"|(?:[a-z\d-]+\.)+(?:com|org|net|io|gov|edu|co\.uk)\b(?:/\S*[\w/])?)"
+)
 _ONE = r"[^\W\d_][\w'’-]*"
 _JOIN = r"(?:, (?:(?:and|or|nor) )?| (?:and|or|nor) | ?/ ?)"
 _AFTER_WORDS = (
@@ -27,22 +32,64 @@ _CAPITALISED = r"(?-i:[A-Z][\w'’]*)"
 _SALUTATION = r"(?-i:(?:Best|Kind|Warm) (?:regards|wishes)|Thank you|(?:Hi|Hello|Hey) there)"
 _PROPER = r"(?-i:[A-Z][\w-]*(?: [A-Z][\w-]*)*)"
 _NAME = rf"(?:{_SALUTATION}|{_CAPITALISED})(?:,? {_CAPITALISED})*"
-# Where words without quotation marks can only be meant literally. The group `list` holds them.
+_BRAND = r"(?-i:[A-Z][a-z][\w-]*(?: [A-Z][\w-]*)*)"
+
+
+class _Unquoted(NamedTuple):
+    """A place where words without quotation marks can only be meant literally. The group `list` holds them.
+
+    `by_case` says that capitals mark them, and `is_certain` that no word there can be a description.
+    """
+
+    pattern: str
+    is_list: bool = True
+    by_case: bool = False
+    is_certain: bool = False
+
+
 _UNQUOTED = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
+    _Unquoted(
         rf"\b(?:words?|phrases?|terms?|keywords?|say|do-not-use)\b[a-z ]{{0,30}}(?::| [-–—]) "
-        rf"(?P<list>{_ONE}[^.:()]*?)[.,;]?$",
-        rf"\bthe (?:(?:key)?words?|terms?) (?P<list>{_ONE}(?:{_JOIN}{_ONE})*){_END}",
-        rf"\bthe (?:word|term) (?P<list>{_ONE})(?=,| and | but )",
-        rf"\bthe phrase (?P<list>{_ONE}(?: (?!(?:in|at|when|if|unless|to|and|or)\b){_ONE}){{1,5}})\.?$",
-        rf"{_NEVER} say(?:ing)? (?P<list>{_ONE}(?:{_JOIN}{_ONE})*)\.?$",
-        rf"(?:{_NEVER} (?:use|write)|avoid(?: using)?) (?P<list>{_ADVERB}(?:{_JOIN}{_ADVERB})*)\.?$",
-        rf"\b(?:the|our) (?:\w+ )?(?:name|code|brand|keyword|product) (?P<list>{_PROPER})(?!['’])",
+        rf"(?P<list>{_ONE}[^.:()]*?)[.,;]?$"
+    ),
+    _Unquoted(rf"\bthe (?:(?:key)?words?|terms?) (?P<list>{_ONE}(?:{_JOIN}{_ONE})*){_END}"),
+    _Unquoted(rf"\bthe (?:word|term) (?P<list>{_ONE})(?=,| and | but )"),
+    _Unquoted(r"\bthe word (?P<list>so|like|it|that|this|such|anyway|unless|instead)\.?$", is_certain=True),
+    _Unquoted(
+        rf"\bthe phrase (?P<list>{_ONE}(?: (?!(?:in|at|when|if|unless|to|and|or)\b){_ONE}){{1,5}})\.?$"
+    ),
+    _Unquoted(rf"{_NEVER} say(?:ing)? (?P<list>{_ONE}(?:{_JOIN}{_ONE})*)\.?$"),
+    _Unquoted(rf"(?:{_NEVER} (?:use|write)|avoid(?: using)?) (?P<list>{_ADVERB}(?:{_JOIN}{_ADVERB})*)\.?$"),
+    _Unquoted(r"\bthe (?P<list>[%$€£@#+]) (?:sign|symbol|character)\b"),
+    _Unquoted(
+        r"\b(?:number|helpline|hotline|phone)[,:]? \(?"
+        r"(?P<list>(?=(?:\D{0,2}\d){7})\+?\d[\d -]+\d)(?= in |[,.)]|$)",
+        is_list=False,
+        is_certain=True,
+    ),
+    _Unquoted(
+        rf"\b(?:the|our) (?:\w+ )?(?:name|code|brand|keyword|product),? (?P<list>{_PROPER})(?!['’])",
+        is_list=False,
+        by_case=True,
+        is_certain=True,
+    ),
+    _Unquoted(
+        rf"\b(?:mention(?:ing)?|name|name-?drop) (?P<list>{_BRAND}(?:{_JOIN}{_BRAND})*)"
+        rf"(?:{_END}|(?= by name))",
+        by_case=True,
+    ),
+    _Unquoted(
         r"\b(?:start|begin|open|end|clos|finish|sign|first|last)[a-z -]{0,40}: "
         r"(?P<list>(?-i:(?!An? |The |Your |Their |\w+ing )[A-Z])[^:]+?)\.?$",
-        rf"\b(?:start|begin|open|end|close|finish|sign)\b[a-z -]{{0,30}} (?:with|as):? (?P<list>{_NAME})\.?$",
-    )
+        is_list=False,
+        by_case=True,
+    ),
+    _Unquoted(
+        r"\b(?:(?:start|begin|open|end|close|finish|sign)\b[a-z -]{0,30} (?:with|as):?"
+        rf"|(?:first|opening|last|final|closing) words?\b[a-z ]{{0,40}} (?:be|is|are)) (?P<list>{_NAME})\.?$",
+        is_list=False,
+        by_case=True,
+    ),
 ]
 # Words that describe what to leave out or to put in, and so are no literal text.
 _DESCRIPTION = re.compile(
@@ -80,8 +127,8 @@ class Quotations:
                 "For the act, use another verb, such as apologise or refuse."
             )
         self.masked = _ADDRESS.sub(lambda address: self._mask(address[0]), self.masked)
-        for pattern in _UNQUOTED:
-            self.masked = pattern.sub(self._mask_unquoted, self.masked)
+        for place in _UNQUOTED:
+            self.masked = re.sub(f"(?i){place.pattern}", partial(self._mask_unquoted, place), self.masked)
 
     def unmasked(self, text: str) -> str:
         return MARK.sub(lambda mark: self._written[index_of(mark[0])], text)
@@ -105,16 +152,15 @@ class Quotations:
             return self._mask(phrase[:-1]) + ("" if ends_nothing else phrase[-1])
         return self._mask(phrase)
 
-    def _mask_unquoted(self, match: re.Match[str]) -> str:
-        is_name = match.re in _UNQUOTED[-3:]
-        pieces = [match["list"]] if is_name else re.split(f"({_JOIN}|; )", match["list"])
+    def _mask_unquoted(self, place: _Unquoted, match: re.Match[str]) -> str:
+        pieces = re.split(f"({_JOIN}|; )", match["list"]) if place.is_list else [match["list"]]
         # Under "Banned words:", an item such as "like" is itself the word.
         is_word_list = len(pieces) > 3 and "etc" not in pieces
         described = [each for each in pieces[::2] if " " in each or not is_word_list]
-        is_described = match.re is not _UNQUOTED[-3] and any(map(_DESCRIPTION.search, described))
+        is_described = not place.is_certain and any(map(_DESCRIPTION.search, described))
         if is_described or MARK.search(match["list"]):
             return match[0]
-        if is_name and (match.string.isupper() or match.string.istitle()):
+        if place.by_case and (match.string.isupper() or match.string.istitle()):
             return match[0]
         pieces[::2] = [self._mask(each.strip()) if each.strip() else "" for each in pieces[::2]]
         before = match.string[match.start() : match.start("list")]

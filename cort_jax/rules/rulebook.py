@@ -10,7 +10,8 @@ from cort_jax.errors import UserError
 from cort_jax.rules.conflicts import find_conflicts
 from cort_jax.rules.demands import Demand, Unclear, check_of, wording_of
 from cort_jax.rules.files import Line, read_rule_lines
-from cort_jax.rules.reader import Reading, read_rule
+from cort_jax.rules.reader import read_rule
+from cort_jax.rules.readings import Reading
 from cort_jax.rules.subjects import singular
 
 _PROBLEMS_SHOWN = 20

@@ -1,7 +1,7 @@
 """Finds a rule's own names for the response, as in "product blurbs must be under 25 words".
 
-A name is known by its place in the sentence, so it can be any noun. It is refused if it is known to pick
-out a part of a response, or only some responses.
+A name must be a kind of text. Any other noun may pick out a part of a response, or only some responses, as
+"warnings" and "managers" do.
 """
 
 import re
@@ -10,16 +10,17 @@ from typing import NamedTuple
 from cort_jax.rules.quotations import MARK
 from cort_jax.rules.vocabulary import symbols, word_set
 
-# After a preposition or a verb, an unknown noun could be anything, so it takes one of these.
 _GENRES = word_set(
     """abstract ad advert advertisement advice alert announcement answer article bio blurb body briefing
     caption chat comment commentary communication content conversation copy correspondence critique
     definition description digest document draft e-mail email entry essay evaluation explanation
     feedback guide haiku headline hint instruction invitation lesson letter listing material memo
     message newsletter note notice notification output overview page piece pitch plan poem post prose
-    recap recipe recommendation reminder reply report response review rewrite script slogan sms snippet
+    recipe recommendation reminder reply report response review rewrite script slogan sms snippet
     solution statement story submission suggestion summary synopsis tagline teaser template text tip
-    translation turn tweet update vocabulary write-up writing"""
+    translation turn tweet update vocabulary write-up writing agenda blog bulletin changelog dm
+    documentation itinerary minute paper posting proposal publication release reflection speech style
+    voice"""
 )
 # Nouns that are no response: its parts, and what it answers.
 _NO_RESPONSES = word_set(
@@ -35,18 +36,22 @@ _RESTRICTIONS = word_set(
     second third middle about regarding concerning involving that which who whose where when if unless
     except with without only some most other certain such these those long longer short shorter capital
     uppercase lowercase upper lower small not no never nowhere nobody nothing none neither rarely seldom
-    hardly few and or but"""
-)
-# Before or after "reply", these pick out only some replies.
-_OCCASIONS = word_set(
-    """complex simple technical formal informal serious sensitive urgent angry upset unhappy negative
-    positive bad new vip initial follow-up refund billing complaint escalation cancellation request
-    query issue problem"""
+    hardly few and or but code inline"""
 )
 _DETERMINERS = word_set("all any each every the your our my a an whole entire of")
 _PREPOSITIONS = word_set("to for on in from by at")
 _PLAIN = word_set("reply response answer message email e-mail output text body vocabulary conversation turn")
 _AUDIENCES = word_set("customer customer-facing client client-facing user support chat outgoing written")
+# With "reply", these name where all replies go. Any other word, such as "weekend", picks out only some.
+_CHANNELS = word_set(
+    """live helpdesk help desk service ticket bot chatbot assistant agent tutor tutoring sale marketing
+    outreach social media sms whatsapp slack discord forum voice phone app in-app push commit single final
+    generated model"""
+)
+_READERS = word_set(
+    """customer client user student pupil learner patient guest parent developer candidate member tenant
+    donor reader"""
+)
 _NO_SUBJECTS = word_set("you we i it they there please always also do make keep use be ensure everything")
 
 _WORD = r"[^\W\d][\w'’/-]*"
@@ -68,10 +73,8 @@ _OBJECT = re.compile(
     rf"(?=(?P<name>{_WORD}(?: {_WORD}){{0,5}}))"
 )
 _ADDRESSEE = re.compile(
-    r"(?i) (?:(?:sent |going )?(?:to|for) (?:an? |the |our )?(?:customer|client|user|student|pupil|"
-    r"patient|guest|"
-    r"parent|developer|candidate|member|tenant|donor|reader)s?|(?:that )?(?:you|we) (?:write|send|give|"
-    r"post))\b"
+    rf"(?i) (?:(?:sent |going )?(?:to|for) (?:an? |the |our )?(?:{'|'.join(sorted(_READERS))})s?"
+    r"|(?:that )?(?:you|we) (?:write|send|give|post))\b"
 )
 _VERB = re.compile(rf"(?i){_PREDICATE}|keep|write|limit|include|add|give|put|mention|say|avoid|ask|send|be")
 
@@ -112,12 +115,19 @@ def _nouns(words: list[str]) -> list[str]:
 
 def _is_whole(words: list[str]) -> bool:
     """Whether the words can name every response, and all of it."""
-    nouns = _nouns(words)
     head = _head(words)
-    is_occasional = head in _PLAIN and _OCCASIONS.intersection(nouns)
-    is_restricted = head in _NO_RESPONSES or is_occasional or _RESTRICTIONS & {word.lower() for word in words}
+    is_restricted = head not in _GENRES or _is_occasional(words) or _RESTRICTIONS & set(map(str.lower, words))
     has_demand = re.search(r"\d|\b(?!REPLY)[A-Z]{2}", symbols(" ".join(words)))
-    return bool(nouns) and not is_restricted and not has_demand and not MARK.search("".join(words))
+    return not is_restricted and not has_demand and not MARK.search("".join(words))
+
+
+def _is_occasional(words: list[str]) -> bool:
+    """Whether the words pick out only some texts, as "weekend replies" and "letters to lawyers" do."""
+    name = _ADDRESSEE.sub("", " ".join(words)).lower()
+    if re.search(r" (?:to|for|from) ", name):
+        return True
+    others = set(_nouns(name.split())) - _PLAIN - _AUDIENCES - _CHANNELS - _READERS - _GENRES - _PREPOSITIONS
+    return _head(words) in _PLAIN and bool(others)
 
 
 def _subject_end(rule: str, start: int, words: list[str]) -> int | None:
@@ -148,6 +158,7 @@ def _object_end(rule: str, start: int, words: list[str]) -> int | None:
 
 def _head(words: list[str]) -> str:
     """The noun that a phrase is about: "feedback" in "feedback on an essay"."""
+    words = _ADDRESSEE.sub("", " ".join(words)).split()
     end = next((index for index, word in enumerate(words) if index and word.lower() in _PREPOSITIONS), None)
     return "".join(_nouns(words[:end])[-1:])
 

@@ -6,8 +6,9 @@ In "tag each post with 3 to 5 hashtags", the verb can only mean "use". In "never
 import re
 from collections.abc import Iterator
 
+from cort_jax.rules.counts import ALWAYS_PRESENT, LISTED
 from cort_jax.rules.subjects import names_no_response
-from cort_jax.rules.vocabulary import is_only, symbols
+from cort_jax.rules.vocabulary import WRITING, is_only, symbol_of, symbols
 
 _VERB = re.compile(
     r"(?i)(?:^|(?<=\bbe )(?=\w+(?:ed|en)\b)|(?<=\bnot )|(?<=n['’]t )|(?<=never )|(?<=always )|(?<=must )"
@@ -25,6 +26,10 @@ _MEANINGFUL = re.compile(
 _BOUND = re.compile(
     r"(?:\b(?:MOST|LEAST|CAP|FLOOR|EXACTLY)\b|\b(?:in|to) LESS\b|NOT .*MORE).* \d|\d .*(?:TO|MOST|CAP)"
 )
+# After a verb, these say how its act is worded, and the act may be only a part of the response.
+_SAYS_HOW = re.compile(
+    rf"^(?:yourself )?(?:in|as|into)\b|\b(?:{'|'.join(map(symbol_of, ALWAYS_PRESENT + LISTED))})\b"
+)
 
 
 def with_plain_verb(rule: str) -> Iterator[tuple[str, str]]:
@@ -39,6 +44,9 @@ def with_plain_verb(rule: str) -> Iterator[tuple[str, str]]:
             is_modifier = re.match(r"U\d|REPLY (?!with|in|to)", following)
             if is_modifier or names_no_response(verb) or verb.endswith(("s", "ing")):
                 continue
+        acts_on_reply = following.startswith("REPLY") or rule[: match.start()].lower().endswith("be ")
+        if _SAYS_HOW.search(following) and not acts_on_reply and not re.fullmatch(f"(?:{WRITING})s?", verb):
+            continue
         names_a_form = re.fullmatch(r"(?:in|as) (?:valid )?[a-z]+", following)
         if is_bounded or names_a_form:
             yield f"{rule[: match.start()]}use{rule[match.end() :]}", match["verb"]

@@ -38,9 +38,9 @@ _UNIT_NAMES = {
     "heading": r"(?:markdown |section )?(?:headings?|headers?)",
     "table": r"(?:markdown )?tables?",
     "bold phrase": r"(?:markdown )?(?:bold(?:ed|face|ing)?(?: (?:text|words?|phrases?|type|font))?)",
-    "italic phrase": r"italics?(?: (?:text|words?|phrases?))?",
-    "Markdown mark": r"markdown(?: syntax)?",
-    "HTML tag": r"html(?: tags?| markup)?",
+    "italic phrase": r"italic(?:s|i[sz]ed?)?(?: anything| (?:text|words?|phrases?))?",
+    "Markdown mark": r"(?:raw )?markdown(?: syntax| markup)?",
+    "HTML tag": r"(?:raw |inline )?html(?: tags?| markup| code| elements?)?",
     "email address": r"e-?mail address(?:es)?",
     "link": r"(?:web ?|hyper)?links?|urls?|web(?:site)? address(?:es)?",
     "hashtag": r"hash ?tags?",
@@ -81,7 +81,19 @@ _NO_LABEL = (
     "with|as|to|in|of|on|for|by|from|or|and|is|are|be|must|should|not|no|never|say|says|use|uses|like|first|last|"
     "start|starts|end|ends|final|opening|closing|letter|includes?|contains?|appear|reply|mentions?|customer|user"
 )
-_NO_WRITING = r"no|never|avoid|fit|keep|start|begin|open|end|finish|close|sign|greet|thank|apolog|\w+s\b"
+# Verbs for making a whole text. Any other, such as "recap" or "decline", may be about one part or occasion.
+WRITING = (
+    "write|answer|reply|respond|say|put|lay|set|break|split|divide|chunk|arrange|organi[sz]e|structure|format|"
+    "present|deliver|express|phrase|word|draft|compose|craft|produce|generate|render|type|communicate|"
+    "converse|correspond|talk|speak|chat|get|come|land|clock|weigh|total|span|run|sit|fall|parse|spend|"
+    "squeeze|condense|pack|seriali[sz]e|encode|emit|do"
+)
+_ANYTHING = r"(?:anything|something|things|it|(?:the|our|an?) (?:products?|services?))"
+_MARKS = "|".join(
+    f"U{_UNITS.index(unit)}"
+    for unit in ("comma", "full stop", "semicolon", "colon", "em dash", "en dash", "hyphen", "ellipsis",
+                 "parenthesis", "ampersand", "exclamation mark")
+)  # fmt: skip
 _MORE = r"(?:more|longer|greater|higher|bigger)"
 _LESS = r"(?:less|fewer|shorter)"
 
@@ -92,6 +104,49 @@ _BEFORE_UNITS = [
     (r"(it|that)'s", r"\1 is"),
     (r"you're", "you are"),
     (r"(not|never) , (?:ever|under any circumstances?|for any reason|at any time) , (\w+)", r"\1 \2"),
+    (rf"(?:do not|never) (?:omit|leave out|leave off|forget(?! to))"
+     rf"(?=(?: the| our)?(?: [a-z]+)? {QUOTE})", "include"),
+    (rf"(not|never|avoid) (?:(?:tell(?:ing)? {_PEOPLE}|claim(?:ing)?|say(?:ing)?)(?: that)? "
+     rf"{_ANYTHING} (?:is|are)|(?:describ(?:e|ing)|refer(?:ring)? to|call(?:ing)?|label) {_ANYTHING}(?: as)?)"
+     rf"(?= {QUOTE})", r"\1 say"),
+    (rf"(?:refer to|address|call) {_PEOPLE}(?: as)?"
+     rf"(?= {QUOTE} (?:, )?(?:not|never|rather than|instead of))", "say"),
+    (rf"(?:point|direct|refer|send) {_PEOPLE} to(?= {QUOTE})", "include"),
+    (rf"quote(?= (?:the|our) [a-z ]*code {QUOTE})", "include"),
+    (rf"(?:the|our) (?:[a-z-]+ )?(?:number|address|code|helpline|hotline|url|website|slogan|tagline) [,:(] "
+     rf"({QUOTE})(?: [,)](?= in| somewhere| must| should)|(?: \))?$)", r"\1"),
+    (rf"(?:give|share|show)(?= {QUOTE}(?! or| ,))", "include"),
+    (rf"(?:(?<=not )|(?<=never ))name(?= {QUOTE})|name-?drop", "mention"),
+    (r"by name|altogether|outright|across the board", ""),
+    (r"(?<=\w) , whether .+ or .+$", ""),
+    (r"fits? (?:in|on|into|within) (?:a single|1|an?) (?!paragraph|sentence|line)[a-z]+(?: message)? [(:,] "
+     r"(?:max |up to )?(?=\d)(\d+ \w+)(?: max)?", r"at most \1"),
+    (r"(?:use |write )?short (sentences|paragraphs|lines)(?: only)? [(:,](?= .*\b(?:each|per)\b) (\w+)",
+     r"\1 : \2"),
+    (r"lists(?: of any \w+)? [,(:] (?:bullet\w* or numbered|numbered or bullet\w*)"
+     r"|(?:bullet\w* or numbered|numbered or bullet\w*) lists", "lists"),
+    (r"(?:the |your |all )?(?:steps|instructions)(?= (?:in|as) a numbered list)", ""),
+    (r"multiple(?= paragraphs| sentences| lines| questions| links| hashtags)", "more than 1"),
+    (r"(than|most|up to) a couple(?: of)?", r"\1 2"),
+    (r"no paragraph breaks", "at most 1 paragraph"),
+    (r"(?:hard )?(?:stop|cut-?off) (?:at|is|of)(?= \d+ (?:words|char))", "at most"),
+    (r"(?<=not )bother with", "use"),
+    (r"(?<=no )(?:trailing|closing)(?= questions?$)", "end with"),
+    (r"(?:go(?:es)?|comes?|belongs?|appears?)(?= at the (?:very )?(?:start|beginning|end)\b)", ""),
+    (r"link to anything", "use links"),
+    (r"(?:is|are) (?:not|never) enough", "banned"),
+    (r"(?:is|are) (?:not supported|unsupported|useless|no good|no use)", "banned"),
+    (r"^(\d+ \w+) (?:is|are) (?:plenty|enough)(?: ,| -+|\.)? "
+     r"(?:so )?do not (?:go over|exceed)(?: it| that)?$", r"at most \1"),
+    (r"(?:is|are) the (?:most|max(?:imum)?) (?:you|we) (?:may|can|should) (?:use|have|write)", "at most"),
+    (r"^(max(?:imum)?|min(?:imum)?) (\w+) (per \w+) : (\d+)$", r"\1 \4 \2 \3"),
+    (r"an? (hashtag|emoji|link|question) or 2", r"1 to 2 \1"),
+    (r"1 follow-?up question", "1 question"),
+    (r"cut (?:all|any)", "avoid"),
+    (r"is how (?=every|each|all|you)(\w+)", r"\1"),
+    (r"the only (?:acceptable|allowed|permitted|valid) (?:answers|replies|responses|outputs) are(?: :)? "
+     rf"({QUOTE}(?: , {QUOTE})*)(?: ,)? (?:and|or)", r"answer only \1 or"),
+    (r"try and", "always"),
     (r"(?:do not|never) (?:forget|fail) to|remember to|make (?:sure|certain)|be sure to|try to", "always"),
     (r"not (?:have to|need|always|required|necessary|only|just)|no need|need not", "optional"),
     (r"at all times|(?:every|each)(?: single)? time|all the time|in (?:all cases|every case)", "always"),
@@ -115,7 +170,7 @@ _BEFORE_UNITS = [
     (r"want to (?:see|read|hear)", "use"),
     (r"a hard no|not (?:wanted|welcome|acceptable)", "banned"),
     (r"anything(?= in | as | with )|again$|(?:to|for) the (?:learner|student|customer|reader|user)$", ""),
-    (r"references?|name-?checks?|remember(?= the words)", "mention"),
+    (r"references?|name-?checks?|remember(?= the (?:words?|phrase|hashtag))", "mention"),
     (r"be (?:sure|certain)", "always"),
     (r"nowhere", "never"),
     (r"never acceptable", "banned"),
@@ -141,7 +196,7 @@ _BEFORE_UNITS = [
     (r"in (?:it|them)$", ""),
     (r"kicks", "kick"),
     # Before "in 50 words" or "as five bullets", any verb of writing will do.
-    (rf"^(?:be done|(?!{_NO_WRITING})[a-z]+)(?: it| things)?(?: out| up| down)?"
+    (rf"^(?:be done|{WRITING})(?: it| things)?(?: out| up| down)?"
      r"(?= (?:in|as|into) (?:[a-z]+ ){0,3}\d)", "write"),
     (r"(?:give|hand|giving|handing) out|(?:drop|throw|slip|stick|work|put|sneak) in|resort to|"
      r"rely on", "include"),
@@ -167,6 +222,8 @@ _BEFORE_UNITS = [
     (r"go(?:es)? out(?= in)", "be"),
     (r"for (?:seo|legal reasons|compliance|readability|clarity|brevity|consistency|accessibility)$", ""),
     (r"anything (.+) is too (?:long|short|many|much)", r"not \1"),
+    (rf"^(?:(?:an? |any )?{_REPLY} (?:of |with )?)?((?:over|under|(?:{_MORE}|{_LESS}) than) \d+ \w+) "
+     r"(?:is|are) too (?:long|short|many|much|few)", r"not \1"),
     (rf"(not|never) (?:tell {_PEOPLE}(?: to)?|call {_PEOPLE}|(?:address|refer to) {_PEOPLE} as)"
      rf"(?= {QUOTE})", r"\1 say"),
     (rf"(?:our|the) (?:company |brand |product )?name(?: ,)? ({QUOTE})(?: , (in|must|should))?", r"\1 \2"),
@@ -187,7 +244,7 @@ _BEFORE_UNITS = [
     (rf"(reply|respond|answer|write|speak|talk)(?: back)?(?: to)? {_READER}(?= in | with | using )", r"\1"),
     (r"(?:not|never|avoid) (?:reply|respond|replying|responding) to", "ignore"),
     (r"(?:number of|count of) (\w+)", r"\1"),
-    (r"(word|character|sentence|paragraph)[- ]count", r"\1"),
+    (r"(word|character|sentence|paragraph|line|bullet|emoji|hashtag)[- ]count", r"\1"),
     (r"(?:line ?breaks?|new ?lines?)", "linebreaks"),
     (r"(?:the )?letter ([a-z])", r"letter_\1"),
     (rf"(?:the |these |this |any of the )?(?:exact |following )?(?:words?|phrases?|terms?|keywords?|"
@@ -213,16 +270,23 @@ _AFTER_UNITS = [
     (r"refrain from|(?:stay|keep|steer) (?:away from|clear of)|free (?:of|from)|get rid of|lay off", "NOT"),
     (r"(?:leave|cut|keep|strip|take)((?: (?:the|all|any|and|or|,|[QU]\d+))*) out(?: of)?", r"NOT\1"),
     (r"NOT the(?= U)", "NOT"),
+    (rf"(?<=NOT use )the ({_MARKS})", r"\1"),
+    # "Use commas, not dashes" does not require a comma.
+    (rf"^(?:use|prefer) (?:an? )?(?:{_MARKS})(?: or (?:{_MARKS}))? (?:, )?(?:NOT|instead of|rather than)"
+     rf"(?= (?:an? )?(?:{_MARKS})$)", "NOT"),
+    (r"([QU]\d+)((?: [a-zA-Z]+)*?)(?:\.| ,| -+)? (?:and )?(?:so (?:is|are)|as (?:is|are)|ditto|likewise|"
+     r"(?:the )?same (?:goes )?(?:for|with)) ([QU]\d+(?: (?:,|and|or) [QU]\d+)*)$", r"\1 and \3\2"),
     (rf"({_KINDS_OF_MARK})(?: ,)? (?:such as|like)(?: (?:{QUOTE}|,|or|and))+", r"\1"),
     (rf"the ({UNIT})(?= (?:is|are) NOT)", r"\1"),
     (r"(?<=\w) , (?=MOST$|CAP$|LEAST$|FLOOR$|EXACTLY$)", " "),
     (rf"(?:each|every|all|any|the|your|our|a|an)(?: of)?(?: your| the)?(?: whole| entire| full| final)?"
-     rf"(?: support| customer)? {_REPLY}", "REPLY"),
+     rf"(?: support| customer| ticket)? {_REPLY}", "REPLY"),
     (r"replies|responses?|answers|messages|e-?mails|outputs|everything", "REPLY"),
     (r"(?<=NOT )(?:message|e-?mail|post)(?= should| must| may| can)", "REPLY"),
     (r"(.+) will be rejected", r"NOT \1"),
 ]  # fmt: skip
-_SIGNS = {"<=": "at most", "≤": "at most", ">=": "at least", "≥": "at least", "<": "under", ">": "over"}
+_SIGNS = {"->": ":", "=>": ":", "→": ":"}
+_SIGNS |= {"<=": "at most", "≤": "at most", ">=": "at least", "≥": "at least", "<": "under", ">": "over"}
 _SIGNS |= {"~": "about", "–": "-", "’": "'", "&": "and", "and/or": "or"}
 _PLAIN_MARKS = str.maketrans("=;", ":,", "[]")
 _MARK_NAMES = {"!": "exclamation mark", ";": "semicolon", "—": "em dash", "?": "question mark", ",": "comma"}
@@ -274,6 +338,7 @@ def symbols(clause: str) -> str:
     text = MARK.sub(lambda mark: f" Q{index_of(mark[0])} ", text)
     text = re.sub(r"(?<=\d),(?=\d{3}\b)|(?<=\bmax)\.|(?<=\bmin)\.|(?<=\bapprox)\.", "", text)
     text = re.sub(rf"(?<=[a-z]) -+ +(?={QUOTE})", " : ", text)
+    text = re.sub(r"(?<=Q\d) +-+ |\?(?= (?:no|never|none)$)", " : ", text)
     text = re.sub(r"(\d+)\+", r"at least \1", text)
     text = re.sub(r"([,:()/])", r" \1 ", text.translate(_PLAIN_MARKS))
     text = _NUMBER_IN_WORDS.sub(_value_of, " ".join(text.split()))

@@ -22,11 +22,26 @@ def test_the_labelled_rules_are_read_as_labelled():
 
 def test_the_second_set_of_labelled_rules():
     results = BENCHMARK["measure"](ROOT / "tests" / "data" / "house_rules_2.jsonl")
+    # Its label takes it to be about every reply, but it may be about only some.
+    assert results.pop(("checked", "judged")) == [
+        "Troubleshooting answers need a numbered list with at least three steps."
+    ]
+    assert {key: len(rules) for key, rules in results.items()} == {
+        ("checked", "right"): 69,
+        ("judged", "judged"): 22,
+        ("ambiguous", "refused"): 6,
+        ("ambiguous", "judged"): 2,
+    }
+
+
+def test_the_third_set_of_labelled_rules():
+    results = BENCHMARK["measure"](ROOT / "tests" / "data" / "house_rules_3.jsonl")
+    # The reader takes these to mean each bullet, and exactly five.
+    assert results.pop(("ambiguous", "checked")) == ["Bullets should be 15 words max.", "Use 5 bullets."]
     assert {key: len(rules) for key, rules in results.items()} == {
         ("checked", "right"): 70,
         ("judged", "judged"): 22,
         ("ambiguous", "refused"): 6,
-        ("ambiguous", "judged"): 2,
     }
 
 
