@@ -35,8 +35,8 @@ def main() -> None:
         overrides = find_fit(config, budget)
         if overrides is None:
             sys.exit(f"The plan finds no fit for {shape} on a {card}.")
-        phases, programs = check_plan(CONFIG, budget, gpus(card, 1), (*LENGTHS, *given, *overrides))
-        report({card: phases, "programs": programs}, as_json=False)
+        phases, _ = check_plan(CONFIG, budget, gpus(card, 1), (*LENGTHS, *given, *overrides))
+        report({card: phases}, as_json=False)
         rows += phases
     sys.exit(any(not row["fits"] or row["plan_error"] > LIMITS["plan_error"] for row in rows))
 

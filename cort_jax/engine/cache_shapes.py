@@ -98,7 +98,14 @@ def cpu_cache_tokens(spec: Spec, dtype: Any) -> int:
     return min(_CPU_CACHE_TOKENS, cpu_cache_bytes() // token_bytes(spec, pool_type(dtype, "cpu")))
 
 
-def working_bytes(spec: Spec, dtype: Any, stream_tokens: int, rows: int, tensor: int = 1) -> float:
+def widens(dtype: Any, generation: int) -> bool:
+    """Whether this generation of NVIDIA GPU converts each product's operands to float32, as a T4 does."""
+    return np.dtype(dtype).itemsize == 2 and 0 < generation < 8
+
+
+def working_bytes(
+    spec: Spec, dtype: Any, stream_tokens: int, rows: int, tensor: int = 1, generation: int = 0
+) -> float:
     """What sampling needs on an accelerator, besides the weights and the pages.
 
     `spec` is the whole model's, of which a device has one part in `tensor`.
@@ -117,7 +124,8 @@ def working_bytes(spec: Spec, dtype: Any, stream_tokens: int, rows: int, tensor:
         prefill += 2 * size * parameter_count(spec) / spec.layers
     # A prefill holds the states that it forks beside those of the rows.
     states = (rows + min(rows, stream_tokens // 128)) * state_bytes(part, dtype)
-    return states + max(prefill, 3 * 4 * rows * spec.vocabulary)
+    head = 4 * part.vocabulary * spec.width if widens(dtype, generation) else 0
+    return states + max(prefill, head + 3 * 4 * rows * spec.vocabulary)
 
 
 def accelerator_cache_tokens(spec: Spec, dtype: Any, free_bytes: float, working: float) -> int:

@@ -18,6 +18,7 @@ import numpy as np
 
 from cort_jax.background import stop_if_abandoned
 from cort_jax.engine import cache_shapes, decode
+from cort_jax.engine.attention_kernel import gpu_generation
 from cort_jax.engine.cache_shapes import CacheShape, Demand
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, Program, stack
@@ -162,7 +163,8 @@ class Sampler:
         if not tokens:
             stream = max(config.pass_budget, max(map(len, prompts)) + limit)
             rows = cache_shapes.most_rows(demand.rows, platform)
-            working = cache_shapes.working_bytes(spec, dtype, stream, rows, self._tensor)
+            generation = gpu_generation(self._devices.devices[0])
+            working = cache_shapes.working_bytes(spec, dtype, stream, rows, self._tensor, generation)
             tokens = cache_shapes.accelerator_cache_tokens(part, dtype, free, working)
         shape = cache_shapes.cache_shape(part, demand, tokens, platform)
         if config.cache_tokens and shape.usable * size > tokens and not self._warned:

@@ -60,6 +60,7 @@ def estimate(
     table = spec.vocabulary * spec.width
     activations = _activations(config, spec, platform, generation)
     copies: float = size * (layer + table) + (0 if spec.lora else 4 * layer + (size + 4) * table)
+    copies += 4 * layer if cache_shapes.widens(dtype, generation) else 0
     if config.optim.kind == "muon":  # it works on a copy of the momentum, after the activations are freed
         copies = max(copies, 4 * min(trained, spec.attention_layers * layer) / shards - activations)
     phases: Phases = {
@@ -73,7 +74,7 @@ def estimate(
     if config.objective == "rl":
         copy = weight_bytes(part_of_spec(spec, config.parallel.tensor), dtype)
         held = state | {"sampling weights": copy}
-        cache, working = _cache(config, spec, devices, memory - sum(held.values()))
+        cache, working = _cache(config, spec, devices, memory - sum(held.values()), generation)
         gathering = _GATHERING * copy if shards > 1 else 0  # before the cache is made
         phases["sampling"] = held | {"KV cache": cache, "working memory": max(working, gathering - cache)}
     if others:
@@ -85,9 +86,8 @@ def _scoring(config: Config, other: OtherModel) -> float:
     """A forward pass, with room for two prompts as a judge takes it; and to write, a second copy."""
     dtype = config.engine.compute_type
     tokens = max(config.engine.pass_budget, 2 * (config.prompt.max_tokens + config.rollout.max_new_tokens))
-    return cache_shapes.working_bytes(other.spec, dtype, tokens, 1) + other.writes * weight_bytes(
-        other.spec, dtype
-    )
+    copy = weight_bytes(other.spec, dtype) if other.writes else 0
+    return cache_shapes.working_bytes(other.spec, dtype, tokens, 1) + copy
 
 
 def _activations(config: Config, spec: Spec, platform: str, generation: int) -> float:
@@ -105,10 +105,11 @@ def _activations(config: Config, spec: Spec, platform: str, generation: int) -> 
         working += 6 * tokens * spec.routing.active * spec.width
     if shape := spec.recurrence:
         working += _RECURRENCE * tokens * shape.value_heads * shape.value_width * 4 // size
+    working *= 2 if cache_shapes.widens(engine.compute_type, generation) else 1
     return size * (spec.layers * kept + working)
 
 
-def _cache(config: Config, spec: Spec, devices: int, free: float) -> tuple[float, float]:
+def _cache(config: Config, spec: Spec, devices: int, free: float, generation: int) -> tuple[float, float]:
     """The KV cache as the sampler would size it, and the memory that it leaves for its programs."""
     rollout, dtype = config.rollout, config.engine.compute_type
     page = cache_shapes.page_tokens("gpu", rollout.max_new_tokens)
@@ -120,7 +121,7 @@ def _cache(config: Config, spec: Spec, devices: int, free: float) -> tuple[float
         rows, count, -(-rollout.max_new_tokens // page), -(-rows // count) * prompt_pages, prompt_pages, page
     )
     working = cache_shapes.working_bytes(
-        spec, dtype, stream_tokens(config), cache_shapes.most_rows(rows, "gpu"), tensor
+        spec, dtype, stream_tokens(config), cache_shapes.most_rows(rows, "gpu"), tensor, generation
     )
     tokens = config.engine.cache_tokens or cache_shapes.accelerator_cache_tokens(part, dtype, free, working)
     pages = cache_shapes.cache_shape(part, demand, tokens, "gpu").pages
