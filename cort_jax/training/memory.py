@@ -58,7 +58,10 @@ def estimate(
 
     layer = sum(n for name, n in counts.items() if name.startswith("model.layers.0.")) * spec.period
     table = spec.vocabulary * spec.width
-    activations = _activations(config, spec, platform, generation)
+    if shards > 1 or not spec.lora:  # on one device, a frozen table for each layer is read in place
+        table += spec.vocabulary * spec.layers * spec.per_layer_width
+    # Where layers differ, all count as the largest.
+    activations = max(_activations(config, each, platform, generation) for each in spec.of_stacks)
     copies: float = size * (layer + table) + (0 if spec.lora else 4 * layer + (size + 4) * table)
     copies += 4 * layer if cache_shapes.widens(dtype, generation) else 0
     if config.optim.kind == "muon":  # it works on a copy of the momentum, after the activations are freed

@@ -1,14 +1,21 @@
 """The channels of gpt-oss and Gemma 4, under short templates of ours and under the published ones."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from cort_jax import UserError
 from cort_jax.data.prompts import PromptConfig, PromptRenderer
 from cort_jax.data.token_ends import TokenEnds
+from cort_jax.engine.config import EngineConfig
+from cort_jax.judges.calls import Request
+from cort_jax.judges.config import JudgeConfig
+from cort_jax.judges.local import LocalBackend
 from cort_jax.verifiers.thinking import visible_text
 from tests.data.test_targets import CALL, TOOLS, USER, encode, said
+from tests.tiny_models import write_tiny_model
 from tests.tiny_tokenizer import make_tokenizer
 from tests.tools.exchanges import play, results, tool
 
@@ -213,3 +220,20 @@ def test_a_broken_call_is_answered(template, turn):
 def test_gemmas_first_template_which_cannot_print_a_tools_turn_is_refused():
     with pytest.raises(UserError, match="cannot do tools"):
         play("Hello.", [note], tokenizer_of("gemma4_v2.jinja"))
+
+
+@pytest.mark.slow
+def test_gpt_oss_gives_a_verdict_after_the_header_of_its_answer(tmp_path):
+    tokenizer = tokenizer_of(HARMONY)
+    write_tiny_model(tmp_path, "gpt_oss", vocab_size=len(tokenizer))
+    tokenizer.save_pretrained(tmp_path)
+    backend = LocalBackend(JudgeConfig(model=str(tmp_path)), EngineConfig())
+    seen = []
+
+    def next_logits(decoder, groups, ids):
+        seen.extend([*group.prompt, *group.responses[0]] for group in groups)
+        return {(0, 0): np.zeros(len(ids))}
+
+    backend.passes = SimpleNamespace(next_logits=next_logits)
+    backend.decide([Request([USER])], lambda replies: None)
+    assert seen == [tokenizer.encode(f"<|start|>user<|message|>Is it warm?{NEXT}{FINAL}")]
