@@ -27,7 +27,7 @@ ARMS = {
     "no anchor": ["credit.anchor=0"],
     "no rehearsal": ["credit.rehearsal=0", "optim.lr=6e-5", "optim.schedule=linear", "optim.warmup_steps=2"],
     "no splice": [
-        *("credit.kind=uniform", "credit.anchor=0.05", "credit.rehearsal=3", "loss.aggregate=token"),
+        *("credit.kind=uniform", "credit.anchor=0.05", "credit.rehearsal=5", "loss.aggregate=token"),
         *("rollout.temperature=0.8", "optim.b1=0.7"),
     ],
     "GRPO": [*GRPO, "optim.lr=4e-5"],

@@ -41,12 +41,14 @@ _FORMS: tuple[Form, ...] = (str, str.lower, str.upper, _without_commas)
 class Fitted(NamedTuple):
     """A response that meets every checked criterion if `ends`, and else the start of one that still can.
 
-    `lead` is the part of `text` up to the end of the first sentence that is on the question's topic.
+    `lead` is the part of `text` up to the end of the first sentence that is on the question's topic, and
+    `opening` the part of that which comes before the answer.
     """
 
     text: str
     ends: bool
     lead: str
+    opening: str = ""
 
 
 def fit(
@@ -81,7 +83,7 @@ def fit(
             bodies = [body for body in bodies if is_bare or topic & _stems(body.removeprefix(opening))]
             # A sentence that ends in a colon announces a list, which the criteria may leave no room for.
             bodies = [body for body in bodies if not body.rstrip().endswith(":")]
-            return _closed(bodies, finished, checks) if bodies else None
+            return _closed(bodies, finished, checks)._replace(opening=opening.rstrip()) if bodies else None
     return None
 
 

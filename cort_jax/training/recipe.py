@@ -19,7 +19,7 @@ _CHECKED: Settings = {
     "credit.kind": "splice",
     "credit.decay": 0.9,  # a question is decided at its first word, and counted at its last
     "credit.anchor": 0.05,
-    "credit.rehearsal": 3.0,
+    "credit.rehearsal": 5.0,
     "loss.aggregate": "token",
     "rollout.temperature": 0.8,
     "optim.b1": 0.7,  # the criteria are learned in a few steps, which more momentum overshoots

@@ -14,7 +14,8 @@ from cort_jax.rewards.rubric import RubricReward
 from cort_jax.verifiers.thinking import visible_text
 
 _MOST_TOKENS = 128  # of an answer: decoding is serial, and the start of an answer decides what it says
-_LATER_SHARE = 1 / 3  # past the first sentence, the reward must be able to overrule the rehearsal
+_OPENING_SHARE = 2.0  # a few tokens, which a small model tends to replace with a synonym
+_LATER_SHARE = 0.2  # past the first sentence, the reward must be able to overrule the rehearsal
 
 
 class Rehearsal(NamedTuple):
@@ -55,7 +56,11 @@ def _rehearsal(
         return Rehearsal([], np.zeros(0, np.float32))
 
     tokens = encoded(fitted.text)
-    shares = np.where(np.arange(len(tokens)) < len(encoded(fitted.lead)), 1, _LATER_SHARE).tolist()
+    opening = len(encoded(fitted.opening)) if fitted.opening else 0
+    lead = len(encoded(fitted.lead))
+    shares = [
+        _OPENING_SHARE if at < opening else 1 if at < lead else _LATER_SHARE for at in range(len(tokens))
+    ]
     settings = model.config.rollout
     if fitted.ends and not settings.stop and len(tokens) >= settings.min_new_tokens:
         stop = renderer.template.reply_ending(model.policy.files.stop_ids)
