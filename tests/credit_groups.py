@@ -18,7 +18,7 @@ def credit_of(folder, records, *overrides, functions=None, step=0):
     model, size = cort_jax.load(folder, overrides=ENGINE), len(records[0]["responses"])
     # The published keyword check matches inside words, so a worked example can take a few letters.
     settings = {"rollout": {"group_size": size}, "reward": {"reading": "published"}}
-    config = model.config = load_config(settings, [*ENGINE, *overrides])
+    config = model.config = load_config(settings | {"credit": {"kind": "uniform"}}, [*ENGINE, *overrides])
     rows, model.step = load_rows(records), step
     reward, rule = Rewards().build(config.reward, functions, config.prompt), config.credit.rule()
     check_rows(reward, rows)

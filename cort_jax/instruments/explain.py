@@ -50,9 +50,10 @@ def explain(
     A row with `responses` gets a list of each. `limit` takes only the first rows, and an `out` that ends in
     `.html` is a page. The other arguments are those of `evaluate`.
 
-    That is CoRT's view of single responses. With `advantages`, or a `credit.kind` other than `uniform` and
-    `cort`, each row's `responses` are scored as a group instead. The row then gains `tokens`, `token_ids`,
-    `reward`, `advantage` and the rule's `token_advantages`. Each response there ends with a stop token.
+    That is CoRT's view of single responses. With `advantages`, or a `credit.kind` other than `uniform`,
+    `cort` and the default recipe's, each row's `responses` are scored as a group instead. The row then gains
+    `tokens`, `token_ids`, `reward`, `advantage` and the rule's `token_advantages`. Each response there ends
+    with a stop token.
     """
     page = check_page(out) if out is not None and is_page(out) else None
     check_jsonl_output(None if page else out, data)
@@ -68,7 +69,12 @@ def explain(
             skipping=config.reward.skipping,
         )
         rows = rows[:limit]
-        if advantages or config.credit.kind not in ("auto", "uniform", "cort"):
+        typed = {each.partition("=")[0].strip() for each in overrides}
+        if "credit.kind" in typed:  # a named rule is shown alone, without the terms of a stored recipe
+            cleared = {name: None for name in ("anchor", "rehearsal") if f"credit.{name}" not in typed}
+            config = saved.config = config.changed("credit", **cleared)
+        is_default = config.credit.kind in ("auto", "uniform", "cort") or config.credit.rehearsal
+        if advantages or not is_default:
             return explain_groups(saved, step, rows, progress, out, os.fspath(model))
         _check_rows(rows, config, for_page=bool(page))
         examples = policy.examples(rows, 0, "required")

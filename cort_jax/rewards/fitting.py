@@ -12,30 +12,18 @@ from typing import Any, NamedTuple
 
 from cort_jax.data.rows import Criterion, Row
 from cort_jax.data.wording import as_plain_text
+from cort_jax.rewards import sentence_edits as edits
 from cort_jax.rewards.rubric import RubricReward
+from cort_jax.rewards.sentence_edits import Form
 from cort_jax.verifiers.constraints.as_worded.text import folded_words
-from cort_jax.verifiers.constraints.lexicon import STOP_WORDS
 from cort_jax.verifiers.loops import loops
 
-# A sentence or a line, with the space after it. The dot of a list's number ends nothing.
-_SENTENCE = re.compile(
-    r"""\S.*?(?:(?<!^\d)[.!?]["')*]*(?=\s|\Z)|[。！？]|(?=\n)|\Z)\s*""", re.DOTALL | re.MULTILINE
-)
-_IS_WHOLE = re.compile(r"""[.!?。！？]["')*]*\s*\Z|\n\s*\Z""")
+LEAST_CHECKED_SHARE = 0.5  # a rubric that is mostly judged asks for other content than the answer has
 _SAMPLED_OPENING = re.compile(r"\S[^\n,.!:]{0,40}[\n,.!:]\s*")
-Form = Callable[[str], str]
 _MOST_SAMPLES = 8  # whose pieces are tried, so that the cost does not grow with the group
 _MOST_PIECES = 32
 _BARE_WORDS = 5
-_STEM_LETTERS = 5
 _STOCK_TEXT = "Is that all? Yes, it is!"  # shows that a criterion which no sample meets yet is still open
-
-
-def _without_commas(text: str) -> str:
-    return text.replace(",", "")
-
-
-_FORMS: tuple[Form, ...] = (str, str.lower, str.upper, _without_commas)
 
 
 class Fitted(NamedTuple):
@@ -59,7 +47,7 @@ def fit(
     samples: Sequence[str],
     is_short: Callable[[str], bool],
 ) -> Fitted | None:
-    """None if the criteria rule out every form of the answer, as JSON does, or if it is off topic.
+    """None if the row is mostly judged, the criteria rule the answer out, as JSON does, or it is off topic.
 
     Args:
         answer: The response to the prompt without its criteria.
@@ -67,23 +55,26 @@ def fit(
         samples: The policy's own responses to the row, the best first.
         is_short: Whether a text is within the limit on tokens.
     """
-    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short)
-    sentences = _sentences(answer, finished)
-    if not sentences:
+    sentences = edits.sentences_of(answer, finished=finished)
+    if not sentences or reward.checked_share(row) < LEAST_CHECKED_SHARE:
         return None
-    openings = checks.openings(sentences[0])
+    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short)
     # The least edit that saves the answer's first sentence, and failing that its second.
-    for first, opening, form in itertools.product(range(len(sentences))[:2], openings, _FORMS):
-        begun = opening + form(_after(opening, sentences[first], checks.question))
-        if checks.can_all_be_met(begun, form):
-            bodies = _bodies(begun, sentences[first + 1 :], form, checks)
-            # A stock phrase, such as a small model's refusal, is not worth keeping. A bare answer is.
-            is_bare = finished and len(folded_words(answer)) <= _BARE_WORDS
-            topic = _stems(checks.question)
-            bodies = [body for body in bodies if is_bare or topic & _stems(body.removeprefix(opening))]
-            # A sentence that ends in a colon announces a list, which the criteria may leave no room for.
-            bodies = [body for body in bodies if not body.rstrip().endswith(":")]
-            return _closed(bodies, finished, checks)._replace(opening=opening.rstrip()) if bodies else None
+    firsts = [(0, each) for each in edits.wordings(sentences[0])]
+    if len(sentences) > 1 and edits.may_drop(sentences[0]):
+        firsts += [(1, each) for each in edits.wordings(sentences[1])]
+    for (index, first), opening, form in itertools.product(
+        firsts, checks.openings(sentences[0]), edits.FORMS
+    ):
+        begun = opening + form(edits.after(opening, first, checks.question))
+        if not checks.can_all_be_met(begun, form):
+            continue
+        bodies = list(filter(edits.may_end_with, _bodies(begun, sentences[index + 1 :], form, checks)))
+        # A stock phrase, such as a small model's refusal, is not worth keeping. A bare answer is.
+        if not finished or len(folded_words(answer)) > _BARE_WORDS:
+            topic = edits.stems(checks.question)
+            bodies = [body for body in bodies if topic & edits.stems(body.removeprefix(opening))]
+        return _closed(bodies, finished, checks)._replace(opening=opening.rstrip()) if bodies else None
     return None
 
 
@@ -99,7 +90,7 @@ class _Checks:
         self.is_short = is_short
         self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
         self._tests = [_test(reward, row, each) for each in criteria]
-        pieces = (piece.strip() for text in samples for piece in _sentences(text, finished=False))
+        pieces = (piece.strip() for text in samples for piece in edits.sentences_of(text, finished=False))
         self._sampled = list(dict.fromkeys(pieces))[:_MOST_PIECES]
         self._continuations = [
             "",
@@ -136,7 +127,7 @@ class _Checks:
         sampled = [
             each
             for each in self._sampled
-            if _IS_WHOLE.search(each) and each not in self.question and self._gains(_joined(body, each), body)
+            if edits.is_whole(each) and each not in self.question and self._gains(_joined(body, each), body)
         ]
         return ["", *spelled, *sampled]
 
@@ -147,11 +138,17 @@ class _Checks:
 def _bodies(begun: str, later: Sequence[str], form: Form, checks: _Checks) -> list[str]:
     """`begun`, and then the same with each further sentence that the criteria allow."""
     bodies = [begun]
-    for sentence in map(form, later):
-        if sentence.strip() in bodies[-1] or loops(bodies[-1] + sentence):
-            continue
-        longer = (bodies[-1] + each for each in (sentence, _without_commas(sentence)))
-        bodies += itertools.islice((each for each in longer if checks.can_all_be_met(each, form)), 1)
+    for sentence in later:
+        is_repeat = len(folded_words(sentence)) > 2 and form(sentence).strip() in bodies[-1]
+        if (is_repeat and "```" not in bodies[-1]) or loops(bodies[-1] + sentence):
+            break
+        texts = (
+            form(edit(each)) for each in edits.wordings(sentence) for edit in (str, edits.without_commas)
+        )
+        if text := next((each for each in texts if checks.can_all_be_met(bodies[-1] + each, form)), None):
+            bodies.append(bodies[-1] + text)
+        elif not edits.may_drop(sentence) or not edits.may_end_with(bodies[-1]):
+            break
     return bodies
 
 
@@ -164,11 +161,13 @@ def _closed(bodies: Sequence[str], finished: bool, checks: _Checks) -> Fitted:
         if not whole:
             continue
         # An answer that was cut off would have gone on. Twice its length shows whether a criterion minds.
-        unabridged = bodies[-1] if finished else _joined(bodies[-1], bodies[-1])
-        if checks.all_met(_joined(unabridged, ending)):
-            return Fitted(whole[-1], finished or bool(ending), lead)
-        # A model cannot count words, so keep clear of both limits.
-        return Fitted(whole[(len(whole) - 1) // 2], True, lead)
+        unabridged = _joined(bodies[-1] if finished else _joined(bodies[-1], bodies[-1]), ending)
+        if not checks.all_met(unabridged):
+            # A model cannot count words, so keep clear of both limits.
+            return Fitted(whole[(len(whole) - 1) // 2], True, lead)
+        if finished or (ending and not checks.is_short(unabridged)):
+            return Fitted(whole[-1], True, lead)
+        return Fitted(whole[-1].removesuffix(ending).rstrip(), False, lead)  # nothing asks it to end here
     # The policy has to find the rest, so leave it half the room that its best response took.
     room = len(checks.samples[0]) / 2 if checks.samples else 0
     start = max((body for body in bodies if len(body) <= room), key=len, default=lead)
@@ -179,26 +178,6 @@ def _test(reward: RubricReward, row: Row, criterion: Criterion) -> Callable[[str
     """A penalty is met by avoiding it."""
     verdict = reward.verdict_of(row, criterion)
     return functools.cache(lambda text: verdict(text) == (criterion.weight > 0))
-
-
-def _sentences(text: str, finished: bool) -> list[str]:
-    """A last sentence that was cut off is dropped, unless it is the only one."""
-    found = _SENTENCE.findall(text)
-    return found if finished or len(found) < 2 or _IS_WHOLE.search(found[-1]) else found[:-1]
-
-
-def _stems(text: str) -> set[str]:
-    return {word[:_STEM_LETTERS] for word in folded_words(text) if word not in STOP_WORDS}
-
-
-def _after(opening: str, sentence: str, question: str) -> str:
-    """After a comma, the first word loses its capital unless it may be a name."""
-    word = re.match(r"[^\W\d]{2,}|A\b", sentence)
-    if not (word and opening.endswith(", ")):
-        return sentence
-    lower = word[0].lower()
-    is_common = lower in STOP_WORDS or re.search(rf"\b{lower}\b", f"{question} {sentence}")
-    return lower + sentence[word.end() :] if is_common else sentence
 
 
 def _marks_after(phrase: str) -> tuple[str, ...]:

@@ -146,6 +146,12 @@ class RubricReward:
             [own * each.weight for each in row.rubric] + [shared * each.weight for each in self._global]
         )
 
+    def checked_share(self, row: Row) -> float:
+        """How much of the row's weight is on criteria that code decides. It is 0 for a row with no rubric."""
+        weights = np.abs(self.weights(row))
+        checked = [each.check is not None for each in self.criteria(row)]
+        return float(weights @ checked / weights.sum()) if weights.any() else 0.0
+
     def counted(self, group: Group, verdicts: Sequence[Sequence[bool | None]]) -> np.ndarray:
         """`[G, C]` of 0 and 1: the verdicts as the reward counts them."""
         criteria = self.criteria(group.row)

@@ -28,7 +28,7 @@ _OF_THE_MACHINE = ("parallel", "engine.attention", "run.dir")
 _CHOSEN_TOGETHER = (
     (("run.steps", "run.epochs"), ()),
     (("reward.kind", "reward.parts", "reward.functions"), ("reward.weights",)),
-    (("credit.kind", "credit.function"), ("credit.base", "credit.anchor", "credit.rehearsal")),
+    (("credit.kind", "credit.function"), ("credit.base",)),
 )
 # A section that differs in one of these names another model, which must not get the stored server or key.
 _IDENTITY = ("model", "url")

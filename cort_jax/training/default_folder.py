@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType
 from typing import Any
 
@@ -28,6 +28,8 @@ def with_folder(config: Config, given: FromPython) -> Config:
     chosen = {key: value for key, value in settings if key not in _LENGTH and not changes_no_result(key)}
     code = [given.reward_functions, given.credit, given.optimizer, given.tools, given.environment_factory]
     digest = hashlib.sha256(json.dumps([chosen, _describe(code, set())], sort_keys=True).encode())
+    for file in _code_files(chosen):
+        digest.update(file.read_bytes())
     for argument in ("rows", "eval_rows"):
         rows = getattr(given, argument)
         if isinstance(rows, Iterator):
@@ -38,6 +40,13 @@ def with_folder(config: Config, given: FromPython) -> Config:
             digest.update(json.dumps(_describe(row, set())).encode())
     model = re.sub(r"[^\w.-]", "_", PurePath(config.model.name).name)[:60]
     return config.changed("run", dir=f"runs/{model}-{digest.hexdigest()[:10]}")
+
+
+def _code_files(settings: Mapping[str, Any]) -> list[Path]:
+    """The files that values such as `my.py:reward` name. An edited reward is another experiment."""
+    values = (each for value in settings.values() for each in (value if isinstance(value, list) else [value]))
+    named = (match[1] for each in values if (match := re.fullmatch(r"(.+\.py):\w+", str(each))))
+    return sorted(filter(Path.is_file, {Path(name).expanduser() for name in named}))
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -91,12 +100,18 @@ def _parts_of_code(value: Any) -> list[Any]:
 
 
 def _fixed(values: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Without lists and other objects that change as code runs, such as its logs and caches."""
+    """Without lists and other objects that change as code runs, such as its logs and caches.
+
+    A list, set or dict whose name is in capitals is a constant by convention, and stays.
+    """
     kinds = str | int | float | tuple | frozenset | functools.partial
     return {
         name: value
         for name, value in values.items()
-        if isinstance(value, kinds) or inspect.isfunction(value) or inspect.ismethod(value)
+        if isinstance(value, kinds)
+        or (str(name).isupper() and isinstance(value, list | set | dict))
+        or inspect.isfunction(value)
+        or inspect.ismethod(value)
     }
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from cort_jax.algorithms.credit.splice import MAX_SPLICED_GROUP
 from cort_jax.config import Config
-from cort_jax.data.criteria import parse_rubric
 from cort_jax.data.rows import Row
 from cort_jax.models.spec import Spec
 from cort_jax.models.weights import parameter_count
+from cort_jax.rewards.fitting import LEAST_CHECKED_SHARE
+from cort_jax.rewards.rubric import RubricReward
 
 Settings = dict[str, Any]  # by dotted key
 
@@ -37,11 +38,19 @@ _FACTOR_OF_LORA = 10.0
 _FACTOR_OF_ADAFACTOR = 10.0
 
 
-def with_recipe(config: Config, rows: Sequence[Row], *, tools: bool) -> tuple[Config, Settings]:
-    """Turns `credit.kind: auto` into a rule that suits the reward. Returns also what it set."""
+def with_recipe(
+    config: Config, rows: Sequence[Row], *, tools: bool, functions: bool = False
+) -> tuple[Config, Settings]:
+    """Turns `credit.kind: auto` into a rule that suits the reward. Returns also what it set.
+
+    `functions` says whether reward functions were given from Python.
+    """
     if config.credit.kind != "auto":
         return config, {}
-    return _filled(config, _recipe(config, rows, tools))
+    recipe = _recipe(config, rows, tools, functions or bool(config.reward.functions))
+    if "loss.aggregate" in recipe and config.loss.kind != "grpo":  # another loss has an average of its own
+        recipe = recipe | {"loss.aggregate": config.loss.preset.aggregate}
+    return _filled(config, recipe)
 
 
 def with_rate(config: Config, spec: Spec) -> tuple[Config, Settings]:
@@ -67,18 +76,15 @@ def rate(config: Config, size: int) -> float:
     return float(f"{value:.2g}")
 
 
-def _recipe(config: Config, rows: Sequence[Row], tools: bool) -> Settings:
+def _recipe(config: Config, rows: Sequence[Row], tools: bool, functions: bool) -> Settings:
     reward = config.reward
     if config.objective != "rl" or tools or "rubric" not in reward.kinds:
         return _GRPO
     if not reward.kinds <= _OF_TEXT_ALONE:  # answers, votes or a reward model say what a good answer is
         return _GRPO
-    shared = parse_rubric(reward.global_rubric, in_prompt=False, own=reward.own_checkers())
-    criteria = [each for row in rows for each in (*row.rubric, *shared)]
-    checked = sum(abs(each.weight) for each in criteria if each.check)
-    judged = sum(abs(each.weight) for each in criteria if not each.check)
-    # A rubric that is mostly judged asks for other content, which rehearsal would hold back.
-    if not checked or checked < judged:
+    shares = list(map(RubricReward(reward).checked_share, rows))
+    # A judge or a function may ask for other content, which rehearsal would hold back.
+    if functions or not shares or sum(shares) < LEAST_CHECKED_SHARE * len(shares):
         return _JUDGED
     if reward.standardize or config.rollout.group_size > MAX_SPLICED_GROUP:
         return {key: value for key, value in _CHECKED.items() if key != "credit.decay"} | _GRPO

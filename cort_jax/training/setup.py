@@ -91,7 +91,8 @@ class Setup:
         }
         self.split = divided.split
         self.trained_on = divided.trained_on
-        config, chosen = with_recipe(config, self.rows, tools=bool(toolbox))
+        functions = bool(given.reward_functions)
+        config, chosen = with_recipe(config, self.rows, tools=bool(toolbox), functions=functions)
         self.config = config
 
         def open_policy() -> Policy:

@@ -86,7 +86,9 @@ def test_an_unfinished_start_leaves_room_and_repeats_no_sentence():
     assert (
         fitted([KEYWORD], samples=[long]).text == "The capital is Paris. It lies on the Seine, in the north."
     )
-    assert fitted([at_most(50)], "The capital. The capital. It is old.").text == "The capital. It is old."
+    assert (
+        fitted([at_most(50)], "It is the capital. It is the capital. It is old.").text == "It is the capital."
+    )
 
 
 def test_one_sampled_sentence_may_complete_the_answer_but_an_echo_may_not():
@@ -115,3 +117,41 @@ def test_a_stock_phrase_is_not_rehearsed_but_a_bare_answer_is():
         == f"{stock} The capital is Paris."
     )
     assert fitted([at_most(50)], "Paris.").text == "Paris."
+
+
+BANNED = check("keywords:forbidden_words", forbidden_words=["unfortunately", "sorry"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "answer", "text"),
+    [
+        (at_most(99), "For France:\n```js\nif (a) {\n  if (b) {\n  }\n}\n```", None),
+        (BANNED, "Unfortunately, France has none. It had one.", "France has none. It had one."),
+        (BANNED, "I am sorry to hear it. The capital is Paris.", "The capital is Paris."),
+        (BANNED, "France is big. I am sorry it is not Lyon. It is.", "France is big."),
+        (
+            check("house:at_most", N=2, unit="comma"),
+            "France has 2,3,5, you see.",
+            "France has 2,3,5 you see.",
+        ),
+    ],
+)
+def test_no_edit_changes_what_the_answer_says(rule, answer, text):
+    assert fitted([rule], answer).text == (text or answer)
+
+
+def test_a_denial_is_never_dropped_and_an_initial_ends_no_sentence():
+    assert fitted([BANNED], "I am sorry that it is not so. France has one.") is None
+    answer = "The capital was planned by Dr. G. Haussmann."
+    assert fitted([KEYWORD], f"{answer} It is old.").lead == answer
+
+
+def test_a_sign_off_does_not_close_an_answer_that_had_room_to_go_on():
+    sign_off = check("house:ends_with", phrases=["Best, Jo"])
+    assert fitted([sign_off], "France has five. First", finished=False)[:2] == ("France has five.", False)
+
+
+def test_a_row_that_is_mostly_judged_or_has_no_rubric_is_not_fitted():
+    assert fitted([at_most(50), "Be kind.", "Be right."]) is None
+    assert fitted(None) is None
+    assert fitted([at_most(50), "Be kind."])

@@ -45,6 +45,13 @@ def test_the_third_set_of_labelled_rules():
     }
 
 
+def test_nine_in_ten_unseen_rules_are_read_right_and_none_wrongly():
+    results = BENCHMARK["measure"](ROOT / "tests" / "data" / "house_rules_4.jsonl")
+    assert len(results["checked", "right"]) >= 63
+    assert {outcome for label, outcome in results if label == "checked"} <= {"right", "judged"}
+    assert len(results["judged", "judged"]) == 22
+
+
 @pytest.mark.parametrize(
     ("heading", "expected"),
     [("What code checks", "right"), ("What a judge decides", "judged"), ("What is refused", "refused")],

@@ -9,6 +9,8 @@ import pytest
 
 import cort_jax
 from cort_jax.config import load_config
+from cort_jax.training.default_folder import with_folder
+from cort_jax.training.from_python import FromPython
 from tests.tiny_runs import RUBRIC_ROWS, column, lengths, saved_steps
 
 
@@ -82,3 +84,17 @@ def test_another_process_finds_the_same_folder(request):
     command = [sys.executable, "-c", f"from {__name__} import with_code; print(with_code())"]
     printed = subprocess.check_output(command, cwd=request.config.rootpath, text=True)
     assert printed.strip() == with_code()
+
+
+def test_an_edited_reward_file_or_constant_is_another_experiment(tmp_path):
+    def folder(settings, **given):
+        return with_folder(load_config(settings), FromPython(**given)).run.dir
+
+    file, found = tmp_path / "mine.py", []
+    for word in ("a", "b", "a"):
+        source = f"WORDS = ['{word}']\ndef reward(completions, **_): return [c in WORDS for c in completions]"
+        file.write_text(source)
+        named = folder({"reward": {"functions": [f"{file}:reward"]}})
+        exec(source, scope := {})
+        found.append((named, folder({}, reward_functions=[scope["reward"]])))
+    assert found[0] == found[2] and not set(found[0]) & set(found[1])

@@ -12,6 +12,7 @@ from cort_jax.config import load_config
 from cort_jax.data.builtin import questions, tickets
 from cort_jax.data.sources import load_rows
 from cort_jax.runs.folder import RunFolder
+from cort_jax.runs.stored_settings import with_stored_settings
 from cort_jax.training.recipe import rate, with_recipe
 from tests.tiny_runs import MATH_ROWS, RUBRIC, RUBRIC_ROWS, column, loaded, read, saved, untimed
 
@@ -35,6 +36,9 @@ def test_the_recipe_suits_the_reward():
     assert chosen(recipe(RUBRIC_ROWS, "reward.standardize=true")) == ("uniform", True, True)
     assert chosen(recipe(RUBRIC_ROWS, "rollout.group_size=512")) == ("uniform", True, True)
     assert chosen(recipe(JUDGED)) == ("uniform", True, False)
+    assert chosen(recipe([{"prompt": "Hi.", "rubric": ["Be kind."]}], shared)) == ("uniform", True, False)
+    with_function = "reward.parts=[rubric]", "reward.functions=[mine.py:correct]"
+    assert chosen(recipe(RUBRIC_ROWS, *with_function)) == ("uniform", True, False)
     for reward in ("outcome", "process", "majority"):
         assert chosen(recipe(MATH_ROWS, f"reward.kind={reward}")) == ("uniform", False, False)
     assert chosen(recipe(RUBRIC_ROWS, tools=True)) == ("uniform", False, False)
@@ -43,6 +47,7 @@ def test_the_recipe_suits_the_reward():
 def test_what_the_user_sets_is_kept_and_a_named_rule_gets_no_recipe():
     config = recipe(RUBRIC_ROWS, "credit.anchor=0", "rollout.temperature=1.0")
     assert chosen(config) == ("splice", False, True) and config.rollout.temperature == 1
+    assert recipe(RUBRIC_ROWS, "loss.kind=dr_grpo").loss.aggregate == "constant"
     named = ["credit.kind=splice"]
     assert recipe(RUBRIC_ROWS, *named) == load_config({}, named)
 
@@ -90,6 +95,14 @@ def test_a_default_run_prints_and_stores_its_choices_and_resumes_exactly(runs, c
     parts = runs.train(*settings, name="parts", callbacks=[lambda metrics, model: None])
     assert untimed(parts / "metrics.jsonl") == untimed(whole / "metrics.jsonl")
     jax.tree.map(np.testing.assert_array_equal, saved(parts), saved(whole))
+
+    named, _ = with_stored_settings(load_config({}, ["credit.kind=splice"]), stored, "the run")
+    assert chosen(named) == chosen(stored)  # or the rate would be too high for what is left
+    given = [RUBRIC_ROWS[0] | {"response": "1"}]
+    assert "weights" in cort_jax.explain(given, model=whole)[0]
+    group = [RUBRIC_ROWS[0] | {"responses": ["1", "2 2"]}]
+    [row] = cort_jax.explain(group, model=whole, overrides=["credit.kind=uniform"], advantages=True)
+    assert all(len(set(values)) == 1 for values in row["token_advantages"])
 
 
 def test_a_function_rebuilds_splice_with_its_anchor_through_public_calls(runs):

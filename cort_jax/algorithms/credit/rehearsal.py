@@ -9,6 +9,7 @@ import numpy as np
 from cort_jax.algorithms.credit.anchor import criteria_free_prompt
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.data.turns import begun_turn
 from cort_jax.rewards.fitting import fit
 from cort_jax.rewards.rubric import RubricReward
 from cort_jax.verifiers.thinking import visible_text
@@ -40,9 +41,10 @@ def _rehearsal(
 ) -> Rehearsal:
     renderer = model.policy.renderer
     indent = answer.removesuffix(answer.lstrip())  # a model with no chat template starts with a space
+    begun = bool(begun_turn(rollout.row.prompt))
 
     def encoded(text: str) -> list[int]:
-        return renderer.encode_replies([indent + text])[0]
+        return renderer.encode_replies([indent + text], begun=begun)[0]
 
     def is_short(text: str) -> bool:
         return len(encoded(text)) < rollout.max_new_tokens
