@@ -156,7 +156,9 @@ def _write_training_config(config: QubricConfig, folder: PipelineFolder, say: Ca
     if not (count := len(folder.records("train"))):
         say("No pair came through, so there is nothing to train on. Each stage's file says why.")
         return
-    judge = config.judge.model_dump(mode="json", exclude_defaults=True)
+    # Pydantic keeps a default that has a serialiser of its own, as an empty `request` has.
+    empty = set() if config.judge.request else {"request"}
+    judge = config.judge.model_dump(mode="json", exclude_defaults=True, exclude=empty)
     settings = {
         "model": {"name": config.policy.model},
         "data": {"train": str(folder.file("train"))},
