@@ -1,4 +1,4 @@
-"""The study's page gives what `benchmarks/study_results.py` computes from the stored curves."""
+"""The studies' pages give what their stored records hold."""
 
 import json
 import re
@@ -41,3 +41,14 @@ def test_a_control_is_stored_under_its_own_name_and_never_replaces_a_record(runs
     records.write_text(other := json.dumps(record | {"steps": []}) + "\n")
     assert "has another record" in subprocess.run(command, capture_output=True, text=True).stderr
     assert records.read_text() == other
+
+
+def test_the_study_of_hidden_answers_gives_its_records():
+    page = (ROOT / "docs" / "study.md").read_text("utf-8")
+    records = read(ROOT / "docs" / "answers.jsonl")
+    names = ("all criteria", "right", "both", "loops", "relevance")
+    rows = [
+        " | ".join(f"{each['before'][name]:.2f} → {each['after'][name]:.2f}" for name in names)
+        for each in records
+    ]
+    assert rows and [row for row in rows if row not in page] == []
