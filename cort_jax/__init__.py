@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cort_jax.algorithms.rollouts import Rollout
     from cort_jax.instruments.evaluate import evaluate
     from cort_jax.instruments.explain import explain
+    from cort_jax.instruments.score import score
     from cort_jax.judges.reward_model import RewardModel
     from cort_jax.kernels.advantages import group_advantages
     from cort_jax.kernels.consensus import Consensus, consensus_rewards, majority_rewards, replicator_dynamics
@@ -21,11 +22,10 @@ if TYPE_CHECKING:
     from cort_jax.kernels.process import process_reward
     from cort_jax.kernels.rubric import rubric_reward
     from cort_jax.kernels.splice import splice_advantages
-    from cort_jax.pipelines.c2.labelling import prefer
-    from cort_jax.pipelines.c2.run import c2
-    from cort_jax.pipelines.qubric.run import qubric
+    from cort_jax.recipes.c2.labelling import prefer
+    from cort_jax.recipes.c2.run import c2
+    from cort_jax.recipes.qubric.run import qubric
     from cort_jax.rewards.for_trl import reward_function
-    from cort_jax.rewards.scoring import score
     from cort_jax.runs.export import export
     from cort_jax.runs.load import load
     from cort_jax.training.train import train
@@ -74,6 +74,7 @@ _HOMES = {
     "algorithms.rollouts": ["Rollout"],
     "instruments.evaluate": ["evaluate"],
     "instruments.explain": ["explain"],
+    "instruments.score": ["score"],
     "judges.reward_model": ["RewardModel"],
     "kernels.advantages": ["group_advantages"],
     "kernels.consensus": ["Consensus", "consensus_rewards", "majority_rewards", "replicator_dynamics"],
@@ -84,11 +85,10 @@ _HOMES = {
     "kernels.process": ["process_reward"],
     "kernels.rubric": ["rubric_reward"],
     "kernels.splice": ["splice_advantages"],
-    "pipelines.c2.labelling": ["prefer"],
-    "pipelines.c2.run": ["c2"],
-    "pipelines.qubric.run": ["qubric"],
+    "recipes.c2.labelling": ["prefer"],
+    "recipes.c2.run": ["c2"],
+    "recipes.qubric.run": ["qubric"],
     "rewards.for_trl": ["reward_function"],
-    "rewards.scoring": ["score"],
     "runs.export": ["export"],
     "runs.load": ["load"],
     "training.train": ["train"],

@@ -57,7 +57,7 @@ def entry(name: str) -> Iterator[str]:
 
 def reference() -> str:
     sections: dict[str, list[str]] = {"Models and runs": [], "Pipelines": [], "Primitives": [], "Errors": []}
-    homes = {"pipelines": "Pipelines", "judges": "Pipelines", "kernels": "Primitives", "errors": "Errors"}
+    homes = {"recipes": "Pipelines", "judges": "Pipelines", "kernels": "Primitives", "errors": "Errors"}
     for name in dict.fromkeys([*FIRST, *cort_jax.__all__]):
         package = getattr(cort_jax, name).__module__.split(".")[1]
         sections[homes.get(package, "Models and runs")] += entry(name)

@@ -9,8 +9,8 @@ from pydantic_core import to_jsonable_python
 from cort_jax.config import Config
 from cort_jax.data.config import EvalSet, TrainSource
 from cort_jax.judges.config import JudgeConfig
-from cort_jax.pipelines.c2.config import C2Config
-from cort_jax.pipelines.qubric.config import QubricConfig
+from cort_jax.recipes.c2.config import C2Config
+from cort_jax.recipes.qubric.config import QubricConfig
 from cort_jax.section import Section
 
 INTRODUCTION = """# Config reference

@@ -104,12 +104,20 @@ def test_the_tutorial_runs(tiny_model, tmp_path, monkeypatch, cort):
 
 
 def test_packages_import_only_from_those_above_them():
-    order = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text("utf-8"))
-    assert set(order) == {path.parent.name for path in ROOT.glob("cort_jax/*/__init__.py")}
-    for index, package in enumerate(order):
-        for path in (ROOT / "cort_jax" / package).rglob("*.py"):
-            used = re.findall(r"(?:from|import) cort_jax\.(\w+)", path.read_text("utf-8"))
-            assert not set(used) & set(order[index + 1 :]), path
+    table = (ROOT / "docs" / "architecture.md").read_text("utf-8").partition("\n## ")[0]
+    order = re.findall(r"(?m)^\| `([\w.]+)` \|", table)
+    packages = {path.parent.name for path in ROOT.glob("cort_jax/*/__init__.py")}
+    assert {row.partition(".")[0] for row in order} == packages
+
+    def rank(module):
+        """A subpackage with a row of its own takes that row's place."""
+        rows = [row for row in order if f"{module}.".startswith(f"{row}.")]
+        return order.index(max(rows, key=len)) if rows else -1
+
+    for path in ROOT.glob("cort_jax/*/**/*.py"):
+        package = ".".join(path.parent.relative_to(ROOT / "cort_jax").parts)
+        used = re.findall(r"(?:from|import) cort_jax\.([\w.]+)", path.read_text("utf-8"))
+        assert all(rank(module) <= rank(package) for module in used), path
 
 
 def test_init_writes_each_shipped_config_and_overwrites_nothing(cort, tmp_path):

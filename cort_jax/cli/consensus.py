@@ -19,7 +19,7 @@ def consensus(
     transform: Transform = None,
 ) -> None:
     """Pick each question's answer from its roll-outs with CoRE, beside the majority vote."""
-    from cort_jax.rewards.labelling import label_file
+    from cort_jax.instruments.consensus import label_file
 
     settings = reward_settings({}, overrides)
     _, summary = label_file(file, settings, parse_columns(column), out, transform)

@@ -33,7 +33,7 @@ def score(
     config: Annotated[str | None, typer.Option(help="A config or a run, whose own reward is used.")] = None,
 ) -> None:
     """Score the responses in a file and print the mean reward and metrics."""
-    from cort_jax.rewards.scoring import score_and_summarize
+    from cort_jax.instruments.score import score_and_summarize
 
     given = _given(kind=reward, functions=function, judge=_given(model=judge, url=judge_url))
     settings = reward_settings(given, overrides)
@@ -68,7 +68,7 @@ def agreement(
     column: Columns = None,
 ) -> None:
     """Measure a judge against labelled verdicts: accuracy, kappa, AUC and the best threshold."""
-    from cort_jax.rewards.agreement import measure_judge
+    from cort_jax.instruments.agreement import measure_judge
 
     settings = reward_settings(_given(judge=_given(model=judge, url=judge_url)), overrides)
     with status_line() as report:

@@ -19,12 +19,12 @@ from cort_jax.engine.stream import TokenGroup, Tokens
 from cort_jax.errors import UserError
 from cort_jax.instruments.explain_groups import explain_groups
 from cort_jax.instruments.given_responses import encode_responses
+from cort_jax.instruments.score import as_group
 from cort_jax.models.decoder import Decoder
 from cort_jax.reports.credit import Explained, write_credit_page
 from cort_jax.reports.page import check_page, is_page
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.rubric import RubricReward
-from cort_jax.rewards.scoring import as_group
 from cort_jax.runs.folder import StepChoice
 from cort_jax.runs.load import open_source
 from cort_jax.runs.progress import Progress

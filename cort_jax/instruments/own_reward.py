@@ -11,8 +11,8 @@ from cort_jax.data.readers import read_records
 from cort_jax.data.sources import Transform
 from cort_jax.errors import UserError
 from cort_jax.instruments.given_rows import as_in_training
+from cort_jax.instruments.score import Summary, score_and_summarize
 from cort_jax.judges.keys import distrust_stored_judge
-from cort_jax.rewards.scoring import Summary, score_and_summarize
 from cort_jax.runs.folder import RunFolder, names_a_folder
 from cort_jax.terminal import say, warn, without_warnings
 

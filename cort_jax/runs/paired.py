@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cort_jax.intervals import change_interval, is_share, linearized
+from cort_jax.recipes.benchmarks import as_reported, is_per_criterion
 from cort_jax.reports.page import figure
 from cort_jax.reports.verdict import QUALITY
-from cort_jax.rewards.healthbench import as_reported
-from cort_jax.rewards.ifeval import BY_INSTRUCTION
 from cort_jax.runs.before_after import headlines
 
 Records = Sequence[dict[str, Any]]
@@ -59,7 +58,7 @@ def difference(first: Records, second: Records, name: str, level: float = 0.95) 
         return None
     values = values[:, known]
     share = is_share(name, values.ravel().tolist(), metric_names(first))
-    if name.startswith(BY_INSTRUCTION):
+    if is_per_criterion(name):
         weights = [len(row["criteria"]) for row, kept in zip(first, known, strict=True) if kept]
         values = np.array([linearized(own, weights) for own in values])
     low, high = change_interval((values[1] - values[0]).tolist(), share=share, level=level)

@@ -18,6 +18,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from cort_jax.judges.chat import Chat
+from cort_jax.recipes.benchmarks import is_headline
 from cort_jax.reports.verdict import QUALITY
 from cort_jax.runs.before_after import headlines
 from cort_jax.runs.hosts import is_first
@@ -114,7 +115,7 @@ class Progress:
     def evaluation(self, step: int, results: Mapping[str, Evaluation]) -> None:
         for title, result in results.items():
             names = headlines(result.means)
-            names += [name for name in result.means if name.startswith(("ifeval/", "ifbench/"))]
+            names += filter(is_headline, result.means)
             names += [name for name in QUALITY if np.isfinite(result.means.get(name, np.nan))]
             figures = "  ".join(f"{name.removeprefix('quality/')} {result.means[name]:.3f}" for name in names)
             if share := result.means.get("trained_on"):

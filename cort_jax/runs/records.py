@@ -12,9 +12,8 @@ from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.criteria import logged_criteria
 from cort_jax.data.writers import to_json
 from cort_jax.intervals import is_share, known_mean, linearized, mean_interval
+from cort_jax.recipes.benchmarks import as_reported, is_per_criterion
 from cort_jax.rewards.base import Scores
-from cort_jax.rewards.healthbench import as_reported
-from cort_jax.rewards.ifeval import BY_INSTRUCTION
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Evaluation:
         known: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for record in records:
             for name, value in record["metrics"].items():
-                weight = len(record["criteria"]) if name.startswith(BY_INSTRUCTION) else 1
+                weight = len(record["criteria"]) if is_per_criterion(name) else 1
                 known[name] += [] if math.isnan(value) else [(value, weight)]
         means, intervals, counts = {}, {}, {}
         for name in sorted(known, key=lambda name: name if "/" in name else ""):  # breakdowns last

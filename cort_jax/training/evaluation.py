@@ -13,12 +13,11 @@ from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.intervals import known_mean
 from cort_jax.models.decoder import Decoder
+from cort_jax.recipes.benchmarks import benchmark_metrics
 from cort_jax.rewards.base import Group, Reward, Scores
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import CombinedReward, check_rows, parts_of
 from cort_jax.rewards.error_kinds import add_error_kinds
-from cort_jax.rewards.healthbench import healthbench_metrics
-from cort_jax.rewards.ifeval import ifeval_metrics
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics
 from cort_jax.rewards.outages import require_verdicts
 from cort_jax.rewards.preference import PreferenceReward
@@ -106,8 +105,8 @@ class Evaluator:
         return results
 
     def _row_metrics(self, rollout: Rollout, scores: Scores) -> dict[str, float]:
-        observed = {**observations(rollout, scores), **ifeval_metrics(rollout.group, self._checkers)}
-        observed |= healthbench_metrics(rollout.group.row, scores)
+        observed = observations(rollout, scores)
+        observed |= benchmark_metrics(rollout.group, scores, self._checkers)
         metrics = {name: known_mean(values) for name, values in observed.items()}
         metrics["quality/loops"] = loop_share(rollout)
         if self._math:

@@ -4,7 +4,7 @@ import pytest
 
 import cort_jax
 from cort_jax.errors import UserError
-from cort_jax.rewards.labelling import label_file
+from cort_jax.instruments.consensus import label_file
 
 
 @pytest.fixture

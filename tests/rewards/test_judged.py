@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import cort_jax
+from cort_jax.instruments.agreement import agreement
 from cort_jax.judges.chat import ModelFailure
-from cort_jax.rewards.agreement import agreement
 from cort_jax.runs.checkpoints import Checkpoints
 from tests.fake_server import prompt_of
 from tests.tiny_runs import ENGINE, MATH_ROWS, column, read, same_tensors, saved

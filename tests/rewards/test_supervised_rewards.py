@@ -5,11 +5,11 @@ import pytest
 
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
+from cort_jax.instruments.score import score
 from cort_jax.rewards.base import Group, Response
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics, pass_at_k
-from cort_jax.rewards.scoring import score
 from cort_jax.verifiers.symbolic import SymbolicChecker, Verdict
 
 GOLD = "16 - 7 = <<16-7=9>>9\n9 * 2 = <<9*2=18>>18\n#### 18"

@@ -10,10 +10,10 @@ import cort_jax
 from cort_jax.cli.consensus import consensus
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
+from cort_jax.instruments.consensus import label_file
 from cort_jax.rewards.base import Group, Response
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.rewards.labelling import label_file
 from cort_jax.verifiers.similarity import tfidf_similarity
 
 # Three guesses of 7 outnumber two confident, like-minded workings of 0.5.

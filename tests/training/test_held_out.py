@@ -7,9 +7,9 @@ from scipy import stats
 import cort_jax
 from cort_jax.data.criteria import logged_criteria
 from cort_jax.data.rows import Criterion
+from cort_jax.instruments.score import score_and_summarize
 from cort_jax.reports.comparison import summarize
 from cort_jax.reports.history import History
-from cort_jax.rewards.scoring import score_and_summarize
 from cort_jax.runs.before_after import before_and_after
 from cort_jax.runs.records import Evaluation
 from tests.tiny_runs import RUBRIC, RUBRIC_ROWS, read

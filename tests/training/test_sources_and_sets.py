@@ -7,7 +7,7 @@ import yaml
 import cort_jax
 from cort_jax.config import load_config
 from cort_jax.data.rows import Row
-from cort_jax.rewards.scoring import score_and_summarize
+from cort_jax.instruments.score import score_and_summarize
 from cort_jax.training.data_order import DataOrder
 from tests.tiny_runs import MATH_ROWS, RUBRIC_ROWS, read
 

@@ -6,9 +6,9 @@ import pytest
 
 import cort_jax
 from cort_jax.data.sources import load_rows
+from cort_jax.instruments.score import as_group
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.rewards.scoring import as_group
 from cort_jax.verifiers import constraints
 from tests.verifiers.constraint_examples import (
     BACKWARDS,

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from cort_jax.rewards.scoring import score
+from cort_jax.instruments.score import score
 from cort_jax.verifiers.answers import extract_answer, gold_answer
 from cort_jax.verifiers.equivalence import answer_classes, compare_answers
 from cort_jax.verifiers.symbolic import Verdict

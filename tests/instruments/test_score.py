@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from cort_jax.cli.score import score as score_command
 from cort_jax.errors import UserError
-from cort_jax.rewards.scoring import score
+from cort_jax.instruments.score import score
 
 RUBRIC = [
     {"check": "punctuation:no_comma", "weight": 3},

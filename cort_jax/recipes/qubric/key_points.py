@@ -4,17 +4,17 @@ import math
 from statistics import fmean
 
 from cort_jax.data.wording import as_plain_text
-from cort_jax.pipelines.qubric.desk import Desk, drop, list_items, regroup
-from cort_jax.pipelines.stages import Record
+from cort_jax.recipes.qubric.models import QubricModels, drop, list_items, regroup
+from cort_jax.recipes.stages import Record
 
 _TEACHER_TEMPERATURE = 0.7
 
 
-def teachers(desk: Desk, records: list[Record]) -> None:
+def teachers(models: QubricModels, records: list[Record]) -> None:
     """Adds generated responses to `responses`, and why any is missing to `teacher_failures`."""
-    for number, teacher in enumerate(desk.teachers):
-        requests = [[desk.request(record["query"], _TEACHER_TEMPERATURE, number)] for record in records]
-        for record, [reply] in zip(records, desk.write(teacher, records, requests), strict=True):
+    for number, teacher in enumerate(models.teachers):
+        requests = [[models.request(record["query"], _TEACHER_TEMPERATURE, number)] for record in records]
+        for record, [reply] in zip(records, models.write(teacher, records, requests), strict=True):
             if reply.failure:
                 record.setdefault("teacher_failures", []).append(f"{teacher.config.model}: {reply.failure}")
             else:
@@ -24,19 +24,19 @@ def teachers(desk: Desk, records: list[Record]) -> None:
             drop(record, "fewer than two teachers' responses")
 
 
-def points(desk: Desk, records: list[Record]) -> None:
+def points(models: QubricModels, records: list[Record]) -> None:
     """Adds `points`, each with its `text` and the index of its `teacher`."""
-    most = desk.config.points.per_response
+    most = models.config.points.per_response
     requests = [
         [
-            desk.request(
-                desk.prompt("points", query=as_plain_text(record["query"]), response=text, count=most)
+            models.request(
+                models.prompt("points", query=as_plain_text(record["query"]), response=text, count=most)
             )
             for text in record["responses"]
         ]
         for record in records
     ]
-    for record, replies in zip(records, desk.write(desk.writer, records, requests), strict=True):
+    for record, replies in zip(records, models.write(models.writer, records, requests), strict=True):
         record["points"] = [
             {"text": text, "teacher": teacher}
             for teacher, reply in enumerate(replies)
@@ -46,18 +46,18 @@ def points(desk: Desk, records: list[Record]) -> None:
             drop(record, f"no key points ({replies[0].failure or 'not a list'})")
 
 
-def disagreement(desk: Desk, records: list[Record]) -> None:
+def disagreement(models: QubricModels, records: list[Record]) -> None:
     """Adds each point's `support` among the other teachers, and `disagreement`: one minus its mean."""
     asked = [
         (record, text, [point for point in record["points"] if point["teacher"] != teacher])
         for record in records
         for teacher, text in enumerate(record["responses"])
     ]
-    rulings = desk.answer(
+    rulings = models.answer(
         [record for record, _, _ in asked],
         [
             [
-                desk.prompt("support", query=as_plain_text(record["query"]), response=text, point=p["text"])
+                models.prompt("support", query=as_plain_text(record["query"]), response=text, point=p["text"])
                 for p in others
             ]
             for record, text, others in asked
@@ -75,9 +75,9 @@ def disagreement(desk: Desk, records: list[Record]) -> None:
         record["disagreement"] = 1 - fmean(point["support"] for point in record["points"])
 
 
-def rank(desk: Desk, records: list[Record]) -> None:
+def rank(models: QubricModels, records: list[Record]) -> None:
     """Adds `rank`, from 1 for the most contested query, and drops the rest."""
-    kept = math.ceil(round(desk.config.points.keep * len(records), 6))
+    kept = math.ceil(round(models.config.points.keep * len(records), 6))
     for place, record in enumerate(sorted(records, key=lambda record: -record["disagreement"]), 1):
         record["rank"] = place
         if place > kept:

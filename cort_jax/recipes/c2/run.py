@@ -19,12 +19,12 @@ from cort_jax.judges.config import ChatConfig
 from cort_jax.judges.local import LocalBackend
 from cort_jax.judges.pairwise import PairPrompts
 from cort_jax.judges.reward_model import CARD, PROMPTS, Card, locate, open_chat, open_judges
-from cort_jax.pipelines.c2 import evaluation, training
-from cort_jax.pipelines.c2.config import C2Config
-from cort_jax.pipelines.c2.demonstrations import demonstrations
-from cort_jax.pipelines.c2.pairs import PAIR, WITH_RUBRICS, fitting, read_pairs
-from cort_jax.pipelines.c2.synthesis import synthesize
-from cort_jax.pipelines.stages import PipelineFolder, Record, Stage
+from cort_jax.recipes.c2 import evaluation, training
+from cort_jax.recipes.c2.config import C2Config
+from cort_jax.recipes.c2.demonstrations import demonstrations
+from cort_jax.recipes.c2.pairs import PAIR, WITH_RUBRICS, fitting, read_pairs
+from cort_jax.recipes.c2.synthesis import synthesize
+from cort_jax.recipes.stages import PipelineFolder, Record, Stage
 from cort_jax.runs.export import export
 from cort_jax.runs.logs import read_log
 from cort_jax.runs.progress import Progress

@@ -11,8 +11,8 @@ from cort_jax.data.wording import PromptConfig, prompt_forms
 from cort_jax.errors import UserError
 from cort_jax.judges.local import LocalBackend
 from cort_jax.judges.pairwise import Comparison, PairPrompts
-from cort_jax.pipelines.c2.config import C2Config
-from cort_jax.pipelines.stages import PromptField, Record
+from cort_jax.recipes.c2.config import C2Config
+from cort_jax.recipes.stages import PromptField, Record
 from cort_jax.verifiers.thinking import visible_text
 
 PAIR: dict[str, Any] = {"prompt": PromptField, "a": str, "b": str, "answer": Literal["A", "B"]}

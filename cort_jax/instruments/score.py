@@ -17,12 +17,11 @@ from cort_jax.data.wording import PromptConfig
 from cort_jax.data.writers import to_json, with_results, write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.judges.chat import Chat, cache_beside
+from cort_jax.recipes.benchmarks import as_reported, benchmark_metrics
 from cort_jax.rewards.base import Group, Response, Scores
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import check_rows
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.rewards.healthbench import as_reported, healthbench_metrics
-from cort_jax.rewards.ifeval import ifeval_metrics
 from cort_jax.rewards.unused_settings import as_warnings, changed_keys, unused_reward_settings
 from cort_jax.section import parse_section
 from cort_jax.terminal import warn
@@ -99,7 +98,7 @@ def score_and_summarize(
     for start in range(0, len(rows), _BATCH_ROWS):
         scores += scorer([as_group(row) for row in rows[start : start + _BATCH_ROWS]])
     for row, result in zip(rows, scores, strict=True):
-        result.metrics.update(ifeval_metrics(as_group(row), checkers) | healthbench_metrics(row, result))
+        result.metrics.update(benchmark_metrics(as_group(row), result, checkers))
         if row.source is not None:
             result.metrics[f"source/{row.source}/reward"] = result.rewards.tolist()
     gated = "consensus" in config.kinds

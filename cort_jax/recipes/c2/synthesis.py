@@ -9,9 +9,9 @@ from cort_jax.judges.calls import Request
 from cort_jax.judges.chat import Chat
 from cort_jax.judges.pairwise import PairPrompts, margins
 from cort_jax.kernels.preference import rubric_usefulness
-from cort_jax.pipelines.c2.config import SynthesisConfig
-from cort_jax.pipelines.c2.pairs import comparison
-from cort_jax.pipelines.stages import Record
+from cort_jax.recipes.c2.config import SynthesisConfig
+from cort_jax.recipes.c2.pairs import comparison
+from cort_jax.recipes.stages import Record
 
 _SEED_STRIDE = 1 << 20
 

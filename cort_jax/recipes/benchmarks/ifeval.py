@@ -12,6 +12,7 @@ from cort_jax.user_code import describe_error
 from cort_jax.verifiers import constraints
 from cort_jax.verifiers.thinking import visible_text
 
+PREFIXES = ("ifeval/", "ifbench/")
 BY_INSTRUCTION = ("ifeval/instruction_", "ifbench/instruction_")
 
 

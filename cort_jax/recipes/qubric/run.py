@@ -14,15 +14,15 @@ from cort_jax.data.sources import load_rows
 from cort_jax.data.wording import PromptConfig, prompt_forms
 from cort_jax.data.writers import with_results
 from cort_jax.errors import UserError
-from cort_jax.pipelines.qubric import key_points, rubrics, scenarios
-from cort_jax.pipelines.qubric.config import QubricConfig
-from cort_jax.pipelines.qubric.desk import Desk
-from cort_jax.pipelines.qubric.needs import NEEDS
-from cort_jax.pipelines.stages import PipelineFolder, Record, Stage, fingerprint_of
+from cort_jax.recipes.qubric import key_points, rubrics, scenarios
+from cort_jax.recipes.qubric.config import QubricConfig
+from cort_jax.recipes.qubric.models import QubricModels
+from cort_jax.recipes.qubric.needs import NEEDS
+from cort_jax.recipes.stages import PipelineFolder, Record, Stage, fingerprint_of
 from cort_jax.runs.progress import Progress
 from cort_jax.verifiers.thinking import visible_text
 
-Work = Callable[[Desk, list[Record]], None]
+Work = Callable[[QubricModels, list[Record]], None]
 
 
 def qubric(config: ConfigSource, *, overrides: Sequence[str] = (), stage: str | None = None) -> Path:
@@ -38,18 +38,18 @@ def qubric(config: ConfigSource, *, overrides: Sequence[str] = (), stage: str | 
     with Progress() as progress:
         progress.doing("downloading or reading the tokenizers")
         folder.start()
-        desk = Desk(settings)
-        desk.report_to(progress.working)
+        models = QubricModels(settings)
+        models.report_to(progress.working)
         stages: list[Stage] = []
-        for name, (work, depends_on) in _plan(desk).items():
+        for name, (work, depends_on) in _plan(models).items():
             before = [stages[-1].name] if stages else []
-            step = functools.partial(_run_stage, desk, folder, queries, name, work, before)
+            step = functools.partial(_run_stage, models, folder, queries, name, work, before)
             stages.append(Stage(name, step, [depends_on, [] if before else queries], before))
         stages.append(Stage("train", lambda _: _training_rows(folder), None, ["filter"]))
         try:
             folder.run(stages, stage, progress.say)
         finally:
-            for role, chat in desk.chats.items():
+            for role, chat in models.chats.items():
                 progress.say(f"The {role}, {chat.config.model}: {chat.usage}.")
         names = [each.name for each in stages[:-1]]
         names = names[: names.index(stage) + 1] if stage in names else names
@@ -59,19 +59,19 @@ def qubric(config: ConfigSource, *, overrides: Sequence[str] = (), stage: str | 
     return folder.path
 
 
-def _plan(desk: Desk) -> dict[str, tuple[Work, Any]]:
+def _plan(models: QubricModels) -> dict[str, tuple[Work, Any]]:
     """Each stage's work, and all besides its input on which the result depends."""
-    config, source = desk.config, {name: template.source for name, template in desk.templates.items()}
-    writer = [desk.writer.backend.identity, config.max_new_tokens]
-    teachers = [[chat.backend.identity for chat in desk.teachers], config.max_new_tokens, config.seed]
+    config, source = models.config, {name: template.source for name, template in models.templates.items()}
+    writer = [models.writer.backend.identity, config.max_new_tokens]
+    teachers = [[chat.backend.identity for chat in models.teachers], config.max_new_tokens, config.seed]
     policy = [
-        desk.policy.backend.identity,
+        models.policy.backend.identity,
         config.filter.temperature,
         config.filter.max_new_tokens,
         config.seed,
     ]
-    judge = [desk.judge.chat.backend.identity, config.judge.threshold, config.judge.max_new_tokens]
-    grader = [judge, desk.judge.template.source, config.judge.per_call]
+    judge = [models.judge.chat.backend.identity, config.judge.threshold, config.judge.max_new_tokens]
+    grader = [judge, models.judge.template.source, config.judge.per_call]
     plan: dict[str, tuple[Work, Any]] = {}
     if config.rewrite.kind == "grounded":
         plan["teachers"] = key_points.teachers, teachers
@@ -110,7 +110,7 @@ def _read_queries(config: QubricConfig) -> list[Record]:
 
 
 def _run_stage(
-    desk: Desk,
+    models: QubricModels,
     folder: PipelineFolder,
     queries: list[Record],
     name: str,
@@ -121,7 +121,7 @@ def _run_stage(
     """Every row goes through every stage's file. One that was dropped is only carried along."""
     records = folder.records(before[0], **NEEDS[name]) if before else queries
     if live := [record for record in records if not record.get("dropped")]:
-        work(desk, live)
+        work(models, live)
     for record in live:
         if record.get("dropped"):
             record["dropped"]["stage"] = name

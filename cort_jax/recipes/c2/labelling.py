@@ -11,7 +11,7 @@ from cort_jax.data.writers import FilePath, to_json, with_results, write_jsonl
 from cort_jax.judges.chat import cache_beside
 from cort_jax.judges.pairwise import Comparison
 from cort_jax.judges.reward_model import judgement_record, open_reward_model
-from cort_jax.pipelines.c2.evaluation import in_both_orders, picks
+from cort_jax.recipes.c2.evaluation import in_both_orders, picks
 from cort_jax.runs.progress import Progress
 from cort_jax.verifiers.thinking import visible_text
 

@@ -12,8 +12,8 @@ from cort_jax.data.sources import read_rows
 from cort_jax.data.spreadsheets import check_golds
 from cort_jax.data.writers import with_results, write_jsonl
 from cort_jax.errors import UserError
+from cort_jax.instruments.score import Summary, as_group, summarize
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.rewards.scoring import Summary, as_group, summarize
 from cort_jax.rewards.voting import VotingReward
 from cort_jax.section import parse_section
 

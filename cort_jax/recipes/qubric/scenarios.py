@@ -4,8 +4,8 @@ import re
 
 from cort_jax.data.wording import as_plain_text
 from cort_jax.judges.judge import Ruling
-from cort_jax.pipelines.qubric.desk import Desk, drop
-from cort_jax.pipelines.stages import Record
+from cort_jax.recipes.qubric.models import QubricModels, drop
+from cort_jax.recipes.stages import Record
 
 # Each check, the answer that passes it, and the fault if it does not.
 _CHECKS = {
@@ -17,16 +17,17 @@ _CHECKS = {
 _NEED_POINTS = ("leak", "answered")
 
 
-def rewrite(desk: Desk, records: list[Record]) -> None:
+def rewrite(models: QubricModels, records: list[Record]) -> None:
     """Adds `scenarios`, each with its `text` and the `points` that it was built on."""
-    settings = desk.config.rewrite
+    settings = models.config.rewrite
     chosen = [
-        [_choose_points(desk, record, attempt) for attempt in range(settings.attempts)] for record in records
+        [_choose_points(models, record, attempt) for attempt in range(settings.attempts)]
+        for record in records
     ]
     requests = [
         [
-            desk.request(
-                desk.prompt(
+            models.request(
+                models.prompt(
                     "rewrite" if points else "narrow", query=as_plain_text(record["query"]), points=points
                 ),
                 settings.temperature,
@@ -37,7 +38,7 @@ def rewrite(desk: Desk, records: list[Record]) -> None:
         for record, attempts in zip(records, chosen, strict=True)
     ]
     for record, attempts, replies in zip(
-        records, chosen, desk.write(desk.writer, records, requests), strict=True
+        records, chosen, models.write(models.writer, records, requests), strict=True
     ):
         record["scenarios"] = [
             {"text": re.sub(r"(?i)</?scenario>", "", reply.text).strip(), "points": points}
@@ -48,25 +49,25 @@ def rewrite(desk: Desk, records: list[Record]) -> None:
             drop(record, f"no scenario ({replies[0].failure})")
 
 
-def _choose_points(desk: Desk, record: Record, attempt: int) -> list[str]:
+def _choose_points(models: QubricModels, record: Record, attempt: int) -> list[str]:
     """The most contested point not yet tried. A second comes from the same teacher, so that the two agree."""
-    if desk.config.rewrite.kind == "naive":
+    if models.config.rewrite.kind == "naive":
         return []
     ranked = sorted(record["points"], key=lambda point: point["support"])
     first = ranked[attempt % len(ranked)]
     others = [point for point in ranked if point is not first and point["teacher"] == first["teacher"]]
-    return [point["text"] for point in (first, *others)][: desk.config.rewrite.points]
+    return [point["text"] for point in (first, *others)][: models.config.rewrite.points]
 
 
-def validate(desk: Desk, records: list[Record]) -> None:
+def validate(models: QubricModels, records: list[Record]) -> None:
     """Adds each scenario's `checks` and `faults`. The first sound one gives `prompt` and `key_points`."""
     scenarios = [scenario for record in records for scenario in record["scenarios"]]
     checks = [[name for name in _CHECKS if each["points"] or name not in _NEED_POINTS] for each in scenarios]
-    rulings = desk.answer(
+    rulings = models.answer(
         [record for record in records for _ in record["scenarios"]],
         [
             [
-                desk.prompt("validate", scenario=each["text"], points=each["points"], check=name)
+                models.prompt("validate", scenario=each["text"], points=each["points"], check=name)
                 for name in names
             ]
             for each, names in zip(scenarios, checks, strict=True)
@@ -78,7 +79,7 @@ def validate(desk: Desk, records: list[Record]) -> None:
         faults = [
             f"the judge failed ({ruling.failure})" if ruling.failure else _CHECKS[name][1]
             for name, ruling in zip(names, answers, strict=True)
-            if _affirms(ruling, desk.config.rewrite.threshold) != _CHECKS[name][0]
+            if _affirms(ruling, models.config.rewrite.threshold) != _CHECKS[name][0]
         ]
         if any(_words(point) in _words(scenario["text"]) for point in scenario["points"]):
             faults.insert(0, "it quotes a key point")

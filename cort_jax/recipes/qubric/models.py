@@ -14,8 +14,8 @@ from cort_jax.judges.config import ChatConfig
 from cort_jax.judges.judge import Judge, Ruling
 from cort_jax.judges.keys import check_key_has_one_server
 from cort_jax.judges.templates import load_templates
-from cort_jax.pipelines.qubric.config import QubricConfig
-from cort_jax.pipelines.stages import Record
+from cort_jax.recipes.qubric.config import QubricConfig
+from cort_jax.recipes.stages import Record
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ _SEED_STRIDE = 1 << 20
 _ROWS_NAMED = 10
 
 
-class Desk:
+class QubricModels:
     """Roles that name one model share its weights."""
 
     def __init__(self, config: QubricConfig) -> None:

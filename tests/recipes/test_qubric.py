@@ -16,8 +16,8 @@ import cort_jax
 from cort_jax.config_files import read_config
 from cort_jax.judges.calls import Reply
 from cort_jax.judges.chat import ModelFailure
-from cort_jax.pipelines.qubric.config import QubricConfig
-from cort_jax.pipelines.qubric.desk import list_items
+from cort_jax.recipes.qubric.config import QubricConfig
+from cort_jax.recipes.qubric.models import list_items
 from tests.fake_server import chances, completion, prompt_of
 from tests.tiny_runs import ENGINE, column, read
 

@@ -7,7 +7,7 @@ from cort_jax.data.fields import plain_name
 from cort_jax.data.rows import Row
 from cort_jax.rewards.base import Scores
 
-_PREFIX = "healthbench/"
+PREFIX = "healthbench/"
 
 
 def healthbench_metrics(row: Row, scores: Scores) -> dict[str, list[float]]:
@@ -28,12 +28,7 @@ def healthbench_metrics(row: Row, scores: Scores) -> dict[str, list[float]]:
         tag: weights * [tag in criterion.tags for criterion in row.rubric] for tag in criterion_tags
     }
     return {
-        _PREFIX + tag: ((met * each).sum(1) / possible).tolist()
+        PREFIX + tag: ((met * each).sum(1) / possible).tolist()
         for tag, each in points.items()
         if (possible := each[each > 0].sum())
     }
-
-
-def as_reported(name: str, mean: float) -> float:
-    """HealthBench clips a mean to 0 to 1, but not the scores behind it. Other metrics stay as they are."""
-    return float(np.clip(mean, 0, 1)) if name.startswith(_PREFIX) else mean

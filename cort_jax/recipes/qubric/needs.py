@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, Field
 
 from cort_jax.data.criteria import parse_rubric
-from cort_jax.pipelines.stages import PromptField
+from cort_jax.recipes.stages import PromptField
 
 T = TypeVar("T")
 

@@ -12,11 +12,11 @@ from cort_jax.judges.calls import Reply
 from cort_jax.judges.pairwise import PairPrompts
 from cort_jax.judges.reward_model import Judgement
 from cort_jax.judges.verdicts import read_verdict
-from cort_jax.pipelines.c2 import evaluation, synthesis
-from cort_jax.pipelines.c2.config import C2Config, SynthesisConfig
-from cort_jax.pipelines.c2.demonstrations import demonstrations
-from cort_jax.pipelines.c2.pairs import read_pairs
-from cort_jax.pipelines.c2.training import training_config
+from cort_jax.recipes.c2 import evaluation, synthesis
+from cort_jax.recipes.c2.config import C2Config, SynthesisConfig
+from cort_jax.recipes.c2.demonstrations import demonstrations
+from cort_jax.recipes.c2.pairs import read_pairs
+from cort_jax.recipes.c2.training import training_config
 from cort_jax.training.offline import Offline
 from tests.doc_pages import ROOT, examples
 from tests.tiny_runs import column, read
@@ -127,7 +127,7 @@ def test_prefer_keeps_a_replys_turns_for_the_chat_template(monkeypatch):
         return [Judgement("A" if "weather" in case.a else "B") for case in cases]
 
     judge.chats = []
-    monkeypatch.setattr("cort_jax.pipelines.c2.labelling.open_reward_model", lambda _: judge)
+    monkeypatch.setattr("cort_jax.recipes.c2.labelling.open_reward_model", lambda _: judge)
     call = [{"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "weather"}}]}]
     [row] = cort_jax.prefer([{"prompt": "Q", "output_1": "No.", "output_2": call}], model="unused")
     assert (row["output_1"], row["output_2"], row["label"]) == ("No.", call, 2)

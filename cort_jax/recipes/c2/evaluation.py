@@ -10,8 +10,8 @@ from cort_jax.intervals import change_interval, mean_interval
 from cort_jax.judges.chat import Chat
 from cort_jax.judges.pairwise import Comparison, PairPrompts, margins
 from cort_jax.judges.reward_model import Judgement, judgement_record
-from cort_jax.pipelines.c2.pairs import comparison
-from cort_jax.pipelines.stages import Record
+from cort_jax.recipes.c2.pairs import comparison
+from cort_jax.recipes.stages import Record
 
 System: TypeAlias = Callable[[Sequence[Comparison]], list[Judgement]]
 

@@ -8,9 +8,9 @@ import pytest
 import cort_jax
 from cort_jax.data.criteria import parse_tags
 from cort_jax.data.rows import Criterion, Row
+from cort_jax.instruments.score import score_and_summarize
+from cort_jax.recipes.benchmarks.healthbench import healthbench_metrics
 from cort_jax.rewards.base import Scores
-from cort_jax.rewards.healthbench import healthbench_metrics
-from cort_jax.rewards.scoring import score_and_summarize
 from cort_jax.training.evaluation import Evaluation
 from tests.tiny_runs import ENGINE
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from cort_jax.judges.pairwise import PairPrompts
 from cort_jax.judges.verdicts import LETTERS, write_verdict
-from cort_jax.pipelines.c2.pairs import comparison
-from cort_jax.pipelines.stages import Record
+from cort_jax.recipes.c2.pairs import comparison
+from cort_jax.recipes.stages import Record
 
 _ROLES = ("plain", "critical", "follow", "generator", "critical")
 _RUBRICS = ("Look for {}.", "It should say {}.", "Prefer {}.")

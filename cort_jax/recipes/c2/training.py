@@ -9,9 +9,9 @@ from cort_jax.config import Config
 from cort_jax.errors import UserError
 from cort_jax.judges.pairwise import PairPrompts
 from cort_jax.judges.verdicts import RUBRIC_LABELS
-from cort_jax.pipelines.c2.config import C2Config
-from cort_jax.pipelines.c2.pairs import comparison
-from cort_jax.pipelines.stages import Record
+from cort_jax.recipes.c2.config import C2Config
+from cort_jax.recipes.c2.pairs import comparison
+from cort_jax.recipes.stages import Record
 from cort_jax.runs.stored_settings import without_first_defaults
 from cort_jax.section import parse_section
 

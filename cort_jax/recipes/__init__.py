@@ -1,0 +1,1 @@
+"""What belongs to one paper or benchmark: the QUBRIC and C2 pipelines, and benchmarks' metrics."""
