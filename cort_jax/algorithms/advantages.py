@@ -1,14 +1,17 @@
 """From each response's reward to its advantage: how much better it is than the rest of its group."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from cort_jax.algorithms.config import AlgorithmConfig
 from cort_jax.algorithms.rollouts import Rollout
-from cort_jax.kernels.advantages import floored_advantages
-from cort_jax.rewards.base import Part, Scores
+from cort_jax.kernels.advantages import floored_advantages, group_advantages
+from cort_jax.rewards.base import Scores
 
 
 def add_advantages(
@@ -16,34 +19,27 @@ def add_advantages(
 ) -> list[Rollout]:
     """The rollouts with their rewards, advantages and loss masks.
 
-    For most rewards this is `(reward − the group's mean) / the group's std`. Only the first `group_size`
-    responses get an advantage; any others only voted.
-
-    A vote that is unsure shrinks its advantages on purpose, by a gate that multiplies them or by a floor
-    under the std. Dividing by the std of the shrunk rewards would undo that, so the unshrunk ones set it.
+    GRPO's advantage is `(reward − the group's mean) / the group's std`. Only the first `group_size`
+    responses get one; any others only voted.
     """
-    loss, size = config.loss, config.rollout.group_size
-    lengths = np.array([rollout.lengths[:size] for rollout in rollouts])
-    truncated = np.array([rollout.truncated[:size] for rollout in rollouts])
-    penalty = overlong_penalty(lengths, config)
-    normalize, eps = loss.preset.normalize, loss.advantage_eps
+    loss = config.loss
+    size = config.rollout.group_size
+    penalty = overlong_penalty(np.array([rollout.lengths[:size] for rollout in rollouts]), config)
+    parts = [_Parts.of(each, size) for each in scores]
 
-    shrunk, plain = np.stack([_totals(each, config) for each in scores], 1)  # each [groups, G]
-    scored = ~np.isnan(plain)
     if config.reward.standardize:
-        advantages = _centred(shrunk - penalty)
-        if normalize and advantages.any():  # over the batch, so that the scale does not grow with the parts
-            spread = max(each[scored].std(ddof=1) for each in (advantages, _centred(plain - penalty)))
-            advantages = advantages / (spread + eps)
+        rewards, advantages = _standardized_by_part(parts, penalty, config)
+    elif any((each.gates != 1).any() or each.floors.any() for each in parts):
+        rewards, advantages = _gated(parts, penalty, config)
     else:
-        squares = np.square(_centred(plain - penalty), dtype=float).sum(1, keepdims=True)
-        spread = np.sqrt(squares / np.maximum(scored.sum(1, keepdims=True) - 1, 1))
-        floor = np.maximum(spread * (scored & (shrunk != plain)).any(1, keepdims=True), _std_floors(scores))
+        rewards = np.array([each.rewards[:size] for each in scores], float)  # NaN where unscorable
         advantages = np.asarray(
-            floored_advantages(shrunk - penalty, normalize=normalize, eps=eps, std_floor=floor)
+            group_advantages(rewards - penalty, normalize=loss.preset.normalize, eps=loss.advantage_eps)
         )
-    trained = scored & ~(truncated & loss.mask_truncated)
-    constant = ~(_centred(shrunk) * trained).any(1)
+
+    truncated = np.array([rollout.truncated[:size] for rollout in rollouts])
+    trained = ~np.isnan(rewards) & ~(truncated & loss.mask_truncated)
+    constant = ~(_centred(rewards) * trained).any(1)
     groups = zip(rollouts, scores, np.float32(advantages) * trained, trained, constant.tolist(), strict=True)
     return [_scored(*group) for group in groups]
 
@@ -72,33 +68,67 @@ def _scored(
     )
 
 
-def _totals(scores: Scores, config: AlgorithmConfig) -> np.ndarray:
-    """`[2, G]`: the rewards with their gates and floors, and without. NaN marks an unscorable response.
+class _Parts(NamedTuple):
+    """One group's reward as a sum of K parts. `values` is `[K, G]`, `scored` `[G]`, and the rest `[K]`."""
 
-    With `reward.standardize`, they are GDPO's sum of parts that are each standardised within the group.
+    weights: np.ndarray
+    values: np.ndarray
+    gates: np.ndarray
+    floors: np.ndarray
+    scored: np.ndarray
+
+    @classmethod
+    def of(cls, scores: Scores, size: int) -> "_Parts":
+        parts = scores.parts or [(1.0, scores.rewards.tolist(), scores.gate, scores.std_floor)]
+        weights, values, gates, floors = map(np.array, zip(*parts, strict=True))
+        return cls(weights, values[:, :size], gates, floors, ~np.isnan(scores.rewards[:size]))
+
+    def total(self, values: ArrayLike, gates: np.ndarray | float = 1.0) -> np.ndarray:
+        """`[K, G] -> [G]`, with NaN for an unscorable response."""
+        return np.where(self.scored, (self.weights * gates) @ np.nan_to_num(values), np.nan)
+
+
+def _gated(
+    parts: Sequence[_Parts], penalty: np.ndarray, config: AlgorithmConfig
+) -> tuple[np.ndarray, np.ndarray]:
+    """CoRE's rewards and advantages: an unsure vote shrinks them, by a gate or by a floor under the std.
+
+    Dividing by the std of the gated rewards would undo the gate, so the ungated ones set a floor too.
     """
-    size = config.rollout.group_size
-    weights, values, gates, floors = map(np.array, zip(*_parts(scores), strict=True))
-    floored = plain = values[:, :size]
-    if config.reward.standardize:
-        floored, plain = (
-            floored_advantages(plain, eps=config.loss.advantage_eps, std_floor=floor[:, None])
-            for floor in (floors, 0 * floors)
-        )
-    totals = [(weights * gates) @ np.nan_to_num(floored), weights @ np.nan_to_num(plain)]
-    return np.where(np.isnan(scores.rewards[:size]), np.nan, totals)
-
-
-def _parts(scores: Scores) -> Sequence[Part]:
-    return scores.parts or [(1.0, scores.rewards.tolist(), scores.gate, scores.std_floor)]
-
-
-def _std_floors(scores: Sequence[Scores]) -> np.ndarray:
-    """`[groups, 1]`: each group's highest std floor, in units of its total. A gate of 0 cancels a floor."""
-    floors = (
-        (abs(weight) * floor * (gate > 0) for weight, _, gate, floor in _parts(each)) for each in scores
+    gated = np.array([each.total(each.values, each.gates) for each in parts])
+    ungated = np.array([each.total(each.values) for each in parts])
+    scored = ~np.isnan(ungated)
+    squares = np.square(_centred(ungated - penalty), dtype=float).sum(1)
+    ungated_std = np.sqrt(squares / np.maximum(scored.sum(1) - 1, 1))
+    # A part's floor is in the part's own units, and a gate of 0 cancels it.
+    floors = [max(abs(each.weights) * each.floors * (each.gates > 0)) for each in parts]
+    floor = np.maximum(ungated_std * (scored & (gated != ungated)).any(1), floors)[:, None]
+    loss = config.loss
+    advantages = floored_advantages(
+        gated - penalty, normalize=loss.preset.normalize, eps=loss.advantage_eps, std_floor=floor
     )
-    return np.array([[max(own)] for own in floors])
+    return gated, np.asarray(advantages)
+
+
+def _standardized_by_part(
+    parts: Sequence[_Parts], penalty: np.ndarray, config: AlgorithmConfig
+) -> tuple[np.ndarray, np.ndarray]:
+    """GDPO's rewards and advantages: each part is standardised within its group before they are summed.
+
+    The sum is divided by its std over the batch, so that its scale does not grow with the number of parts.
+    That std is at least what it would be without CoRE's gates and floors, or dividing would undo them.
+    """
+    eps = config.loss.advantage_eps
+    standardized = functools.partial(floored_advantages, eps=eps)
+    gated = np.array(
+        [each.total(standardized(each.values, std_floor=each.floors[:, None]), each.gates) for each in parts]
+    )
+    advantages = _centred(gated - penalty)
+    if config.loss.preset.normalize and advantages.any():
+        ungated = np.array([each.total(standardized(each.values)) for each in parts])
+        std = max(each[~np.isnan(gated)].std(ddof=1) for each in (advantages, _centred(ungated - penalty)))
+        advantages = advantages / (std + eps)
+    return gated, advantages
 
 
 def _centred(rewards: np.ndarray) -> np.ndarray:
