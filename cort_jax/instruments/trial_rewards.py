@@ -10,7 +10,6 @@ from cort_jax.algorithms.policy import Example, Policy
 from cort_jax.config import Config
 from cort_jax.errors import UserError
 from cort_jax.rewards.base import Group, Response
-from cort_jax.rewards.combined import CombinedReward
 from cort_jax.training.setup import Setup
 
 _MADE_UP = ("The answer is 42.", "I am not sure.\nCould you say more?")
@@ -25,14 +24,14 @@ def try_reward_functions(
         return
     if config.objective != "rl" and config.reward == setup.config.reward:
         return  # nothing is sampled
-    reward = setup.rewards.build(config.reward, None, config.prompt)
-    assert isinstance(reward, CombinedReward)
+    functions = setup.rewards.build(config.reward, None, config.prompt).functions
+    assert functions is not None, "the kind is `function` or `sum`"
     for example in examples:  # so that the functions get the columns that they get in training
-        reward.functions.check_row(example.row)
+        functions.check_row(example.row)
     texts = list(islice(cycle(_MADE_UP), config.rollout.group_size))
     groups = [made_up_group(policy, example, texts) for example in examples[:_MOST_ROWS]]
     try:
-        results = reward.functions(groups)
+        results = functions(groups)
     except UserError as error:
         raise UserError(f"{error}\nIt was tried on made-up responses, such as {_MADE_UP[0]!r}.") from error
     for name, scores in results.items():

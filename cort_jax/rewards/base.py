@@ -1,12 +1,16 @@
 """What every reward kind takes and returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cort_jax.data.rows import Row
+
+if TYPE_CHECKING:
+    from cort_jax.rewards.function import Functions
+    from cort_jax.rewards.rubric import RubricReward
 
 Part = tuple[float, Sequence[float], float, float]  # of a sum: its weight, G values, gate and std floor
 
@@ -41,6 +45,7 @@ class Scores:
         gate: Multiplies the group's advantages after they are standardised.
         std_floor: The least std by which they are divided.
         parts: The terms of a sum of rewards. Each has its own gate and floor, in place of the two above.
+        notable: The group is rare and telling, so a run logs it even beyond `run.logged_groups`.
     """
 
     rewards: np.ndarray
@@ -49,6 +54,7 @@ class Scores:
     gate: float = 1.0
     std_floor: float = 0.0
     parts: Sequence[Part] = ()
+    notable: bool = False
 
 
 @dataclass
@@ -67,21 +73,68 @@ class TrainerState:
     is_world_process_zero: bool = True
 
 
-class Reward(Protocol):
-    """A reward kind."""
+class Reward:
+    """A reward kind. It must define `__call__`; everything else has a default.
+
+    Attributes:
+        is_math: It grades final answers or steps against a row's `answer`. False for a sum.
+        reads_gold: It parses a row's `answer` as math, for the reward or for metrics. False for a sum.
+        functions: The user's functions in a sum. None for any other reward.
+    """
+
+    is_math = False
+    reads_gold = False
+    functions: "Functions | None" = None
+
+    def __call__(self, groups: Sequence[Group]) -> list[Scores]:
+        """Scores each group."""
+        raise NotImplementedError
+
+    @property
+    def parts(self) -> Mapping[str, "Reward"]:
+        """A sum's built-in rewards by name. Any other reward is its own only part, with an empty name."""
+        return {"": self}
+
+    @property
+    def weights_by_part(self) -> Mapping[str, float]:
+        """The weight of each of `parts` and `functions`."""
+        return {"": 1.0}
+
+    @property
+    def rubric(self) -> "RubricReward | None":
+        """The part that scores criteria, if there is one."""
+        return None
+
+    def applies_to(self, row: Row) -> bool:
+        """Whether the row has the fields that this reward reads. A sum skips the part where it has not."""
+        return True
 
     def check_row(self, row: Row) -> None:
         """Raises `UserError` if this reward cannot score the row. Runs before any weights load."""
 
-    def __call__(self, groups: Sequence[Group]) -> list[Scores]:
-        """Scores each group."""
+    def check_trainable(self, rows: Sequence[Row]) -> None:
+        """Raises `UserError` if every response to these training rows would be unscorable."""
+
+    def for_held_out(self, rows: Sequence[Row], samples: int) -> "Reward":
+        """The reward for evaluation. One that only ranks a group's responses returns a stand-in."""
+        return self
+
+    def full_marks(self, row: Row) -> float | None:
+        """What a right answer to the row earns, for a reward that has right answers."""
+        return None
+
+    def start(self, group: Group) -> None:
+        """May begin, in the background, on a group that will be scored later."""
+
+    def abandon(self) -> None:
+        """Drops the work that `start` began."""
+
+    def require_verdicts(self, groups: Sequence[Group], results: Sequence[Scores]) -> None:
+        """Raises if a judge or a checker lost most of `groups`, so that an outage uses up no rows."""
 
 
-class NoReward:
+class NoReward(Reward):
     """Gives every response 0, so that the credit rule alone trains."""
-
-    def check_row(self, row: Row) -> None:
-        """Any row will do."""
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
         return [Scores(np.zeros(len(group.responses))) for group in groups]

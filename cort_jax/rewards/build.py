@@ -93,7 +93,7 @@ class Rewards:
                 f"The {kind} reward has no functions. "
                 'Set reward.functions=["file.py:name"], or pass --function file.py:name to cort score.'
             )
-        parts = {
+        parts: dict[str, Reward] = {
             name: self._built_in(config.model_copy(update={"kind": name}), prompt) for name in config.parts
         }
         has_environments = toolbox is not None and toolbox.has_environments
@@ -108,7 +108,7 @@ class Rewards:
         weights = config.weights
         if weights and isinstance(weights, tuple):  # as in TRL, a list leaves the environments out
             weights += (1.0,) * len(from_environments)
-        return CombinedReward(dict(parts.items()), own, weights_by_name(weights, [*parts, *own.names]))
+        return CombinedReward(parts, own, weights_by_name(weights, [*parts, *own.names]))
 
     def _built_in(self, config: RewardConfig, prompt: PromptConfig) -> Reward:
         if config.kind in ("outcome", "process", "hybrid"):

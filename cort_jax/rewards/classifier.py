@@ -17,7 +17,7 @@ from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.families import text_config
 from cort_jax.models.hub import load_decoder, open_model
-from cort_jax.rewards.base import Group, Scores
+from cort_jax.rewards.base import Group, Reward, Scores
 from cort_jax.terminal import warn
 from cort_jax.verifiers.thinking import visible_text
 
@@ -72,7 +72,7 @@ class Classifier:
         return ()
 
 
-class ClassifierReward:
+class ClassifierReward(Reward):
     """The model reads the prompt and the response, less any thinking, in its own chat template.
 
     Without a template on either side, the two are joined as they are.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,31 +14,65 @@ from cort_jax.errors import UserError, suggest
 from cort_jax.rewards.base import Group, Reward, Scores
 from cort_jax.rewards.function import Functions
 from cort_jax.rewards.rubric import RubricReward
-from cort_jax.rewards.supervised import SupervisedReward
-from cort_jax.rewards.voting import VotingReward
 
 
-@dataclass(frozen=True)
-class CombinedReward:
+class CombinedReward(Reward):
     """A function skips a response with None. A built-in part skips the rows that lack its fields.
 
     A response on which a built-in part fails is unscorable: counting the part as 0 would blame it.
     """
 
-    built_in: Mapping[str, Reward]
     functions: Functions
-    weights: Mapping[str, float]
+
+    def __init__(
+        self, parts: Mapping[str, Reward], functions: Functions, weights: Mapping[str, float]
+    ) -> None:
+        self._parts = parts
+        self.functions = functions
+        self._weights = weights
+
+    @property
+    def parts(self) -> Mapping[str, Reward]:
+        return self._parts
+
+    @property
+    def weights_by_part(self) -> Mapping[str, float]:
+        return self._weights
+
+    @property
+    def rubric(self) -> RubricReward | None:
+        return next((part.rubric for part in self.parts.values() if part.rubric), None)
 
     def check_row(self, row: Row) -> None:
-        applying = [part for part in self.built_in.values() if _applies(part, row)]
-        for part in applying if applying or self.functions.names else self.built_in.values():
+        applying = [part for part in self.parts.values() if part.applies_to(row)]
+        for part in applying if applying or self.functions.names else self.parts.values():
             part.check_row(row)
         self.functions.check_row(row)
 
+    def check_trainable(self, rows: Sequence[Row]) -> None:
+        for part in self.parts.values():
+            part.check_trainable(rows)
+
+    def for_held_out(self, rows: Sequence[Row], samples: int) -> Reward:
+        parts = {name: part.for_held_out(rows, samples) for name, part in self.parts.items()}
+        return CombinedReward(parts, self.functions, self._weights)
+
+    def start(self, group: Group) -> None:
+        for part in self.parts.values():
+            part.start(group)
+
+    def abandon(self) -> None:
+        for part in self.parts.values():
+            part.abandon()
+
+    def require_verdicts(self, groups: Sequence[Group], results: Sequence[Scores]) -> None:
+        for part in self.parts.values():
+            part.require_verdicts(groups, results)
+
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
         parts: list[dict[str, Scores]] = [{} for _ in groups]
-        for name, part in self.built_in.items():
-            if chosen := [index for index, group in enumerate(groups) if _applies(part, group.row)]:
+        for name, part in self.parts.items():
+            if chosen := [index for index, group in enumerate(groups) if part.applies_to(group.row)]:
                 for index, scores in zip(chosen, part([groups[index] for index in chosen]), strict=True):
                     parts[index][name] = scores
         for name, results in (self.functions(groups) if groups else {}).items():
@@ -49,10 +82,10 @@ class CombinedReward:
 
     def _combine(self, parts: Mapping[str, Scores]) -> Scores:
         values = np.array([scores.rewards for scores in parts.values()], float)  # [parts, G]
-        weights, skipped = np.array([self.weights[name] for name in parts]), np.isnan(values)
+        weights, skipped = np.array([self._weights[name] for name in parts]), np.isnan(values)
         # A process reward does not fail on a gold solution without steps: it has nothing to score there.
         needed = [
-            name in self.built_in and self.weights[name] != 0 and scores.metrics.get("no_gold_steps") != [1]
+            name in self.parts and self._weights[name] != 0 and scores.metrics.get("no_gold_steps") != [1]
             for name, scores in parts.items()
         ]
         unscorable = skipped.all(0) | skipped[needed].any(0)
@@ -69,11 +102,12 @@ class CombinedReward:
                     items = [old | new for old, new in zip(details[key], items, strict=True)]
                 details[key] = items
         terms = [
-            (self.weights[name], np.where(unscorable, np.nan, own).tolist(), scores.gate, scores.std_floor)
+            (self._weights[name], np.where(unscorable, np.nan, own).tolist(), scores.gate, scores.std_floor)
             for (name, scores), own in zip(parts.items(), values, strict=True)
         ]
         total = np.where(unscorable, np.nan, weights @ np.where(skipped, 0, values))
-        return Scores(total, details, metrics, parts=terms)
+        notable = any(scores.notable for scores in parts.values())
+        return Scores(total, details, metrics, parts=terms, notable=notable)
 
 
 def weights_by_name(given: Sequence[float] | Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
@@ -91,29 +125,19 @@ def weights_by_name(given: Sequence[float] | Mapping[str, float], names: Sequenc
 
 def check_rows(reward: Reward, rows: Sequence[Row], *, all_parts: bool = False) -> None:
     """Refuses rows that the reward cannot score and, with `all_parts`, a part that would score none."""
-    for part in parts_of(reward):
-        if isinstance(part, RubricReward):
-            refuse_uncheckable(rows, has_judge=part.judge is not None)
+    if rubric := reward.rubric:
+        refuse_uncheckable(rows, has_judge=rubric.judge is not None)
     for row in rows:
         with checking_row():
             reward.check_row(row)
-    has_functions = isinstance(reward, CombinedReward) and reward.functions.names
-    if has_functions or any(isinstance(part, SupervisedReward | VotingReward) for part in parts_of(reward)):
+    has_functions = reward.functions and reward.functions.names
+    if has_functions or any(part.reads_gold for part in reward.parts.values()):
         check_golds(rows)
-    if isinstance(reward, CombinedReward):
+    if reward.functions:
         reward.functions.check_arguments()
-        for name, part in reward.built_in.items():
-            if all_parts and not any(_applies(part, row) for row in rows):
+        for name, part in reward.parts.items():
+            if all_parts and not any(map(part.applies_to, rows)):
                 try:
                     part.check_row(rows[0])
                 except UserError as error:
                     raise UserError(f"reward.parts: '{name}' would score no row. {error}") from None
-
-
-def parts_of(reward: Reward) -> list[Reward]:
-    """The built-in rewards in it."""
-    return list(reward.built_in.values()) if isinstance(reward, CombinedReward) else [reward]
-
-
-def _applies(part: Reward, row: Row) -> bool:
-    return part.applies_to(row) if hasattr(part, "applies_to") else True

@@ -18,7 +18,6 @@ from cort_jax.errors import UserError, suggest
 from cort_jax.rewards.base import Group, Response, Scores
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import COMPOSITION, RewardConfig
-from cort_jax.rewards.outages import require_verdicts
 from cort_jax.rewards.unused_settings import as_warnings, changed_keys, unused_reward_settings
 from cort_jax.section import parse_section
 from cort_jax.terminal import warn
@@ -91,7 +90,7 @@ class RewardFunction:
 
     def __init__(self, config: _Settings) -> None:
         self.__name__, self._config = f"{config.kind}_reward", config
-        self._reward: Any = Rewards().build(config)
+        self._reward = Rewards().build(config)
         self._checkers, self._warned = config.own_checkers(), set[str]()
         # Other fields are switched off, since a data set's `response`, say, is not what is being scored.
         read = _FIELDS_READ[config.kind]
@@ -214,7 +213,7 @@ class RewardFunction:
         # On a GPU, JAX would reserve most of the memory that the other trainer needs.
         with jax.default_device(None if self._config.judge else jax.local_devices(backend="cpu")[0]):
             scores = self._reward(groups)
-        require_verdicts(self._reward, groups, scores)
+        self._reward.require_verdicts(groups, scores)
         return scores
 
     def _warn_once(self, topic: str, text: str) -> None:

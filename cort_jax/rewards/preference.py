@@ -1,7 +1,7 @@
 """C2's rewards: the one that trains its verifier, and the win rate that the trained pair gives a policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from cort_jax.errors import UserError
 from cort_jax.judges.pairwise import Comparison
 from cort_jax.judges.reward_model import Judgement, SelectiveJudge
 from cort_jax.judges.verdicts import LETTERS, RUBRIC_LABELS, read_verdict
-from cort_jax.rewards.base import Group, Scores
+from cort_jax.rewards.base import Group, Reward, Scores
 from cort_jax.verifiers.thinking import visible_text
 
 
 @dataclass(frozen=True)
-class VerifierReward:
+class VerifierReward(Reward):
     """The weighted sum of the preference, rubric and format rewards: ±1 each, and 0 for a missing rubric."""
 
     weights: tuple[float, float, float]
@@ -56,7 +56,7 @@ def _rubric_label(row: Row) -> str | None:
 
 
 @dataclass(frozen=True)
-class PreferenceReward:
+class PreferenceReward(Reward):
     """A response's share of wins. It is shown first as often as second, so a position bias cancels.
 
     With `against_row`, it meets the row's own `response` in place of its group.
@@ -71,6 +71,9 @@ class PreferenceReward:
         prompt_forms(row, self.prompt)
         if self.against_row and len(row.responses) != 1:
             raise missing_field(row, "response")
+
+    def for_held_out(self, rows: Sequence[Row], samples: int) -> Reward:
+        return replace(self, against_row=True)
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
         if not self.against_row and (alone := [group.row for group in groups if len(group.responses) < 2]):

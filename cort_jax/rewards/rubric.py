@@ -16,7 +16,7 @@ from cort_jax.judges.chat import ModelFailure
 from cort_jax.judges.early import EarlyGrading
 from cort_jax.judges.judge import Case, Judge, Ruling
 from cort_jax.kernels.rubric import rubric_reward
-from cort_jax.rewards.base import Group, Scores, padded_size
+from cort_jax.rewards.base import Group, Reward, Scores, padded_size
 from cort_jax.rewards.checker_watch import CheckerWatch
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.time_limit import Overdue
@@ -32,7 +32,7 @@ NEEDS_A_JUDGE = (
 _MOST_TOO_LONG_BATCHES = 5
 
 
-class RubricReward:
+class RubricReward(Reward):
     """Combines the verdicts on a row's own criteria and on the config's global ones.
 
     A blank response, an unfinished thinking block included, earns the least that the rubric can give:
@@ -61,6 +61,10 @@ class RubricReward:
             self._global = parse_rubric(config.global_rubric, in_prompt=False, own=self._own)
         except UserError as error:
             raise UserError(f"reward.global_rubric: {error}") from None
+
+    @property
+    def rubric(self) -> "RubricReward":
+        return self
 
     def applies_to(self, row: Row) -> bool:
         return bool(row.rubric or self._global)

@@ -17,9 +17,7 @@ import numpy as np
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError, suggest
 from cort_jax.rewards.base import Group, Response, Reward, Scores
-from cort_jax.rewards.combined import CombinedReward
-from cort_jax.rewards.rubric import RubricReward
-from cort_jax.rewards.supervised import SupervisedReward
+from cort_jax.rewards.function import Functions
 from cort_jax.verifiers.thinking import visible_text
 
 _TOKENS_SCORED = 4096  # in the first cuts of one pair of responses; up to 64 tokens, that is every cut
@@ -85,9 +83,9 @@ class Splicer:
     """Splices the parts of `reward` that code decides cheaply, and the user's `functions` that are named."""
 
     def __init__(self, reward: Reward, functions: Collection[str]) -> None:
-        self._reward, self._functions = reward, functions
-        self._built_in = reward.built_in if isinstance(reward, CombinedReward) else {"": reward}
-        offered = reward.functions.names if isinstance(reward, CombinedReward) else []
+        self._reward = reward
+        self._functions = functions
+        offered = reward.functions.names if reward.functions else []
         for name in functions:
             if name not in offered:
                 cure = suggest(name, offered) if offered else "This run has none."
@@ -96,12 +94,10 @@ class Splicer:
 
     def applies_to(self, row: Row) -> bool:
         """Whether any part of the row's reward is spliced."""
-        return bool(self._functions) or any(
-            any(criterion.check for criterion in part.criteria(row))
-            if isinstance(part, RubricReward)
-            else isinstance(part, SupervisedReward) and part.applies_to(row)
-            for part in self._built_in.values()
-        )
+        rubric = self._reward.rubric
+        has_checks = rubric is not None and any(criterion.check for criterion in rubric.criteria(row))
+        has_math = any(part.is_math and part.applies_to(row) for part in self._reward.parts.values())
+        return bool(self._functions) or has_checks or has_math
 
     def values(
         self, group: Group, scores: Scores, token_ends: Sequence[Sequence[int]]
@@ -132,9 +128,7 @@ class Splicer:
 
     def _parts(self, group: Group, scores: Scores) -> list[_Part]:
         reward, row, size = self._reward, group.row, len(group.responses)
-
-        def weight(name: str) -> float:
-            return reward.weights[name] if isinstance(reward, CombinedReward) else 1.0
+        weights = reward.weights_by_part
 
         def whole(name: str, score: Callable[[Group], Scores]) -> _Part:
             def scorer(splices: Sequence[Splice]) -> np.ndarray:
@@ -143,29 +137,34 @@ class Splicer:
                 ).rewards
 
             values = [each[name] for each in scores.details["reward_parts"]] if name else scores.rewards
-            return _Part(weight(name), [scorer], np.nan_to_num(np.array(values[:size], float))[:, None])
+            return _Part(weights[name], [scorer], np.nan_to_num(np.array(values[:size], float))[:, None])
 
         parts = []
-        for name, part in self._built_in.items():
-            if isinstance(part, RubricReward) and part.applies_to(row):
+        for name, part in reward.parts.items():
+            if (rubric := part.rubric) and part.applies_to(row):
                 scorers = [
-                    _of_answers(part.verdict_of(row, each)) if each.check else None
-                    for each in part.criteria(row)
+                    _of_answers(rubric.verdict_of(row, each)) if each.check else None
+                    for each in rubric.criteria(row)
                 ]
-                known = part.counted(group, scores.details["verdicts"][:size])
-                parts.append(_Part(weight(name), scorers, known, functools.partial(part.rewards_of, row)))
-            elif isinstance(part, SupervisedReward) and part.applies_to(row):
-                parts.append(whole(name, part.score))
-        if isinstance(reward, CombinedReward):
+                known = rubric.counted(group, scores.details["verdicts"][:size])
+                parts.append(_Part(weights[name], scorers, known, functools.partial(rubric.rewards_of, row)))
+            elif part.is_math and part.applies_to(row):
+                parts.append(whole(name, functools.partial(_score_one, part)))
+        if functions := reward.functions:
             parts += [
-                whole(name, functools.partial(_as_summed, reward, name, scores)) for name in self._functions
+                whole(name, functools.partial(_as_summed, functions, name, scores))
+                for name in self._functions
             ]
         return [part for part in parts if part.weight]
 
 
-def _as_summed(reward: CombinedReward, name: str, known: Scores, splices: Group) -> Scores:
+def _score_one(reward: Reward, group: Group) -> Scores:
+    return reward([group])[0]
+
+
+def _as_summed(functions: Functions, name: str, known: Scores, splices: Group) -> Scores:
     """A function's None counts as 0 beside other parts, as it does in the sum. Alone, it gives no value."""
-    scores = reward.functions.score(name, splices)
+    scores = functions.score(name, splices)
     alone = all(
         value is None
         for parts in known.details["reward_parts"]

@@ -19,7 +19,7 @@ from cort_jax.engine.startup import cache_compiles, claim_gpu_memory
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import load_decoder, open_model
-from cort_jax.rewards.base import Group, Scores
+from cort_jax.rewards.base import Group, Reward, Scores
 from cort_jax.verifiers.constraints.as_worded.text import folded_words, without_words
 from cort_jax.verifiers.constraints.lexicon import STOP_WORDS
 from cort_jax.verifiers.loops import loops
@@ -74,7 +74,7 @@ class LanguageModel:
         }
 
 
-class SubstanceReward:
+class SubstanceReward(Reward):
     """`topic · fluency`, from 0 to 1. A blank or looping response earns 0, and a cut-off one a quarter."""
 
     def __init__(self, model: LanguageModel, prompt: PromptConfig, shared: Sequence[Criterion] = ()) -> None:

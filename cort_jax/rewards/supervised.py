@@ -9,7 +9,7 @@ from cort_jax.data.records import missing_field
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.kernels.process import process_reward
-from cort_jax.rewards.base import Group, Scores, padded_size
+from cort_jax.rewards.base import Group, Reward, Scores, padded_size
 from cort_jax.rewards.grading import answer_metrics, final_answers
 from cort_jax.verifiers.answers import gold_answer
 from cort_jax.verifiers.equivalence import can_be_checked, compare_answers
@@ -19,7 +19,7 @@ from cort_jax.verifiers.thinking import visible_text
 
 
 @dataclass(frozen=True)
-class SupervisedReward:
+class SupervisedReward(Reward):
     """`process_weight · process + (1 − process_weight) · outcome`.
 
     A response on which the checker fails earns 0, like the worst of the wrong ones. A response is unscorable
@@ -28,6 +28,8 @@ class SupervisedReward:
 
     process_weight: float = 0.0
     strict: bool = True
+    is_math = True
+    reads_gold = True
 
     def applies_to(self, row: Row) -> bool:
         return row.answer is not None
@@ -44,17 +46,19 @@ class SupervisedReward:
             raise UserError(f"{row.place}: nothing follows `####` in `answer`. Put the final answer there.")
 
     def check_trainable(self, rows: Sequence[Row]) -> None:
-        """Refuses rows on which every response would be unscorable."""
         if self.process_weight and not any(find_steps(row.answer or "", gold=True) for row in rows):
             raise UserError(
                 f"{rows[0].place}: neither this `answer` nor any other has a step such as `3 + 4 = 7`, so a "
                 "process reward could score nothing. Give worked solutions, or use reward.kind=outcome."
             )
 
-    def __call__(self, groups: Sequence[Group]) -> list[Scores]:
-        return [self.score(group) for group in groups]
+    def full_marks(self, row: Row) -> float:
+        return 1.0
 
-    def score(self, group: Group) -> Scores:
+    def __call__(self, groups: Sequence[Group]) -> list[Scores]:
+        return [self._score(group) for group in groups]
+
+    def _score(self, group: Group) -> Scores:
         gold = gold_answer(group.row.answer or "")
         assert gold is not None, "check_row refuses such rows"
         answers = final_answers(group)

@@ -11,9 +11,10 @@ from cort_jax.data.limits import MAX_GROUP_SIZE
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.kernels.consensus import Consensus, consensus_rewards, majority_rewards
-from cort_jax.rewards.base import Group, Scores, padded_size
+from cort_jax.rewards.base import Group, Reward, Scores, padded_size
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.grading import answer_metrics, final_answers
+from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.verifiers.answers import gold_answer
 from cort_jax.verifiers.equivalence import answer_classes, compare_answers
 from cort_jax.verifiers.similarity import tfidf_similarity
@@ -49,17 +50,26 @@ def most_common(classes: Sequence[int]) -> int:
     return counts.most_common(1)[0][0] if counts else -1
 
 
-class VotingReward:
+class VotingReward(Reward):
     """Scores all of a group's responses against the answer that they agree on.
 
     A row's `answer` feeds the metrics and nothing else.
     """
 
+    reads_gold = True
+
     def __init__(self, config: RewardConfig) -> None:
         self._config = config
 
-    def check_row(self, row: Row) -> None:
-        """Any row will do."""
+    def for_held_out(self, rows: Sequence[Row], samples: int) -> Reward:
+        if any(row.answer is not None for row in rows):
+            return SupervisedReward(0.0, strict=False)
+        if samples == 1:
+            raise UserError(
+                f"{rows[0].place}: the held-out rows have no `answer`, and one sample cannot take a vote. "
+                "Add answers, or raise eval.samples to measure agreement."
+            )
+        return self
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
         return [vote.scores for vote in self.vote(groups)]
@@ -144,7 +154,10 @@ class VotingReward:
                 "in_majority": ((classes == majority) & (majority >= 0)).tolist(),
             }
         floor = self._config.std_floor if self._config.kind == "consensus" else 0.0
-        scores = Scores(rewards[: len(answers)].astype(float), details, metrics, gate, floor)
+        overturned = any(metrics.get("label_differs", ()))
+        scores = Scores(
+            rewards[: len(answers)].astype(float), details, metrics, gate, floor, notable=overturned
+        )
         return Vote(
             answers[label] if label >= 0 else None, answers[majority] if majority >= 0 else None, scores
         )

@@ -1,7 +1,6 @@
 """Measures a policy on held-out rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from cort_jax.algorithms.policy import Policy
@@ -16,13 +15,9 @@ from cort_jax.models.decoder import Decoder
 from cort_jax.recipes.benchmarks import benchmark_metrics
 from cort_jax.rewards.base import Group, Reward, Scores
 from cort_jax.rewards.build import Rewards
-from cort_jax.rewards.combined import CombinedReward, check_rows, parts_of
+from cort_jax.rewards.combined import check_rows
 from cort_jax.rewards.error_kinds import add_error_kinds
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics
-from cort_jax.rewards.outages import require_verdicts
-from cort_jax.rewards.preference import PreferenceReward
-from cort_jax.rewards.supervised import SupervisedReward
-from cort_jax.rewards.voting import VotingReward
 from cort_jax.runs.hosts import score_across_hosts
 from cort_jax.runs.records import Evaluation, group_record
 from cort_jax.tools.outage import ToolOutage
@@ -46,9 +41,9 @@ class Evaluator:
         settings, rows = config.eval, rows[: config.eval.limit]
         if config.objective != "rl":
             rows = [with_context(row) for row in rows]
-        reward = _for_held_out(reward, rows, settings.samples)
-        self._math = any(isinstance(part, SupervisedReward) for part in parts_of(reward))
-        sorts_errors = settings.error_kinds and isinstance(reward, SupervisedReward)
+        reward = reward.for_held_out(rows, settings.samples)
+        self._math = any(part.is_math for part in reward.parts.values())
+        sorts_errors = settings.error_kinds and reward.is_math
         if settings.error_kinds and not sorts_errors and len(config.data.eval_sets) < 2:
             raise UserError("eval.error_kinds sorts wrong math solutions. Use a math reward, or turn it off.")
         self._error_judge = rewards.judge(config.reward) if sorts_errors else None
@@ -88,7 +83,7 @@ class Evaluator:
             groups += [rollout.group for rollout in rollouts]
             all_scores += results
             answers += map(Answer.of, rollouts)
-        require_verdicts(self._reward, groups, all_scores)
+        self._reward.require_verdicts(groups, all_scores)
         if self._stops_for_tools:
             ToolOutage().check(groups)
         if load_start:
@@ -115,23 +110,6 @@ class Evaluator:
             if band := difficulty_band(rollout.row):
                 metrics |= {f"{band}/{name}": value for name, value in graded.items()}
         return metrics
-
-
-def _for_held_out(reward: Reward, rows: Sequence[Row], samples: int) -> Reward:
-    """Rewards that compare a group's responses with each other say nothing of how good they are."""
-    if isinstance(reward, CombinedReward):
-        parts = {name: _for_held_out(part, rows, samples) for name, part in reward.built_in.items()}
-        return replace(reward, built_in=parts)
-    if isinstance(reward, PreferenceReward):
-        return replace(reward, against_row=True)
-    if isinstance(reward, VotingReward) and any(row.answer is not None for row in rows):
-        return SupervisedReward(0.0, strict=False)
-    if isinstance(reward, VotingReward) and samples == 1:
-        raise UserError(
-            f"{rows[0].place}: the held-out rows have no `answer`, and one sample cannot take a vote. "
-            "Add answers, or raise eval.samples to measure agreement."
-        )
-    return reward
 
 
 def _for_scorers(group: Group) -> list[dict[str, Any]]:

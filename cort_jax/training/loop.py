@@ -88,9 +88,8 @@ class Loop:
         metrics["compiles"] = progress.compiles - compiles
         metrics["compile_seconds"] = progress.compile_seconds - seconds
         count = self._config.run.logged_groups
-        # Groups whose consensus overturned their majority are rare and telling, so all of those are logged.
-        overturned = [each for each in sampled[count:] if any(each.scores.metrics.get("label_differs", ()))]
-        logged = sampled[:count] + overturned if count else []
+        notable = [each for each in sampled[count:] if each.scores.notable]
+        logged = sampled[:count] + notable if count else []
         advantages = [record.advantages.get(each) for each in logged]
         with self._uninterrupted():
             hosts.gather(lambda: self._folder.record_settings(step))

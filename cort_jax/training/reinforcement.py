@@ -22,10 +22,7 @@ from cort_jax.errors import UserError
 from cort_jax.judges.chat import ModelFailure
 from cort_jax.rewards.base import Group, Scores
 from cort_jax.rewards.build import Rewards
-from cort_jax.rewards.combined import check_rows, parts_of
-from cort_jax.rewards.outages import require_verdicts
-from cort_jax.rewards.rubric import RubricReward
-from cort_jax.rewards.supervised import SupervisedReward
+from cort_jax.rewards.combined import check_rows
 from cort_jax.runs import hosts
 from cort_jax.runs.load import WeightSource, open_frozen
 from cort_jax.runs.progress import Progress
@@ -53,18 +50,13 @@ class Reinforcement:
         self._reward = rewards.build(config.reward, given.reward_functions, config.prompt)
         self._rewards, self._chats = rewards, list(rewards.chats)  # so far, only the judges of training
         check_rows(self._reward, rows, all_parts=True)
-        for part in parts_of(self._reward):
-            if isinstance(part, SupervisedReward):
-                part.check_trainable(rows)
+        self._reward.check_trainable(rows)
         rule = self.credit = config.credit.composed()
         if config.reward.kind == "none":
             _check_unrewarded(config, rule)
         self._loss_config = config.changed("loss", aggregate=config.loss.aggregate or rule.aggregate).loss
         self._loss_function, self._prompts = named_loss(config.loss), config.rollout.prompts
         self._shares_devices = _check_lag(config)
-        self._judged = [
-            part for part in parts_of(self._reward) if isinstance(part, RubricReward) and part.early
-        ]
 
         self._tool_outage = ToolOutage() if config.rollout.failing_tools == "stop" else None
         self.policy = open_policy()
@@ -117,19 +109,18 @@ class Reinforcement:
 
     def close(self) -> None:
         """Stops judging a batch that no step will take."""
-        for part in self._judged:
-            part.abandon()
+        self._reward.abandon()
 
     def _start_judging(self, index: int, rollout: Rollout) -> None:
-        for part in self._judged if index in hosts.own_share(self._prompts) else ():
-            part.start(rollout.group)
+        if index in hosts.own_share(self._prompts):
+            self._reward.start(rollout.group)
 
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
         """Scores the groups. If the tools or a judge are down, it raises before the update."""
         if self._tool_outage:
             self._tool_outage.check(groups)
         scores = hosts.score_across_hosts(self._reward, groups, before_sharing=self.batches.wait)
-        require_verdicts(self._reward, groups, scores)
+        self._reward.require_verdicts(groups, scores)
         unscorable = [np.isnan(each.rewards) for each in scores]
         varied = any(len(set(each.rewards[~lost])) > 1 for each, lost in zip(scores, unscorable, strict=True))
         lost = np.mean(unscorable) > 0.5 and not varied  # blank ones are scored without the judge

@@ -15,7 +15,6 @@ from cort_jax.judges.reward_model import Judgement
 from cort_jax.rewards.base import Group, Response
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import RewardConfig
-from cort_jax.rewards.outages import require_verdicts
 from cort_jax.rewards.preference import PreferenceReward
 from cort_jax.verifiers.constraints import own
 from cort_jax.verifiers.symbolic import SymbolicChecker, Verdict
@@ -203,7 +202,7 @@ def test_a_checker_that_always_raises_stops_the_run(register):
     broken, working = group({"rubric": [MINE]}, ["two", ""]), group({"rubric": [MINE]}, ["2"])
 
     def step(*groups):
-        require_verdicts(reward, groups, reward(groups))
+        reward.require_verdicts(groups, reward(groups))
 
     with pytest.raises(TrainingError, match=r"'mine' raised on every response to 1 of 3 rows.*ValueError"):
         step(broken, *others)

@@ -13,8 +13,6 @@ from cort_jax.algorithms.credit.rehearsal import rehearsals, with_response
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.errors import UserError
-from cort_jax.rewards.combined import parts_of
-from cort_jax.rewards.rubric import RubricReward
 from cort_jax.section import Section
 
 Advantages = list[list[np.ndarray]]  # `[rollout][response]` of `[T]`
@@ -54,10 +52,10 @@ class ComposedCredit:
                 "which a roll-out of several turns lacks. Leave them out, and consider loss.kl_coef."
             )
         if self._terms.rehearsal:
-            rubrics = [part for part in parts_of(run.reward) if isinstance(part, RubricReward)]
-            if not any(each.check for part in rubrics for row in run.rows for each in part.criteria(row)):
+            rubric = run.reward.rubric
+            if not (rubric and any(each.check for row in run.rows for each in rubric.criteria(row))):
                 raise UserError("credit.rehearsal needs a rubric with checked criteria. Leave it out.")
-            self._rubric = rubrics[0]
+            self._rubric = rubric
 
     def load_weights(self) -> None:
         for rule in self._rules:

@@ -35,16 +35,17 @@ class Credit(CreditRule):
 
     def start(self, run: RunParts) -> None:
         config = run.config
-        if not isinstance(run.reward, RubricReward):
+        rubric = run.reward.rubric
+        if rubric is None or rubric is not run.reward:
             raise UserError("credit.kind=mrtpo adds up each criterion's advantage. Set reward.kind=rubric.")
         if overlong_penalty(np.array(config.rollout.max_new_tokens), config):
             raise UserError(
                 "credit.kind=mrtpo has no place for the overlong penalty. Set loss.overlong_buffer=0."
             )
-        self._rubric = run.reward
+        self._rubric = rubric
         fixed = []
         for row in run.rows:
-            pairs = [with_and_without(row, each, config.prompt) for each in run.reward.criteria(row)]
+            pairs = [with_and_without(row, each, config.prompt) for each in rubric.criteria(row)]
             if not all(pairs):
                 fixed.append(row.place)
             with checking_row():

@@ -14,9 +14,7 @@ from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.errors import UserError
 from cort_jax.kernels.splice import splice_advantages
 from cort_jax.rewards.base import padded_size
-from cort_jax.rewards.combined import parts_of
 from cort_jax.rewards.splicing import Splicer
-from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.terminal import warn
 
 _LEAST_STD = 0.1  # a group with equal rewards can still have prefixes of unequal value
@@ -60,7 +58,7 @@ class Credit(CreditRule):
             )
         if whole:
             warn(f"{len(whole):,} rows, such as {whole[0]}, have nothing to splice, and get uniform credit.")
-        if self.decay < 1 and any(isinstance(part, SupervisedReward) for part in parts_of(run.reward)):
+        if self.decay < 1 and any(part.is_math for part in run.reward.parts.values()):
             warn(
                 "Splice blames a wrong result, not the earlier mistake behind it, and did worse than GRPO on "
                 "our word problems. With a math reward, prefer credit.kind=uniform."

@@ -11,11 +11,6 @@ from cort_jax.config import Config
 from cort_jax.data.rows import Criterion, Row
 from cort_jax.instruments.trial_rewards import made_up_group
 from cort_jax.rewards.base import Group, Response, Reward, Scores
-from cort_jax.rewards.combined import CombinedReward
-from cort_jax.rewards.outages import require_verdicts
-from cort_jax.rewards.preference import VerifierReward
-from cort_jax.rewards.rubric import RubricReward
-from cort_jax.rewards.supervised import SupervisedReward
 from cort_jax.verifiers.thinking import visible_text
 
 
@@ -72,11 +67,9 @@ class Scorer:
         self.config = config
         self._policy = policy
         self._reward = reward
-        self._sum = reward if isinstance(reward, CombinedReward) else None
-        self._built_in = self._sum.built_in if self._sum else {config.reward.kind: reward}
-        self.weights: dict[str, float] = dict(self._sum.weights) if self._sum else {config.reward.kind: 1.0}
-        self.has_functions = bool(self._sum and self._sum.functions.names)
-        self.rubric = next((part for part in self._built_in.values() if isinstance(part, RubricReward)), None)
+        self.weights = {name or config.reward.kind: each for name, each in reward.weights_by_part.items()}
+        self.has_functions = bool(reward.functions and reward.functions.names)
+        self.rubric = reward.rubric
         self.has_judge = self.rubric is not None and self.rubric.judge is not None
         self.is_relative = config.reward.votes or "preference" in config.reward.kinds
         self.is_read = self.has_judge or bool(config.reward.kinds & {"preference", "classifier"})
@@ -103,7 +96,7 @@ class Scorer:
         ]
         groups = [self._group(example, own) for example, own in members]
         results = self._reward(groups)
-        require_verdicts(self._reward, groups, results)
+        self._reward.require_verdicts(groups, results)
         scored: dict[Attempt, Attempt] = {}
         for (_, own), group, scores in zip(members, groups, results, strict=True):
             for attempt, result in zip(own, self._with_scores(own, group, scores), strict=True):
@@ -128,11 +121,11 @@ class Scorer:
             if criterion.check:
                 counted[index] = (criterion.weight > 0) != (index in unmeetable)
         reward = self.with_verdicts(row, attempt, counted).reward
-        for name, part in self._built_in.items():
-            earned = attempt.parts.get(name) if self._sum else attempt.reward
-            if isinstance(part, SupervisedReward | VerifierReward) and earned is not None:
-                full = part.full_marks(row) if isinstance(part, VerifierReward) else 1.0
-                reward += max(0, self.weights[name]) * (full - earned)
+        for name, part in self._reward.parts.items():
+            earned = attempt.parts.get(name) if name else attempt.reward
+            full = part.full_marks(row)
+            if full is not None and earned is not None:
+                reward += max(0, self._reward.weights_by_part[name]) * (full - earned)
         return round(max(reward, attempt.reward), 6)  # rubrics are summed in float32
 
     def _groups_of(self, request: Request) -> list[list[Attempt]]:
