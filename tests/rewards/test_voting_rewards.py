@@ -47,6 +47,12 @@ def test_consensus_rescues_a_minority_that_voting_loses():
     )
 
 
+@pytest.mark.parametrize("settings", [{"kind": "consensus"}, {"parts": ["consensus", "outcome"]}])
+def test_only_a_group_whose_majority_is_overturned_is_notable(settings):
+    groups = [group(answer="7"), group(logprobs=[-1.0] * 6, answer="7")]
+    assert [each.notable for each in Rewards().build(RewardConfig(**settings))(groups)] == [True, False]
+
+
 def test_the_ablations_and_gates():
     assert vote(use_confidence=False)[0].label == "7"
     assert vote(group(logprobs=[None] * 6))[0].label == "7"
