@@ -38,7 +38,8 @@ RESPONSES = [
 
 def configure(*overrides):
     rollout = {"prompts": 3, "group_size": 5, "max_new_tokens": LIMIT, "temperature": TEMPERATURE}
-    return load_config({"rollout": rollout, "loss": {"overlong_buffer": 0}}, overrides)
+    settings = {"rollout": rollout, "loss": {"overlong_buffer": 0}, "credit": {"kind": "uniform"}}
+    return load_config(settings, overrides)
 
 
 def scored(config, rubric="shown", rewards=REWARDS, drawn_by=None):
