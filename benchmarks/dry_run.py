@@ -16,9 +16,10 @@ from cort_jax.engine import decode
 from cort_jax.engine.devices import Program
 from cort_jax.engine.mesh import MeshDevices
 from cort_jax.engine.passes import Passes
-from cort_jax.engine.sampler import Sampler, Sampling
+from cort_jax.engine.sampler import Sampler
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.engine.stream_loss import LossInputs, LossSettings
+from cort_jax.engine.trajectory import Sampling
 from cort_jax.models.quantized import is_quantized
 from cort_jax.models.spec import Spec
 from cort_jax.models.tensor_group import AXIS

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.bench.floors import Cost, forward_costs, sampling_costs, update_costs
 from cort_jax.config import Config
 from cort_jax.models.spec import Spec
+from cort_jax.rollouts.rollout import Rollout
 
 
 def phase_costs(spec: Spec, rollouts: Sequence[Rollout], config: Config) -> dict[str, list[Cost]]:

@@ -16,9 +16,9 @@ import numpy as np
 from harness import report
 
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.models.weights import parameter_count, weight_bytes
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.runs.load import open_source
 
 QUESTIONS = [

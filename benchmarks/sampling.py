@@ -19,8 +19,9 @@ from harness import parser, report
 
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices
-from cort_jax.engine.sampler import Sampler, Sampling
+from cort_jax.engine.sampler import Sampler
 from cort_jax.engine.startup import cache_compiles
+from cort_jax.engine.trajectory import Sampling
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import load_decoder, open_model
 from cort_jax.models.weights import named_tensors

@@ -8,7 +8,6 @@ from cort_jax.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
     from cort_jax.algorithms.model import Model
-    from cort_jax.algorithms.rollouts import Rollout
     from cort_jax.instruments.evaluate import evaluate
     from cort_jax.instruments.explain import explain
     from cort_jax.instruments.score import score
@@ -26,8 +25,10 @@ if TYPE_CHECKING:
     from cort_jax.recipes.c2.run import c2
     from cort_jax.recipes.qubric.run import qubric
     from cort_jax.rewards.for_trl import reward_function
+    from cort_jax.rollouts.rollout import Rollout
     from cort_jax.runs.export import export
     from cort_jax.runs.load import load
+    from cort_jax.tools.environment import Environment
     from cort_jax.training.train import train
     from cort_jax.verifiers.constraints.own import register_checker
 
@@ -35,6 +36,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Consensus",
+    "Environment",
     "Model",
     "RewardModel",
     "Rollout",
@@ -71,7 +73,7 @@ __all__ = [
 # Imported on first use, so `cort --help` loads no JAX, and the primitives no transformers, Flax or Orbax.
 _HOMES = {
     "algorithms.model": ["Model"],
-    "algorithms.rollouts": ["Rollout"],
+    "rollouts.rollout": ["Rollout"],
     "instruments.evaluate": ["evaluate"],
     "instruments.explain": ["explain"],
     "instruments.score": ["score"],
@@ -91,6 +93,7 @@ _HOMES = {
     "rewards.for_trl": ["reward_function"],
     "runs.export": ["export"],
     "runs.load": ["load"],
+    "tools.environment": ["Environment"],
     "training.train": ["train"],
     "verifiers.constraints.own": ["register_checker"],
 }

@@ -5,7 +5,7 @@ from dataclasses import replace
 import cort_jax
 from cort_jax.algorithms.advantages import add_advantages
 from cort_jax.algorithms.credit.base import RunParts
-from cort_jax.algorithms.rollouts import advantages_by_token
+from cort_jax.algorithms.token_advantages import advantages_by_token
 from cort_jax.config import load_config
 from cort_jax.data.sources import load_rows
 from cort_jax.rewards.build import Rewards

@@ -9,9 +9,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from cort_jax.algorithms.config import AlgorithmConfig
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.kernels.advantages import floored_advantages, group_advantages
 from cort_jax.rewards.base import Scores
+from cort_jax.rollouts.rollout import Rollout
 
 
 def add_advantages(

@@ -1,4 +1,4 @@
-"""Each step's rollouts. Under `rollout.lag`, they are sampled while the step before is being rewarded."""
+"""Each step's rollouts: sampled for the step, ahead of it under a lag, or taken from those in flight."""
 
 import json
 import time
@@ -9,23 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from cort_jax.algorithms.config import RolloutConfig
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.policy import Example
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.background import Background
 from cort_jax.data.writers import to_json
 from cort_jax.engine.stream import power_of_two
+from cort_jax.engine.trajectory import Trajectory
+from cort_jax.rollouts import records
+from cort_jax.rollouts.collector import OpenGroup
+from cort_jax.rollouts.config import RolloutConfig
+from cort_jax.rollouts.partial import Flight, PartialRollouts
+from cort_jax.rollouts.rollout import Example, Rollout
 from cort_jax.terminal import warn
-from cort_jax.tools.episode import Exchange
 
-_ARRAYS = {"logp": np.float32, "entropy": np.float32, "loss_mask": bool, "drawn": bool}
-_PLAIN = ("texts", "tokens", "truncated", "temperature", "max_new_tokens")
-_SAME_DRAW = {"lag", "group_size", "votes"}  # the count of responses is compared apart
+_SAME_DRAW = {"lag", "group_size", "votes"}  # these are compared apart
+
+Saved = dict[str, np.ndarray]
 
 
 class Batches:
-    """`prompts(step, round)` gives a batch's examples. `on_finished` hears of each group as it ends.
+    """Samples a batch when its step asks or, under `rollout.lag`, during an earlier step's rewards.
+
+    `prompts(step, round)` gives a batch's examples. `on_finished` hears of each group as it ends.
 
     Attributes:
         idle_seconds: How long rewards have run, since this was reset, with nothing being sampled.
@@ -33,11 +37,15 @@ class Batches:
 
     def __init__(
         self,
+        config: RolloutConfig,
         prompts: Callable[[int, int], list[Example]],
         on_finished: Callable[[int, Rollout], None],
         steps: int,
     ) -> None:
-        self._prompts, self._on_finished, self.idle_seconds = prompts, on_finished, 0.0
+        self.idle_seconds = 0.0
+        self._config = config
+        self._prompts = prompts
+        self._on_finished = on_finished
         self._steps = steps
         self._ahead: dict[int, list[Rollout]] = {}  # by step; each stays until that step is whole, for a save
         self._running: Background[float] | None = None
@@ -49,14 +57,16 @@ class Batches:
 
     @contextmanager
     def sampling_ahead(self, model: Model) -> Iterator[None]:
-        """Under a lag, the present weights draw the next step's batch on another thread during the block."""
+        """During the block, the present weights draw the batches that are due, on another thread."""
+        due = [step for step in self._steps_ahead(model.step + 1) if step not in self._ahead]
 
-        def draw(step: int = model.step + 1) -> float:
-            self._ahead[step] = [replace(each, stale=True) for each in self._draw(model, step, 0)]
+        def draw() -> float:
+            for step in due:
+                self._ahead[step] = [replace(each, stale=True) for each in self._draw(model, step, 0)]
             return time.perf_counter()
 
         idle_since = time.perf_counter()
-        if model.config.rollout.lag and model.step + 1 < self._steps and model.step + 1 not in self._ahead:
+        if due:
             self._running = Background(draw, "cort-sampling")
         try:
             yield
@@ -71,50 +81,143 @@ class Batches:
         """Until the devices are free. Returns when sampling ended, if any was going on."""
         return self._running.result() if self._running else None
 
-    def to_save(self, step: int) -> dict[str, np.ndarray]:
-        """That step's batch, since the weights that drew it will be gone. Environments cannot be saved."""
-        rollouts = self._ahead.get(step, [])
-        exchanges = [exchange for each in rollouts for exchange in each.exchanges or ()]
-        if not rollouts or any(each.environment is not None for each in exchanges):
-            return {}
-        text = json.dumps(list(map(_record, rollouts)), default=to_json).encode()
-        return {"json": np.frombuffer(text.ljust(power_of_two(len(text))), np.uint8)}  # few shapes to compile
+    def close(self) -> None:
+        """Gives up the responses that no step will take."""
 
-    def restore(self, model: Model, saved: dict[str, np.ndarray], drawn_with: RolloutConfig) -> None:
-        """Takes up the saved batch, unless the present settings would have drawn another."""
-        records = json.loads(saved["json"].tobytes()) if saved else []
-        config = model.config.rollout
-        examples = self._prompts(model.step, 0)
-        wanted = [[list(each.prompt.sampled), config.votes or config.group_size] for each in examples]
-        same = [[each["prompt"], len(each["tokens"])] for each in records] == wanted
-        if same and drawn_with.model_dump(exclude=_SAME_DRAW) == config.model_dump(exclude=_SAME_DRAW):
-            self._ahead[model.step] = list(map(_rollout, records, examples))
-        else:
-            warn(
-                f"The checkpoint has no batch for step {model.step + 1} that suits these settings, so that "
-                "one batch is sampled without the lag."
-            )
+    def to_save(self, step: int) -> Saved:
+        """The groups that were drawn ahead of that step, in order, since their weights will be gone."""
+        groups = [
+            (rollout, example)
+            for later in self._steps_ahead(step)
+            for rollout, example in zip(self._ahead.get(later, ()), self._prompts(later, 0), strict=False)
+        ]
+        if not groups or any(records.holds_environment(rollout.exchanges) for rollout, _ in groups):
+            return {}
+        return _packed(
+            [records.rollout_record(rollout) | {"row": each.prompt.sampled} for rollout, each in groups]
+        )
+
+    def restore(self, model: Model, saved: Saved, drawn_with: RolloutConfig) -> None:
+        """Takes up the saved batches, unless the present settings would have drawn others."""
+        if drawn_with.partial:
+            _warn_of_lost_groups(model.step)
+        if not self._config.lag:
+            return
+        stored = _unpacked(saved) if saved and self._draws_as(drawn_with) else []
+        size = self._config.prompts
+        for step in self._steps_ahead(model.step):
+            batch, stored = stored[:size], stored[size:]
+            examples = self._prompts(step, 0)
+            wanted = [[list(each.prompt.sampled), self._config.responses] for each in examples]
+            if [[each.get("row", each["prompt"]), len(each["tokens"])] for each in batch] != wanted:
+                warn(
+                    f"The checkpoint has no batch for step {step + 1} that suits these settings, so the run "
+                    "samples without the lag until it is ahead again."
+                )
+                return
+            self._ahead[step] = list(map(records.stored_rollout, batch, examples))
+
+    def _steps_ahead(self, first: int) -> range:
+        return range(first, min(first + self._config.lag, self._steps))
+
+    def _draws_as(self, earlier: RolloutConfig) -> bool:
+        """Whether responses that were drawn under those settings are still wanted, and not too stale."""
+        same = earlier.model_dump(exclude=_SAME_DRAW) == self._config.model_dump(exclude=_SAME_DRAW)
+        return same and earlier.lag <= self._config.lag and earlier.responses == self._config.responses
 
     def _draw(self, model: Model, step: int, round_: int) -> list[Rollout]:
-        count = model.config.rollout.votes or model.config.rollout.group_size
+        examples = self._prompts(step, round_)
         return model.sample(
-            self._prompts(step, round_), n=count, seed=(step, round_), on_finished=self._on_finished
+            examples, n=self._config.responses, seed=(step, round_), on_finished=self._on_finished
         )
 
 
-def _record(rollout: Rollout) -> dict[str, Any]:
-    arrays = {name: [each.tolist() for each in getattr(rollout, name) or ()] for name in _ARRAYS}
-    exchanges = [[each.messages, each.counts, each.text, each.outcomes] for each in rollout.exchanges or ()]
-    plain = {name: getattr(rollout, name) for name in _PLAIN}
-    return plain | arrays | {"prompt": rollout.prompt_tokens, "exchanges": exchanges}
+class PartialBatches(Batches):
+    """Under `rollout.partial`: each step takes its batch from the groups that are in flight."""
+
+    _in_flight: PartialRollouts | None = None
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._records: dict[int, Any] = {}  # by step, what was in flight when it began
+
+    def sample(self, model: Model, round_: int) -> list[Rollout]:
+        if round_:
+            return self._draw(model, model.step, round_)
+        step = model.step
+        in_flight = self._in_flight = self._in_flight or self._start(model)
+        rollouts = in_flight.take(model.decoder, step)
+        flights = [
+            [each.number, each.started, records.group_record(each.group)] for each in in_flight.flights
+        ]
+        self._records.pop(step - 1, None)
+        self._records[step + 1] = {"begun": in_flight.begun, "flights": flights}
+        return [replace(each, stale=bool(each.staleness(step).any())) for each in rollouts]
+
+    def close(self) -> None:
+        if self._in_flight:
+            self._in_flight.cancel()
+
+    def to_save(self, step: int) -> Saved:
+        return _packed(self._records[step]) if step in self._records else {}
+
+    def restore(self, model: Model, saved: Saved, drawn_with: RolloutConfig) -> None:
+        if not (saved and self._draws_as(drawn_with)):
+            if drawn_with.partial:
+                _warn_of_lost_groups(model.step)
+            return
+        stored = _unpacked(saved)
+        in_flight = self._in_flight = self._start(model)
+        in_flight.begun = stored["begun"]
+        begun_again = 0
+        for number, started, record in stored["flights"]:
+            group = self._begin(model, number)
+            if record and record["prompt"] == list(group.example.prompt.sampled):
+                records.restore_group(group, record)
+            else:
+                begun_again += 1
+            in_flight.flights.append(Flight(number, started, group))
+        if begun_again:
+            warn(
+                f"{begun_again:,} groups that were in flight start again, since they had an environment, "
+                "which cannot be saved, or their rows have changed."
+            )
+
+    def _steps_ahead(self, first: int) -> range:
+        return range(0)
+
+    def _start(self, model: Model) -> PartialRollouts:
+        config = self._config
+        return PartialRollouts(
+            model.policy.collector,
+            model.policy.sampling(config.temperature, config.max_new_tokens),
+            lambda number: self._begin(model, number),
+            begun=model.step * config.prompts,
+            total=self._steps * config.prompts,
+        )
+
+    def _begin(self, model: Model, number: int) -> OpenGroup:
+        """A group has the row and the random keys that it would have in a synchronous run."""
+        step, index = divmod(number, self._config.prompts)
+        seed = model.sampling_seed((step, 0))
+        limit = self._config.max_new_tokens
+        trajectories = [
+            Trajectory.seeded((*seed, index, member), limit) for member in range(self._config.responses)
+        ]
+        return model.policy.collector.begin(self._prompts(step, 0)[index], trajectories, limit)
 
 
-def _rollout(record: dict[str, Any], example: Example) -> Rollout:
-    fields: dict[str, Any] = {name: record[name] for name in _PLAIN}
-    fields |= {
-        name: [np.array(each, kind) for each in record[name]] or None for name, kind in _ARRAYS.items()
-    }
-    exchanges = [Exchange(example.row, None, *each) for each in record["exchanges"]]
-    for exchange, last_turn in zip(exchanges, record["texts"], strict=False):
-        exchange.text = exchange.text or last_turn  # early releases stored no more, and rewarded that
-    return Rollout(**fields, **example.rollout_fields, exchanges=exchanges or None, stale=True)
+def _warn_of_lost_groups(step: int) -> None:
+    warn(
+        "The responses that were in flight do not suit the new `rollout` settings, or cannot be read. "
+        f"The run goes on with the rows of step {step + 1}, so it may repeat or skip a few rows."
+    )
+
+
+def _packed(value: Any) -> Saved:
+    text = json.dumps(value, default=to_json).encode()
+    return {"json": np.frombuffer(text.ljust(power_of_two(len(text))), np.uint8)}  # few shapes to compile
+
+
+def _unpacked(saved: Saved) -> Any:
+    return json.loads(saved["json"].tobytes())

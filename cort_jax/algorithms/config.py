@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -13,25 +12,20 @@ from pydantic import (
     model_validator,
 )
 
-from cort_jax.data.limits import MAX_GROUP_SIZE
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.config import EngineConfig
 from cort_jax.errors import UserError
 from cort_jax.kernels.loss import LOSS_PRESETS, LossPreset
 from cort_jax.models.spec import Lora, Quantization, Spec
 from cort_jax.rewards.config import RewardConfig
+from cort_jax.rollouts.config import RolloutConfig
 from cort_jax.section import Location, Section
 
 MAX_STEPS = 2**31 - 1  # JAX counts in 32 bits
-_MAX_PROMPTS = 65_536
 _MAX_RESPONSES = 262_144
 _MAX_REPEATS = 1_000
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
-Texts = Annotated[
-    tuple[Annotated[str, Field(min_length=1)], ...],
-    BeforeValidator(lambda x: [x] if isinstance(x, str) else x),
-]
 
 
 class ModelConfig(Section):
@@ -89,6 +83,8 @@ class LossConfig(Section):
     """Leave responses that hit the length limit out of the loss."""
     kl_coef: NonNegativeFloat = 0.0
     """The weight of the KL term to the starting model."""
+    stale_cap: float | None = Field(default=2.0, ge=1)
+    """Under `rollout.lag`, the cap on a token's ratio of its probability now to that when it was drawn."""
     beta: PositiveFloat = 0.1
     """DPO's β. The other keys here are for `rl`."""
 
@@ -97,45 +93,6 @@ class LossConfig(Section):
         """That of `kind`, with the keys that were set in place of its own values."""
         given = self.model_dump(include=set(LossPreset._fields), exclude_none=True)
         return LOSS_PRESETS[self.kind]._replace(**given)
-
-
-class RolloutConfig(Section):
-    prompts: int = Field(default=4, ge=1, le=_MAX_PROMPTS)
-    """Prompts in a step, over all devices. For `dpo` and `sft`, this is the batch size."""
-    group_size: int = Field(default=8, ge=2, le=MAX_GROUP_SIZE)
-    """Responses to each prompt that are trained on."""
-    votes: int | None = Field(default=None, le=MAX_GROUP_SIZE)
-    """For `majority` and `consensus`: responses sampled for the vote, if more than `group_size`."""
-    min_new_tokens: NonNegativeInt = 0
-    """No stop token is drawn before this many tokens."""
-    max_new_tokens: PositiveInt = 256
-    """The longest response, with its stop token and any tools' results."""
-    temperature: PositiveFloat = 1.0
-    """Used for sampling and for every log-probability. Left out, the default recipe may lower it."""
-    top_p: float = Field(default=1.0, gt=0, le=1)
-    """Sample from the likeliest tokens that hold this much probability."""
-    top_k: NonNegativeInt = 0
-    """Sample from this many likeliest tokens; 0 for all."""
-    stop: Texts = ()
-    """Strings that end a response, in training and evaluation. Rewards see the text before them."""
-    include_stop: bool = False
-    """Rewards also see the string of `stop` that ended the response, such as a closing tag."""
-    lag: int = Field(default=0, ge=0, le=1)
-    """1 samples the next batch while this one is being rewarded. It is then trained on one step late."""
-    tools: Texts = ()
-    """Functions that the model may call, each as `file.py:name` or `module:name`."""
-    environment: str | None = None
-    """`file.py:name` of an [environment's](tools.md#environments) class or factory, or of a dict of them."""
-    max_turns: PositiveInt = 8
-    """With tools: the most turns of the model in one response. Calls in the last are not run."""
-    tool_seconds: float = Field(default=60.0, gt=0, le=86_400)
-    """With tools: the time limit of one call."""
-    environment_seconds: float | None = Field(default=None, gt=0, le=864_000)
-    """The time limit of an environment's factory, `reset` or `get_reward`. By default 10 × `tool_seconds`."""
-    failing_tools: Literal["stop", "continue"] = "stop"
-    """What a run or an evaluation does when [its tools keep failing](tools.md#failures-and-limits)."""
-    tool_characters: PositiveInt = 4000
-    """With tools: a longer result is cut."""
 
 
 class OptimConfig(Section):
@@ -219,7 +176,7 @@ class AlgorithmConfig(Section):
         rollout = self.rollout
         if rollout.min_new_tokens > rollout.max_new_tokens:
             raise ValueError("rollout.min_new_tokens is over rollout.max_new_tokens. Lower it.")
-        responses = rollout.prompts * (rollout.votes or rollout.group_size)
+        responses = rollout.prompts * rollout.responses
         if self.objective == "rl" and responses > _MAX_RESPONSES:
             raise ValueError(
                 f"a step would sample {responses:,} responses, and the limit is {_MAX_RESPONSES:,}. "

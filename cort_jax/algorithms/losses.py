@@ -1,5 +1,6 @@
 """The policy loss of a batch: which responses go through the model, and how much each token counts."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,12 +11,12 @@ import numpy as np
 from cort_jax.algorithms.config import LossConfig
 from cort_jax.algorithms.own_loss import checked_loss
 from cort_jax.algorithms.policy import Policy, temperature_of
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.engine.passes import LossNotFinite
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.engine.stream_loss import CURRENT, LossInputs, LossSettings
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.user_code import load_function
 
 
@@ -47,6 +48,7 @@ class PolicyLoss:
         function: Callable[..., Any] | None = None,
     ) -> None:
         self._preset, self._kl_coef, self._max_new_tokens = config.preset, config.kl_coef, max_new_tokens
+        self._stale_cap = config.stale_cap or math.inf
         self._policy, self._reference = policy, reference
         self._function = checked_loss(function) if function else None
 
@@ -80,7 +82,12 @@ class PolicyLoss:
                     inputs[index, member] = LossInputs(advantages[member], weights, old[member], ref[member])
         clipping = preset.clip_low, preset.clip_high, preset.sequence_ratio
         settings = LossSettings(
-            temperature_of(rollouts), *clipping, self._kl_coef, self._function, clip_weight=preset.clip_weight
+            temperature_of(rollouts),
+            *clipping,
+            self._kl_coef,
+            self._function,
+            clip_weight=preset.clip_weight,
+            log_ratio_cap=math.log(self._stale_cap) if any(each.stale for each in rollouts) else math.inf,
         )
         try:
             return self._policy.passes.gradients(decoder, computed, inputs, settings)

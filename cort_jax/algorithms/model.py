@@ -21,7 +21,7 @@ from cort_jax.algorithms.model_arguments import (
     check_sampling,
 )
 from cort_jax.algorithms.policy import Policy, temperature_of
-from cort_jax.algorithms.rollouts import Rollout, advantages_by_token
+from cort_jax.algorithms.token_advantages import advantages_by_token
 from cort_jax.data.writers import FilePath
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.errors import UserError, suggest
@@ -29,6 +29,7 @@ from cort_jax.kernels.loss import LOSS_PRESETS
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.saving import save_decoder
 from cort_jax.models.weights import as_params, with_params
+from cort_jax.rollouts.rollout import Rollout
 
 _SAMPLING_SEED_TAG = 1  # keeps these random numbers apart from those of evaluation (0) and shuffling (2)
 
@@ -90,9 +91,10 @@ class Model:
         check_sampling(n, limit, temperature)
         examples = as_examples(prompts, self.policy, self.config, limit)
         sampling = self.policy.sampling(temperature, limit)
-        key = (_SAMPLING_SEED_TAG, *as_seed(seed), self.seed)
+        key = self.sampling_seed(seed)
+        finished = self.policy.collector.respond(self.decoder, examples, n, sampling, key, self.step)
         rollouts = {}
-        for index, each in self.policy.respond(self.decoder, examples, n, sampling, key) if examples else ():
+        for index, each in finished if examples else ():
             rollouts[index] = replace(each, weights_id=self.weights_id)
             if on_finished:
                 on_finished(index, rollouts[index])
@@ -158,6 +160,11 @@ class Model:
         if not (rollouts := as_rollouts(rollouts)):
             raise UserError("Model.gradients was given no rollouts. Give it those from `sample`.")
         check_lengths(rollouts)
+        if any(rollout.branches for rollout in rollouts):
+            raise UserError(
+                "An agent rewrote its history, so a response is several sequences, and `advantages` covers "
+                "only the last. Train it with cort_jax.train."
+            )
         config = self.config.loss.model_copy(update={} if callable(loss) else {"kind": loss})
         limit = max(rollout.max_new_tokens for rollout in rollouts)
         objective = PolicyLoss(config, limit, self.policy, self.reference, loss if callable(loss) else None)
@@ -199,6 +206,9 @@ class Model:
         self._user_holds_weights = True
 
     # The rest is for the trainer.
+
+    def sampling_seed(self, seed: int | tuple[int, int]) -> tuple[int, ...]:
+        return (_SAMPLING_SEED_TAG, *as_seed(seed), self.seed)
 
     @property
     def decoder(self) -> Decoder:

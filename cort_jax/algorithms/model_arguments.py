@@ -7,13 +7,13 @@ from numbers import Integral, Real
 from typing import Any
 
 from cort_jax.algorithms.config import AlgorithmConfig
-from cort_jax.algorithms.policy import Example, Policy
-from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.algorithms.policy import Policy
 from cort_jax.data.limits import MAX_GROUP_SIZE
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import load_rows
 from cort_jax.engine.stream import Tokens
 from cort_jax.errors import UserError
+from cort_jax.rollouts.rollout import Example, Rollout
 
 
 def check_sampling(count: Any, limit: Any, temperature: Any) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
-from cort_jax.algorithms.policy import Example
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.engine.stream_loss import LossInputs, LossSettings
+from cort_jax.rollouts.rollout import Example
 
 
 def offline_step(

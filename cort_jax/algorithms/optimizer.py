@@ -11,12 +11,12 @@ from jax.tree_util import Partial
 
 from cort_jax import stopping
 from cort_jax.algorithms.config import OptimConfig
-from cort_jax.algorithms.divergence import Diverged, check_weights
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer_kinds import KINDS, Hyperparameters
 from cort_jax.algorithms.own_optimizer import injected_settings
 from cort_jax.algorithms.step_record import Update
 from cort_jax.engine.update import State, UpdateRule, initial_state
+from cort_jax.engine.weight_checks import Diverged, check_weights
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.spec import Spec
 from cort_jax.models.weights import abstract_decoder

@@ -5,34 +5,29 @@ Rows can therefore be checked before any weights load.
 
 import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from cort_jax.algorithms.config import AlgorithmConfig, ParallelConfig
-from cort_jax.algorithms.divergence import check_logits
-from cort_jax.algorithms.rollouts import Rollout
-from cort_jax.algorithms.tool_use import ToolUse, cancelling_calls, open_toolbox, with_exchanges
 from cort_jax.data.criteria import parse_rubric
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt, render_rows
 from cort_jax.data.row_problems import checking_row
 from cort_jax.data.rows import Criterion, Row
-from cort_jax.data.targets import Target
 from cort_jax.data.token_ends import TokenEnds
 from cort_jax.data.wording import PromptConfig
-from cort_jax.engine.decode import BURST
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.divergences import Divergences
 from cort_jax.engine.forward import Compute
 from cort_jax.engine.mesh import MeshDevices
 from cort_jax.engine.passes import Passes
-from cort_jax.engine.sampler import Sampler, Sampling, seeds_for
+from cort_jax.engine.sampler import Sampler
 from cort_jax.engine.startup import cache_compiles, claim_gpu_memory
 from cort_jax.engine.stream import TokenGroup, Tokens
+from cort_jax.engine.trajectory import Sampling, seeds_for
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import ModelFiles
@@ -40,29 +35,11 @@ from cort_jax.models.lora import remarks_on_targets
 from cort_jax.models.spec import Spec
 from cort_jax.models.split import check_split
 from cort_jax.rewards.config import RewardConfig
+from cort_jax.rollouts.collector import Collector
+from cort_jax.rollouts.given_code import open_toolbox
+from cort_jax.rollouts.rollout import Example, Rollout
 from cort_jax.terminal import say, warn
 from cort_jax.tools.toolbox import Toolbox
-
-
-class Example(NamedTuple):
-    """`targets` are the responses that DPO and supervised training learn from, with their stop token."""
-
-    row: Row
-    prompt: RenderedPrompt
-    targets: tuple[Target, ...] = ()
-
-    @property
-    def token_group(self) -> TokenGroup:
-        return TokenGroup(self.prompt.sampled, self.targets, whole=True)
-
-    @property
-    def rollout_fields(self) -> dict[str, Any]:
-        prompt = self.prompt
-        forms = {
-            "prompt_with_criteria": prompt.with_criteria,
-            "prompt_without_criteria": prompt.without_criteria,
-        }
-        return {"row": self.row, "prompt_text": prompt.text, "prompt_tokens": prompt.sampled, **forms}
 
 
 def temperature_of(rollouts: Sequence[Rollout]) -> float:
@@ -123,10 +100,10 @@ class Policy:
         self.files = files = replace(files, spec=spec, stop_ids=stop_ids)
         self._rollout, self._engine = config.rollout, config.engine
         self.toolbox = toolbox or open_toolbox(config.rollout)
-        self.tool_use = self._tool_use()
         self.devices = _open_devices(config.parallel, files.spec)
         self.sampler = Sampler(files.vocabulary, files.stop_ids, config.engine, self.devices)
         self.passes = Passes(files.spec, files.vocabulary, config.engine, self.devices)
+        self.collector = Collector(self.renderer, files, self.sampler, config.rollout, self.toolbox)
 
     def with_prompt(self, config: PromptConfig) -> "Policy":
         """The same model and programs, with prompts rendered another way."""
@@ -135,11 +112,8 @@ class Policy:
         if (stop_ids := other.renderer.template.stop_ids(self.files.stop_ids)) != self.files.stop_ids:
             other.files = replace(self.files, stop_ids=stop_ids)
             other.sampler = Sampler(self.files.vocabulary, stop_ids, self._engine, self.devices)
-        other.tool_use = other._tool_use()
+        other.collector = Collector(other.renderer, other.files, other.sampler, self._rollout, self.toolbox)
         return other
-
-    def _tool_use(self) -> ToolUse | None:
-        return ToolUse(self.toolbox, self.renderer, self.files, self._rollout) if self.toolbox else None
 
     def render(self, rows: Sequence[Row], what: str, criteria_free: str = "unused") -> list[Example]:
         """The rows that fit `prompt.max_tokens`. If some are skipped, a message calls them `what`, if given.
@@ -147,7 +121,7 @@ class Policy:
         `criteria_free` says whether the prompt without its criteria is `unused`, `optional` or `required`.
         """
         contrast, missing_ok = criteria_free != "unused", criteria_free == "optional"
-        rows = self.tool_use.offered_in(rows) if self.tool_use else rows
+        rows = self.collector.offered_in(rows)
         rendered, skipped = render_rows(rows, self.renderer, contrast=contrast, missing_ok=missing_ok)
         if skipped and what and jax.process_index() == 0:
             say(f"Skipped {skipped:,} {what} over prompt.max_tokens={self.renderer.config.max_tokens}.")
@@ -179,44 +153,17 @@ class Policy:
 
     def sampling(self, temperature: float, max_new_tokens: int) -> Sampling:
         rollout = self._rollout
-        stops_at = self._holds_stop_string if rollout.stop else None
+        stops_at = self.collector.detokenizer.holds_stop_string if rollout.stop else None
         return Sampling(
             max_new_tokens, rollout.min_new_tokens, temperature, rollout.top_k, rollout.top_p, stops_at
         )
-
-    def respond(
-        self, decoder: Decoder, examples: Sequence[Example], n: int, sampling: Sampling, seed: Sequence[int]
-    ) -> Iterator[tuple[int, Rollout]]:
-        """Each example's index and its rollout, as soon as all of its responses have ended."""
-        turns: Sequence[Any] = ()
-        if self.tool_use:
-            begun = [
-                self.tool_use.begin(row, prompt, n, sampling.max_new_tokens) for row, prompt, _ in examples
-            ]
-            examples, turns = [Example(row, prompt) for row, prompt, _ in begun], [own for *_, own in begun]
-        prompts, seeds = [each.prompt.sampled for each in examples], seeds_for(len(examples), n, seed)
-        with cancelling_calls(turns):
-            for index, samples in self.sampler.as_finished(decoder, prompts, seeds, sampling, turns):
-                check_logits([sum(sample.logp) for sample in samples])
-                rollout = Rollout(
-                    texts=[self.response_text(examples[index].prompt, sample.tokens) for sample in samples],
-                    tokens=[sample.tokens for sample in samples],
-                    logp=[np.array(sample.logp, np.float32) for sample in samples],
-                    entropy=[np.array(sample.entropy, np.float32) for sample in samples],
-                    truncated=[not sample.stopped for sample in samples],
-                    loss_mask=[np.ones(len(sample.tokens), bool) for sample in samples],
-                    temperature=float(sampling.temperature or 1),
-                    max_new_tokens=sampling.max_new_tokens,
-                    **examples[index].rollout_fields,
-                )
-                yield index, with_exchanges(rollout, samples) if turns else rollout
 
     def greedy(self, decoder: Decoder, prompts: Sequence[Tokens], limit: int) -> list[tuple[str, bool]]:
         """For each prompt, the likeliest response's text, and whether it ended within `limit` tokens."""
         sampling = replace(self.sampling(0, limit), min_new_tokens=min(self._rollout.min_new_tokens, limit))
         found = dict(self.sampler.as_finished(decoder, prompts, seeds_for(len(prompts), 1, (0,)), sampling))
-        samples = [found[index][0] for index in range(len(prompts))]
-        return [(self._written(sample.tokens), sample.stopped) for sample in samples]
+        responses = [found[index][0] for index in range(len(prompts))]
+        return [(self.collector.detokenizer.text(each.tokens), each.stopped) for each in responses]
 
     def logprobs(
         self, decoder: Decoder, groups: Sequence[TokenGroup], temperature: float
@@ -241,21 +188,3 @@ class Policy:
             controls.encode(["a"])[0][-1],
             functools.partial(controls.channels.shown, keep=self._rollout.stop),
         )
-
-    def response_text(self, prompt: RenderedPrompt, tokens: Tokens) -> str:
-        """What rewards see: up to any stop string, and with the `<think>` that the prompt may have opened."""
-        text = self._written(tokens)
-        return "<think>" + text if prompt.opens_thinking else text
-
-    def _written(self, tokens: Tokens) -> str:
-        stops, include = self._rollout.stop, self._rollout.include_stop
-        written = tokens[:-1] if tokens[-1] in self.files.stop_ids else tokens
-        text = self.renderer.template.controls.decode(written, keep=stops)
-        ends = [text.index(stop) + include * len(stop) for stop in stops if stop in text]
-        return text[: min(ends, default=None)]
-
-    def _holds_stop_string(self, tokens: Tokens) -> bool:
-        """It is asked after every `BURST` tokens, so only the end is new. A token has at least one byte."""
-        reach = BURST + max(len(stop.encode()) for stop in self._rollout.stop)
-        text = self.files.tokenizer.decode(tokens[-reach - 1 :], clean_up_tokenization_spaces=False)
-        return any(stop in text for stop in self._rollout.stop)

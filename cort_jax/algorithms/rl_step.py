@@ -10,9 +10,9 @@ from cort_jax.algorithms.credit.composed import ComposedCredit
 from cort_jax.algorithms.losses import PolicyLoss
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.rewards.base import Group, Scores
+from cort_jax.rollouts.rollout import Rollout
 
 _SHUFFLE_SEED_TAG = 2  # keeps these random numbers apart from those of evaluation (0) and sampling (1)
 
@@ -40,7 +40,7 @@ def rl_step(
 
         # 2. Reward each response. Its advantage is (reward − the group's mean) / the group's std.
         # A response that could not be scored is masked out of the loss.
-        # Under `rollout.lag`, the devices sample the next step's batch meanwhile.
+        # Under `rollout.lag`, the devices sample a later step's batch meanwhile.
         with batches.sampling_ahead(model), record.timed("reward"):
             scores = reward([rollout.group for rollout in rollouts])
             rollouts = add_advantages(rollouts, scores, config)
@@ -51,11 +51,12 @@ def rl_step(
         if len(kept) >= config.rollout.prompts:
             break
     batch: Sequence[Rollout] = [rollout.first(group_size) for rollout in kept[: config.rollout.prompts]]
+    batch = [*batch, *(branch for rollout in batch for branch in rollout.scored_branches())]
 
     # 3. Credit each token: the rule turns a response's advantage into one for each of its tokens.
     with record.timed("replay"):
         advantages = credit.by_token(batch, model)
-        record.advantages = dict(zip(kept, advantages, strict=False))
+        record.advantages = dict(zip(kept[: config.rollout.prompts], advantages, strict=False))
         batch, advantages = credit.with_rehearsal(batch, advantages, model)
         # Later updates need the sampling weights' log-probabilities, for the importance ratio.
         several_updates = config.optim.mini_batches * config.optim.epochs > 1

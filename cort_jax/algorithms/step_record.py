@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.rollouts.rollout import Rollout
 
 
 class Update(NamedTuple):

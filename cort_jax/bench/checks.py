@@ -14,9 +14,10 @@ from cort_jax.engine.cache_shapes import page_tokens
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.passes import Passes
-from cort_jax.engine.sampler import Sampler, Sampling
+from cort_jax.engine.sampler import Sampler
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.engine.stream_loss import LossInputs, LossSettings
+from cort_jax.engine.trajectory import Sampling
 from cort_jax.models.decoder import Decoder, Layer
 from cort_jax.models.rope import rotation_of, rotations
 from cort_jax.models.spec import Spec

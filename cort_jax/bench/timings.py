@@ -13,9 +13,10 @@ from cort_jax.bench.workload import log_normal, random_decoder
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.passes import Passes
-from cort_jax.engine.sampler import Sampler, Sampling
+from cort_jax.engine.sampler import Sampler
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.engine.stream_loss import LossInputs, LossSettings
+from cort_jax.engine.trajectory import Sampling
 from cort_jax.engine.update import UpdateRule
 from cort_jax.models.spec import Spec
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cort_jax import __version__
-from cort_jax.cli import audit, chat, configs, consensus, model_commands, pipelines, results, score
+from cort_jax.cli import audit, chat, configs, consensus, model_commands, pipelines, results, score, serve
 from cort_jax.engine.startup import claim_gpu_memory
 from cort_jax.errors import TrainingError, UserError
 from cort_jax.exiting import abandoning_workers
@@ -36,6 +36,7 @@ app.command()(results.report)
 app.command()(results.compare)
 app.command()(model_commands.export)
 app.command()(chat.chat)
+app.command()(serve.serve)
 app.command()(pipelines.qubric)
 app.command()(pipelines.c2)
 app.command()(pipelines.prefer)

@@ -15,6 +15,7 @@ from cort_jax.errors import UserError
 from cort_jax.verifiers.thinking import ends_in_opening, is_unclosed, without_opening
 
 _TRIAL_TEXT = "7319046285"  # digits, which no filter of a template changes
+_MOST_SHAPES = 256
 
 
 class ChatTemplate:
@@ -78,6 +79,8 @@ class ChatTemplate:
         }
         shape = repr(([(turn["role"], "tool_calls" in turn) for turn in messages], settings))
         if shape not in self._lost:
+            if len(self._lost) > _MOST_SHAPES:  # a server meets new ones without end
+                self._lost.clear()
             markers = [f"{_TRIAL_TEXT}{index:08}" for index in range(len(messages))]
             marked = [{**turn, "content": marker} for turn, marker in zip(messages, markers, strict=True)]
             printed = self.prompt(marked, variables)

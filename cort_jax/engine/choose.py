@@ -1,6 +1,7 @@
 """Draws tokens from logits, without sorting the vocabulary."""
 
 import math
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,10 @@ from cort_jax.engine.stream import power_of_two
 _BIN = 256
 _MISS = 2.0**-30  # the chance that a token lies outside the nucleus
 
+_Round: TypeAlias = tuple[Array, Array, Array]  # the key, the token, and whether the last one was rejected
 
-def choose_token(key: Array, logits: Array, top_k: int, top_p: float) -> Array:
+
+def choose_token(key: Array, logits: Array, top_k: int, top_p: float | Array) -> Array:
     """One id from `[V]` logits, among the `top_k` likeliest (0 for all) and then within their nucleus.
 
     The nucleus is sampled by rejection. A draw with `top_p` or more of the mass above it lies outside,
@@ -25,20 +28,23 @@ def choose_token(key: Array, logits: Array, top_k: int, top_p: float) -> Array:
     bins = jnp.pad(mass, (0, -len(mass) % _BIN)).reshape(-1, _BIN)
     sums = bins.sum(1)
     token = _draw(key, bins, sums, 0.0)
-    if top_p >= 1:
+    if not isinstance(top_p, Array) and top_p >= 1:
         return token
 
-    def draw_again(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        key, token = jax.random.fold_in(state[0], 2), state[1]
+    def draw_again(state: _Round) -> _Round:
+        key = jax.random.fold_in(state[0], 2)
+        token = state[1]
         drawn = bins[token // _BIN, token % _BIN]
         above = jnp.sum(bins, 1, where=bins > drawn)
         outside = above.sum() >= top_p * sums.sum()
-        return key, jnp.where(outside, _draw(key, bins, above, drawn), token)
+        return key, jnp.where(outside, _draw(key, bins, above, drawn), token), outside
 
+    if isinstance(top_p, Array):  # a request's own, so the number of rounds cannot be compiled in
+        return lax.while_loop(lambda state: state[2], draw_again, (key, token, top_p < 1))[1]
     # A loop that ended by the data would make a GPU wait for the host at every token. Each rejection keeps
     # at most a uniform share of the mass, so their number is bounded by a Poisson variable.
     rounds = int(poisson.isf(_MISS, -math.log(top_p)))
-    return lax.fori_loop(0, rounds, draw_again, (key, token))[1]
+    return lax.fori_loop(0, rounds, lambda _, state: draw_again(state), (key, token, jnp.bool_(True)))[1]
 
 
 def _kth_largest(logits: Array, k: int) -> Array:

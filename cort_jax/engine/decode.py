@@ -50,6 +50,7 @@ class TokenChoice:
     top_k: int
     top_p: float
     stop_ids: tuple[int, ...]
+    alternatives: int = 0
 
 
 class Batch(NamedTuple):
@@ -66,6 +67,7 @@ class Batch(NamedTuple):
         fewest: On a CPU, the burst ends once no more rows than this are unfinished.
         states: Where the rows' recurrent states lie, if the model has any.
         given: `[R, BURST]` tokens that take the place of drawn ones, and stop nothing; else -1.
+        temperature: `[R]`, with 0 for greedy, if the rows have settings of their own. So is `top_p`.
     """
 
     token: Any
@@ -78,14 +80,21 @@ class Batch(NamedTuple):
     fewest: Any
     states: recurrence.Slots | None = None
     given: Any = None
+    temperature: Any = None
+    top_p: Any = None
 
 
 class Drawn(NamedTuple):
-    """Each is `[R, BURST]`. `logp` and `entropy` are at the temperature, before any truncation."""
+    """Each is `[R, BURST]`. `logp` and `entropy` are at the temperature, before any truncation.
+
+    The likeliest ids and their log-probabilities are `[R, BURST, alternatives]`, if any were asked for.
+    """
 
     tokens: Any
     logp: Any
     entropy: Any
+    likeliest: Any = None
+    likeliest_logp: Any = None
 
 
 def sampling_weights(decoder: Decoder, *_: Any, compute: Compute) -> Weights:
@@ -161,6 +170,8 @@ def decode_burst(
     decoder, layers = weights
     spec, group, platform = decoder.spec, compute.group, compute.platform
     stop_ids = jnp.asarray(choice.stop_ids, jnp.int32)
+    if batch.temperature is not None:
+        temperature = jnp.where(batch.temperature > 0, batch.temperature, 1)[:, None]
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         index, token, live, counts, cache, drawn = state
@@ -185,19 +196,18 @@ def decode_burst(
                     written.pools.append(pools)
         logits = group.join(decoder.logits(decoder.norm(x)))
         logits = logits[:, : compute.vocabulary] / temperature
-        new = jax.vmap(draw)(batch.length + index, batch.key, logits)
+        new = jax.vmap(draw)(batch.length + index, batch.key, logits, batch.temperature, batch.top_p)
         stops = jnp.isin(new.tokens, stop_ids)
         if batch.given is not None:
             free = batch.given[:, index] < 0
-            new = Drawn(
-                jnp.where(free, new.tokens, batch.given[:, index]), new.logp * free, new.entropy * free
-            )
+            tokens = jnp.where(free, new.tokens, batch.given[:, index])
+            new = new._replace(tokens=tokens, logp=new.logp * free, entropy=new.entropy * free)
             stops &= free
         drawn = jax.tree.map(lambda past, x: past.at[:, index].set(x), drawn, new)
         goes_on = live & ~stops & (index + 1 < batch.room)
         return index + 1, new.tokens, goes_on, counts + live, written, drawn
 
-    def draw(length: Array, key: Array, logits: Array) -> Drawn:
+    def draw(length: Array, key: Array, logits: Array, row_temperature: Any, row_top_p: Any) -> Drawn:
         logp = jax.nn.log_softmax(logits)
         too_early = (length < min_tokens) & jnp.isin(jnp.arange(len(logits)), stop_ids)
         allowed = jnp.where(too_early, -jnp.inf, logits)
@@ -205,10 +215,16 @@ def decode_burst(
             token = allowed.argmax()
         else:
             key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), length)
-            token = choose_token(key, allowed, choice.top_k, choice.top_p)
-        return Drawn(token, logp[token], -jnp.sum(jnp.exp(logp) * logp))
+            token = choose_token(key, allowed, choice.top_k, choice.top_p if row_top_p is None else row_top_p)
+        if row_temperature is not None:
+            token = jnp.where(row_temperature > 0, token, allowed.argmax())
+        likeliest = lax.top_k(logp, alternatives)[::-1] if alternatives else ()
+        return Drawn(token, logp[token], -jnp.sum(jnp.exp(logp) * logp), *likeliest)
 
     blank = Drawn(*(jnp.zeros(batch.slots.shape, dtype) for dtype in (jnp.int32, jnp.float32, jnp.float32)))
+    if alternatives := min(choice.alternatives, compute.vocabulary):
+        ids = jnp.zeros((*batch.slots.shape, alternatives), jnp.int32)
+        blank = blank._replace(likeliest=ids, likeliest_logp=ids.astype(jnp.float32))
     state = jnp.int32(0), batch.token, batch.room > 0, jnp.zeros_like(batch.room), cache, blank
     if compute.platform == "cpu":
         state = lax.while_loop(

@@ -3,11 +3,11 @@
 import numpy as np
 
 
-class Zone:
+class PageAllocator:
     """Pages at one end of the pool, kept without gaps so that attention can read just that end.
 
     Responses fill the pool from its first page up, and prompts from its last page down. A page's rank is its
-    distance from the zone's end. Owners are numbered by the caller.
+    distance from that end. Owners are numbered by the caller.
 
     Attributes:
         owners: By rank, the page's owner.
@@ -16,7 +16,7 @@ class Zone:
 
     def __init__(self, pool_pages: int, page_tokens: int, *, from_top: bool) -> None:
         self._pool_pages, self._page_tokens, self._from_top = pool_pages, page_tokens, from_top
-        self.owners, self.ordinals = np.zeros((2, pool_pages), np.int32)
+        self.owners, self.ordinals = np.zeros((2, pool_pages), np.int64)
         self.used = 0
         self._ranks: dict[int, list[int]] = {}
         self._gaps: list[int] = []

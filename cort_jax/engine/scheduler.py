@@ -4,62 +4,31 @@ Responses start in order while there are free rows and pages. If the running one
 youngest are preempted: they give up their pages, wait, and have their tokens prefilled again later.
 """
 
+import itertools
 from collections import Counter, deque
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from cort_jax.engine.cache_shapes import CacheShape, Rung
 from cort_jax.engine.decode import BURST, Batch
 from cort_jax.engine.paged_attention import PageTable
-from cort_jax.engine.pages import Zone
+from cort_jax.engine.pages import PageAllocator
 from cort_jax.engine.recurrence import Slots
 from cort_jax.engine.stream import Packed, TokenGroup, Tokens
+from cort_jax.engine.trajectory import Sampling, Trajectory
 
 _ADMITTED_TOGETHER = 1 / 8  # of the running responses, since each admission costs a prefill
 
 
-class Turns(Protocol):
-    """Lets a response go on after a stop token, with tokens that it is given, such as a tool's result."""
-
-    def start_calls(self, sample: "Sample") -> bool:
-        """Whether the response goes on. It must not wait."""
-
-    def results(self, room: int) -> Tokens:
-        """Waits for the tokens, of which there are fewer than `room`. With none, the response is cut off."""
-
-
-@dataclass
-class Sample:
-    """A response with its stop token, and each token's log-probability and entropy as it was drawn.
-
-    Attributes:
-        pending: Tokens that it takes next, in place of drawn ones.
-        given: The places of those that it has taken. Their log-probability and entropy are 0.
-        paused: It waits for `turns`, and keeps its row and its pages meanwhile.
-    """
-
-    key: np.ndarray
-    limit: int
-    _: KW_ONLY
-    turns: Turns | None = None
-    pending: list[int] = field(default_factory=list)
-    tokens: list[int] = field(default_factory=list)
-    logp: list[float] = field(default_factory=list)
-    entropy: list[float] = field(default_factory=list)
-    given: list[int] = field(default_factory=list)
-    stopped: bool = False
-    paused: bool = False
-
-
 class Request(NamedTuple):
-    """A response to draw. `group` indexes its prompt, and `number` counts the requests of its device."""
+    """A response to draw. On its device, `number` counts the requests and `group` their prompts."""
 
     number: int
     group: int
-    sample: Sample
+    trajectory: Trajectory
+    sampling: Sampling
 
 
 class Prefill(NamedTuple):
@@ -75,29 +44,47 @@ class Prefill(NamedTuple):
 
 
 class Scheduler:
-    """Call `make_room`, `state_moves`, `admit`, `batch` and `retire` in turn.
+    """`add` groups at any time, and call `make_room`, `state_moves`, `admit`, `batch` and `retire` in turn.
 
     A prompt's last token is each response's first input, so it lies in the responses' pages.
     """
 
-    def __init__(
-        self, prompts: Sequence[Tokens], samples: Sequence[tuple[int, Sample]], limit: int, shape: CacheShape
-    ) -> None:
-        """`samples` come with the index of their prompt."""
-        self._prompts, self._limit, self._shape = prompts, limit, shape
-        self._prompt_lengths = np.array([len(prompt) - 1 for prompt in prompts])
-        self._groups = np.array([group for group, _ in samples], int)
-        self._waiting = deque(Request(number, *pair) for number, pair in enumerate(samples))
+    def __init__(self, limit: int, shape: CacheShape) -> None:
+        """No response has more than `limit` tokens."""
+        self._limit = limit
+        self._shape = shape
+        self._prompts: dict[int, Tokens] = {}  # by group, while it has a response here
+        self._unfinished: Counter[int] = Counter()
+        self._readers: Counter[int] = Counter()  # the running ones among those
+        self._request_numbers = itertools.count()
+        self._group_numbers = itertools.count()
+        self._waiting: deque[Request] = deque()
         self.running: list[Request] = []
-        self._readers: Counter[int] = Counter()
-        self._response_zone = Zone(shape.pages, shape.page_tokens, from_top=False)
-        self._prompt_zone = Zone(shape.pages, shape.page_tokens, from_top=True)
-        self._state_zone = Zone(shape.rungs[-1].rows, 1, from_top=False)
+        self._response_zone = PageAllocator(shape.pages, shape.page_tokens, from_top=False)
+        self._prompt_zone = PageAllocator(shape.pages, shape.page_tokens, from_top=True)
+        self._state_zone = PageAllocator(shape.rungs[-1].rows, 1, from_top=False)
         self._nowhere = shape.pages * shape.page_tokens
 
     @property
-    def done(self) -> bool:
-        return not (self.running or self._waiting)
+    def load(self) -> int:
+        return len(self.running) + len(self._waiting)
+
+    def add(self, prompt: Tokens, trajectories: Sequence[Trajectory], sampling: Sampling) -> None:
+        """Queues a group, of at most the shape's `group_size`."""
+        group = next(self._group_numbers)
+        self._prompts[group] = prompt
+        self._unfinished[group] = len(trajectories)
+        self._waiting += (
+            Request(next(self._request_numbers), group, each, sampling) for each in trajectories
+        )
+
+    def cancel(self, trajectories: Collection[Trajectory]) -> None:
+        """Takes these out, whether they run or wait."""
+        self._remove_running(lambda each: each in trajectories)
+        for request in self._waiting:
+            if request.trajectory in trajectories:
+                self._forget(request)
+        self._waiting = deque(each for each in self._waiting if each.trajectory not in trajectories)
 
     @property
     def needs(self) -> Rung:
@@ -127,7 +114,7 @@ class Scheduler:
             request = self._waiting.popleft()
             group = request.group
             prefill = prefills.setdefault(group, Prefill(group, group not in self._prompt_zone, [], []))
-            (prefill.resumed if request.sample.tokens else prefill.fresh).append(request)
+            (prefill.resumed if request.trajectory.tokens else prefill.fresh).append(request)
             self._state_zone.grow(request.number, self._shape.recurrent)
             self._prompt_zone.grow(group, self._prompt_pages(group))
             self._response_zone.grow(request.number, self._pages(request))
@@ -137,12 +124,12 @@ class Scheduler:
             each
             for each in prefills.values()
             if each.resumed
-            or ((each.new_prompt or self._shape.recurrent) and self._prompt_lengths[each.group])
+            or ((each.new_prompt or self._shape.recurrent) and len(self._prompts[each.group]) > 1)
         ]
 
     def token_group(self, prefill: Prefill) -> TokenGroup:
         """A stream holds no prompt without a response, so a new one gets a response that is thrown away."""
-        responses = [request.sample.tokens for request in prefill.resumed]
+        responses = [request.trajectory.tokens for request in prefill.resumed]
         return TokenGroup(self._prompts[prefill.group], responses or [[0]])
 
     def prefill_slots(self, prefills: Sequence[Prefill], packed: Packed) -> np.ndarray:
@@ -173,12 +160,12 @@ class Scheduler:
         key = np.zeros((rung.rows, 2), np.uint32)
         slots = np.full((rung.rows, BURST), self._nowhere, np.int32)
         given = np.full((rung.rows, BURST), -1, np.int32)
-        for row, (number, group, sample) in enumerate(self.running):
-            drawn, prompt = len(sample.tokens), self._prompts[group]
-            token[row], key[row] = (sample.tokens or prompt)[-1], sample.key
-            position[row], length[row], room[row] = len(prompt) - 1 + drawn, drawn, sample.limit - drawn
-            room[row] *= not sample.paused
-            given[row, : len(sample.pending)] = sample.pending[:BURST]
+        for row, (number, group, trajectory, _) in enumerate(self.running):
+            drawn, prompt = len(trajectory.tokens), self._prompts[group]
+            token[row], key[row] = (trajectory.tokens or prompt)[-1], trajectory.key
+            position[row], length[row], room[row] = len(prompt) - 1 + drawn, drawn, trajectory.limit - drawn
+            room[row] *= not trajectory.paused
+            given[row, : len(trajectory.pending)] = trajectory.pending[:BURST]
             own = self._response_zone.slots(number, drawn, min(drawn + BURST, self._limit))
             slots[row, : len(own)] = own
         tables = self._response_table(rung), self._prompt_table(rung)
@@ -189,16 +176,20 @@ class Scheduler:
 
     def retire(self) -> list[Request]:
         """Frees the rows and pages of the finished responses, and returns those."""
-        finished: list[Request] = []
-        running: list[Request] = []
-        for request in self.running:
-            sample = request.sample
-            ended = not sample.paused and (sample.stopped or len(sample.tokens) >= sample.limit)
-            (finished if ended else running).append(request)
-        for request in finished:
+        return self._remove_running(lambda each: each.ended)
+
+    def _remove_running(self, leaves: Callable[[Trajectory], bool]) -> list[Request]:
+        removed = [request for request in self.running if leaves(request.trajectory)]
+        self.running = [request for request in self.running if not leaves(request.trajectory)]
+        for request in removed:
             self._release(request)
-        self.running = running
-        return finished
+            self._forget(request)
+        return removed
+
+    def _forget(self, request: Request) -> None:
+        self._unfinished[request.group] -= 1
+        if not self._unfinished[request.group]:
+            del self._unfinished[request.group], self._prompts[request.group]
 
     def _admissible(self) -> int:
         """How many waiting responses fit while each running one keeps a page to grow into."""
@@ -240,7 +231,7 @@ class Scheduler:
 
     def _pages(self, request: Request, spare: int = 0) -> int:
         """What it needs for one more burst, and for `spare` tokens after that."""
-        return -(-min(len(request.sample.tokens) + BURST + spare, self._limit) // self._shape.page_tokens)
+        return -(-min(len(request.trajectory.tokens) + BURST + spare, self._limit) // self._shape.page_tokens)
 
     def _prompt_pages(self, group: int) -> int:
         return -(-(len(self._prompts[group]) - 1) // self._shape.page_tokens)
@@ -254,23 +245,27 @@ class Scheduler:
             self._prompt_zone.release(request.group)
 
     def _response_table(self, rung: Rung) -> PageTable:
-        zone, size = self._response_zone, self._shape.page_tokens
-        rows = np.zeros(len(self._groups), np.int32)
-        rows[[request.number for request in self.running]] = np.arange(len(self.running))
-        owners = zone.owners[: zone.used]
-        first = self._prompt_lengths[self._groups[owners]] + zone.ordinals[: zone.used] * size
-        return _table(rows[owners, None], first, np.full(zone.used, size), 0, rung.response_pages, rung.rows)
+        zone = self._response_zone
+        size = self._shape.page_tokens
+        # Requests start in order and only the youngest are preempted, so their numbers are sorted.
+        rows = np.searchsorted([request.number for request in self.running], zone.owners[: zone.used])
+        starts = np.array([len(self._prompts[request.group]) - 1 for request in self.running], int)
+        first = starts[rows] + zone.ordinals[: zone.used] * size
+        return _table(rows[:, None], first, np.full(zone.used, size), 0, rung.response_pages, rung.rows)
 
     def _prompt_table(self, rung: Rung) -> PageTable:
-        zone, size = self._prompt_zone, self._shape.page_tokens
-        rows = np.full((len(self._prompts), min(self._shape.group_size, rung.rows)), rung.rows, np.int32)
+        zone = self._prompt_zone
+        places = {group: place for place, group in enumerate(sorted(self._readers))}
+        rows = np.full((len(places), min(self._shape.group_size, rung.rows)), rung.rows, np.int32)
         seen: Counter[int] = Counter()
         for row, request in enumerate(self.running):
-            rows[request.group, seen[request.group]] = row
+            rows[places[request.group], seen[request.group]] = row
             seen[request.group] += 1
-        owners, first = zone.owners[: zone.used][::-1], zone.ordinals[: zone.used][::-1] * size
-        filled, pages = self._prompt_lengths[owners] - first, rung.prompt_pages
-        return _table(rows[owners], first, filled, pages - zone.used, pages, rung.rows)
+        owners = np.searchsorted(list(places), zone.owners[: zone.used][::-1])
+        first = zone.ordinals[: zone.used][::-1] * self._shape.page_tokens
+        lengths = np.array([len(self._prompts[group]) - 1 for group in places], int)
+        pages = rung.prompt_pages
+        return _table(rows[owners], first, lengths[owners] - first, pages - zone.used, pages, rung.rows)
 
 
 def _table(

@@ -1,5 +1,6 @@
 """The loss of a stream, as a sum that adds up exactly across micro-batches and devices."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -50,6 +51,7 @@ class LossSettings:
     kind: str = field(default="rl", metadata={"static": True})  # or "dpo" or "sft"
     beta: Any = 0.1
     clip_weight: bool = field(default=False, metadata={"static": True})
+    log_ratio_cap: Any = math.inf  # a ratio past it counts as the cap, and keeps its gradient
 
 
 def stream_loss(
@@ -91,10 +93,14 @@ def _policy_loss(
         for given in (inputs.old_logp, inputs.ref_logp)
     )
     log_ratios = lax.stop_gradient(log_ratio(logp, old_logp, mask))
+    old_logp = jnp.maximum(old_logp, lax.stop_gradient(logp) - settings.log_ratio_cap)
     if settings.function:
         losses, first = _users_losses(settings.function, logp, old_logp, inputs.advantage, mask)
         logged = {FIRST_NOT_FINITE: first}
     else:
+        of_response = None
+        if settings.sequence_ratio:
+            of_response = jnp.minimum(_response_means(log_ratios, mask, stream), settings.log_ratio_cap)
         losses, clipped = token_losses(
             logp,
             old_logp,
@@ -102,7 +108,7 @@ def _policy_loss(
             mask,
             clip_low=settings.clip_low,
             clip_high=settings.clip_high,
-            sequence_log_ratio=_response_means(log_ratios, mask, stream) if settings.sequence_ratio else None,
+            sequence_log_ratio=of_response,
             clip_weight=settings.clip_weight,
         )
         logged = {"clipped": clipped.sum()}

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from cort_jax.algorithms.policy import Example, Policy
+from cort_jax.algorithms.policy import Policy
 from cort_jax.data.rows import Criterion, Message, Row
-from cort_jax.engine.sampler import Sampling
 from cort_jax.engine.stream import Tokens
+from cort_jax.engine.trajectory import Sampling
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
+from cort_jax.rollouts.rollout import Example
 from cort_jax.runs.folder import RunFolder, StepChoice
 from cort_jax.runs.load import WeightSource, open_source, warn_of_unread_settings
 from cort_jax.runs.progress import Progress
@@ -25,7 +26,6 @@ class Conversation:
     decoder: Decoder
     rules: tuple[Criterion, ...]
     sampling: Sampling
-    stop_strings: Sequence[str]
     seed: int
     exchanges: list[list[Message]] = field(default_factory=list)
     replies: int = 0
@@ -34,22 +34,20 @@ class Conversation:
         """Gives `write` the reply piece by piece, and keeps it. Returns whether it was cut off."""
         question = {"role": "user", "content": message}
         example = self._fitted(question, place)
-        # A stop string may have begun in the text's last characters.
-        unsure = max(map(len, self.stop_strings), default=1) - 1
+        collector = self.policy.collector
         text = ""
         written = 0
 
         def show(tokens: Tokens) -> None:
             nonlocal text, written
-            text = self.policy.response_text(example.prompt, tokens)
-            whole_characters = text.rstrip("\N{REPLACEMENT CHARACTER}")
-            end = max(written, len(whole_characters) - unsure)
+            text = collector.response_text(example.prompt, tokens)
+            end = max(written, len(collector.detokenizer.settled(text)))
             write(text[written:end])
             written = end
 
         self.replies += 1
         sampling = replace(self.sampling, on_burst=show)
-        [(_, rollout)] = self.policy.respond(self.decoder, [example], 1, sampling, (self.seed, self.replies))
+        [(_, rollout)] = collector.respond(self.decoder, [example], 1, sampling, (self.seed, self.replies))
         write(text[written:])
         answer = [{"role": "assistant", "content": visible_text(text)}]
         self.exchanges.append([question, *(rollout.messages[0] if rollout.messages else answer)])
@@ -97,7 +95,8 @@ def open_chat(
         warn_of_unread_settings(overrides)
         config, policy = source.config, source.policy
         if policy.toolbox and policy.toolbox.has_environments:
-            raise UserError(f"{model} has an environment, which needs a row. Add rollout.environment=null.")
+            what, key = ("an agent", "agent") if policy.toolbox.agent else ("an environment", "environment")
+            raise UserError(f"{model} has {what}, which needs a row. Add rollout.{key}=null.")
         if before and not (source.folder or prompting.base):
             raise UserError(
                 f"{model} names no starting model. --before needs a run, or the export of a run that began "
@@ -115,7 +114,7 @@ def open_chat(
             decoders["before"] = WeightSource(start, policy, source.folder).weights(0)
         decoders["after"] = source.weights(step)
     return {
-        name: Conversation(policy, decoder, tuple(criteria), sampling, config.rollout.stop, seed)
+        name: Conversation(policy, decoder, tuple(criteria), sampling, seed)
         for name, decoder in decoders.items()
     }
 

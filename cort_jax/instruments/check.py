@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from cort_jax.algorithms.config import ParallelConfig
-from cort_jax.algorithms.policy import Example, Policy
+from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config
 from cort_jax.data.contrast import contrast_fault
 from cort_jax.data.row_problems import listing_bad_rows
 from cort_jax.data.rows import Row
 from cort_jax.instruments.trial_rewards import try_reward_functions
+from cort_jax.rollouts.rollout import Example
 from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.progress import Progress
 from cort_jax.runs.storage import is_remote
@@ -91,10 +92,10 @@ def _describe(title: str, rows: Sequence[Row], examples: Sequence[Example], poli
 
 def _after_reset(example: Example, policy: Policy) -> Example:
     """With what an environment adds to the prompt."""
-    if policy.tool_use is None:
-        return example
-    row, prompt, _ = policy.tool_use.begin(example.row, example.prompt, 1, 0)
-    return Example(row, prompt)
+    group = policy.collector.begin_unsampled(example, 1)
+    for episode in group.episodes:
+        episode.finish()
+    return group.example
 
 
 def _as_the_model_sees(example: Example, tokenizer: Any) -> Iterator[str]:

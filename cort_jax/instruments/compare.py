@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from cort_jax.algorithms.divergence import RunDiverged
 from cort_jax.config import Config
 from cort_jax.data.writers import write_jsonl
+from cort_jax.engine.weight_checks import RunDiverged
 from cort_jax.errors import TrainingError, UserError
 from cort_jax.instruments.compared_runs import (
     MOST_RUNS,

@@ -42,6 +42,7 @@ def evaluate(
     reward_functions: Sequence[Callable[..., Any]] | None = None,
     tools: Sequence[Callable[..., Any]] | None = None,
     environment_factory: Callable[[], Any] | Mapping[str, Callable[[], Any]] | None = None,
+    agent: Callable[..., Any] | None = None,
     step: StepChoice = None,
     out: FilePath | None = None,
     responses: FilePath | None = None,
@@ -59,6 +60,7 @@ def evaluate(
         reward_functions: Functions with TRL's or verl's signature.
         tools: As in `train`. A run that had them from Python needs them again.
         environment_factory: As in `train`, with the same need.
+        agent: As in `train`, with the same need.
         step: A run's checkpoint, or `"best"`; the newest by default.
         out: A JSONL file for the records.
         responses: A JSONL file for each `response` with its row's columns, as official scorers read them.
@@ -77,6 +79,7 @@ def evaluate(
             reward_functions=reward_functions,
             tools=tools or (),
             environment_factory=environment_factory,
+            agent=agent,
             outputs=(out, responses),
         )
         result = measure(plan, progress, out or responses)
@@ -111,6 +114,7 @@ def prepare_evaluation(
     reward_functions: Sequence[Callable[..., Any]] | None = None,
     tools: Sequence[Callable[..., Any]] = (),
     environment_factory: Any = None,
+    agent: Callable[..., Any] | None = None,
     outputs: Sequence[FilePath | None] = (),
 ) -> EvaluationPlan:
     """Reads the rows and chooses the reward, with no weights. The arguments are those of `evaluate`."""
@@ -127,7 +131,13 @@ def prepare_evaluation(
     if data is None:
         rows = _held_back(folder, reshaped=bool(columns or transform))
     saved, step = open_source(
-        model, overrides, step, own_set=own_set, tools=tools, environment_factory=environment_factory
+        model,
+        overrides,
+        step,
+        own_set=own_set,
+        tools=tools,
+        environment_factory=environment_factory,
+        agent=agent,
     )
     if data is not None:
         rows = read_rows_for(saved, data, columns, transform, progress.say, own_set)

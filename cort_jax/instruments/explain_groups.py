@@ -8,8 +8,7 @@ import numpy as np
 from cort_jax.algorithms.advantages import add_advantages
 from cort_jax.algorithms.credit.base import RunParts
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.policy import Example, Policy
-from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import as_plain_text
@@ -21,6 +20,7 @@ from cort_jax.reports.credit import write_groups_page
 from cort_jax.reports.page import is_page
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import check_rows
+from cort_jax.rollouts.rollout import Example, Rollout
 from cort_jax.runs.load import WeightSource, open_frozen
 from cort_jax.runs.progress import Progress
 from cort_jax.training.recipe import with_recipe

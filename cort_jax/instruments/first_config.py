@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from cort_jax.algorithms.config import ModelConfig, RolloutConfig
+from cort_jax.algorithms.config import ModelConfig
 from cort_jax.config import load_config
 from cort_jax.data.fields import is_blank
 from cort_jax.data.layout import Columns
@@ -20,6 +20,7 @@ from cort_jax.data.wording import PromptConfig, as_messages, as_plain_text, prom
 from cort_jax.data.writers import replacing
 from cort_jax.errors import UserError
 from cort_jax.instruments.prompt_column import own_prompt_column, prompt_column
+from cort_jax.rollouts.config import RolloutConfig
 from cort_jax.rules.demands import Check, Demand, Limit, required_phrases, wording_of
 from cort_jax.rules.rulebook import Rulebook, read_rulebook
 from cort_jax.terminal import say

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from cort_jax.algorithms.model_arguments import as_examples
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.fields import plain_name
 from cort_jax.data.layout import Columns
 from cort_jax.data.pairs import with_context
 from cort_jax.data.writers import FilePath, check_jsonl_output, with_results, write_jsonl
 from cort_jax.instruments.given_rows import read_rows_for
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.runs.folder import StepChoice
 from cort_jax.runs.load import WeightSource, open_source, warn_of_unread_settings
 from cort_jax.runs.progress import Progress

@@ -6,10 +6,11 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from cort_jax.algorithms.policy import Example, Policy
+from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config
 from cort_jax.errors import UserError
 from cort_jax.rewards.base import Group, Response
+from cort_jax.rollouts.rollout import Example
 from cort_jax.training.setup import Setup
 
 _MADE_UP = ("The answer is 42.", "I am not sure.\nCould you say more?")
@@ -45,11 +46,12 @@ def made_up_group(policy: Policy, example: Example, texts: Sequence[str]) -> Gro
     """The texts as responses. With tools, each is an exchange of one turn, in an environment of its own."""
     encode = policy.files.tokenizer.encode
     responses = [Response(text, encode(text, add_special_tokens=False), mean_logprob=-1.0) for text in texts]
-    if policy.tool_use is None:
-        return Group(example.row, responses)
-    row, _, episodes = policy.tool_use.begin(example.row, example.prompt, len(texts), 0)
-    for index, (episode, _) in enumerate(episodes):
+    group = policy.collector.begin_unsampled(example, len(texts))
+    for index, episode in enumerate(group.episodes):
         episode.exchange.messages.append({"role": "assistant", "content": texts[index]})
         episode.exchange.text = texts[index]
+        episode.start_step(texts[index])
         responses[index] = replace(responses[index], exchange=episode.exchange)
-    return Group(row, responses)
+    for episode in group.episodes:
+        episode.finish()
+    return Group(group.example.row, responses)

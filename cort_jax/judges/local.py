@@ -19,10 +19,10 @@ from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.passes import Passes
-from cort_jax.engine.sampler import Sampler, Sampling
-from cort_jax.engine.scheduler import Sample
+from cort_jax.engine.sampler import Sampler
 from cort_jax.engine.startup import cache_compiles, claim_gpu_memory
 from cort_jax.engine.stream import Tokens, share_prefix
+from cort_jax.engine.trajectory import Sampling, Trajectory
 from cort_jax.errors import UserError
 from cort_jax.judges.calls import Deliver, Reply, Request
 from cort_jax.judges.config import ChatConfig
@@ -138,7 +138,7 @@ class LocalBackend:
             deliver({index: reply for index in range(len(requests)) if index not in prompts})
         return prompts
 
-    def _reply(self, prompt: Tokens, sample: Sample, *, paid: bool) -> Reply:
+    def _reply(self, prompt: Tokens, sample: Trajectory, *, paid: bool) -> Reply:
         decode = functools.partial(self.files.tokenizer.decode, clean_up_tokenization_spaces=False)
         opening = "<think>" if decode(prompt[-16:]).rstrip().endswith("<think>") else ""
         written = sample.tokens[: -1 if sample.stopped else None]

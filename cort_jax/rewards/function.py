@@ -180,6 +180,7 @@ class Functions:
         arguments = {name: [each.get(name) for each in columns] for name in names}
         if self._has_environments:
             arguments["environments"] = [r.exchange and r.exchange.environment for _, r in pairs]
+            arguments["returned_rewards"] = [r.exchange and r.exchange.reward for _, r in pairs]
         return arguments | {
             "prompts": [self._seen_prompt(r.exchange.row if r.exchange else row) for row, r in pairs],
             "completions": [_completion(row, response) for row, response in pairs],

@@ -17,7 +17,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import yaml
 
-from cort_jax.algorithms.policy import Example
 from cort_jax.config import Config, load_config
 from cort_jax.config_files import read_settings
 from cort_jax.data.writers import replacing, write_jsonl
@@ -26,6 +25,7 @@ from cort_jax.models.families import read_json, read_spec
 from cort_jax.models.hub import ModelFiles, Weights, copy_model_files, open_weights
 from cort_jax.models.spec import Spec
 from cort_jax.reports.verdict import best_step, comparable
+from cort_jax.rollouts.rollout import Example
 from cort_jax.runs import hosts
 from cort_jax.runs.checkpoints import Checkpoints
 from cort_jax.runs.logs import read_log

@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from cort_jax.algorithms.config import RolloutConfig
-from cort_jax.algorithms.divergence import Diverged, check_weights
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.policy import Policy
-from cort_jax.algorithms.tool_use import open_toolbox
 from cort_jax.config import Config, load_config
 from cort_jax.data.wording import PromptConfig
 from cort_jax.data.writers import FilePath
+from cort_jax.engine.weight_checks import Diverged, check_weights
 from cort_jax.errors import UserError
 from cort_jax.judges.keys import distrust_stored_judge
 from cort_jax.models.decoder import Decoder
@@ -25,6 +23,8 @@ from cort_jax.models.hub import open_model, open_weights
 from cort_jax.models.lora import new_adapter
 from cort_jax.models.weights import build_decoder
 from cort_jax.rewards.unused_settings import as_warnings
+from cort_jax.rollouts.config import RolloutConfig
+from cort_jax.rollouts.given_code import open_toolbox
 from cort_jax.runs import hosts
 from cort_jax.runs.checkpoints import DamagedCheckpoint
 from cort_jax.runs.folder import RunFolder, StepChoice
@@ -35,11 +35,11 @@ from cort_jax.tools.toolbox import Tool
 # A run's values of these were chosen for its own machine and votes.
 _RESET = (
     *("parallel.devices=null", "parallel.processes=1", "parallel.process=0", "engine.attention=auto"),
-    *("parallel.tensor=1", "rollout.votes=null", "rollout.lag=0"),
+    *("parallel.tensor=1", "rollout.votes=null", "rollout.lag=0", "rollout.partial=false"),
 )
 _RESET_FOR_OTHER_ROWS = ("eval.limit=null", "eval.half=null", "data.eval=null")
 _READ_BY_MODEL = re.compile(
-    r"(lora|prompt|engine|parallel)\b|rollout(?!\.(prompts|group_size|votes|lag))|loss\.(aggregate|clip_|kl_coef)"
+    r"(lora|prompt|engine|parallel)\b|rollout(?!\.(prompts|group_size|votes|lag|partial))|loss\.(aggregate|clip_|kl_coef)"
     r"|run\.seed|reward\.checkers|model\.(name|quantize)"
 )
 
@@ -93,6 +93,7 @@ def open_source(
     own_set: str | None = None,
     tools: Sequence[Tool] = (),
     environment_factory: Any = None,
+    agent: Callable[..., Any] | None = None,
     needs_tools: bool = True,
     defaults: Mapping[str, Any] | None = None,
 ) -> tuple[WeightSource, int]:
@@ -109,7 +110,7 @@ def open_source(
     if folder.is_run():
         step = folder.saved_step(step)
         config = _config_of_run(folder, overrides, own_set)
-        given = {"tools": bool(tools), "environment_factory": bool(environment_factory)}
+        given = {"tools": bool(tools), "environment_factory": bool(environment_factory), "agent": bool(agent)}
         for problem in _missing_tools(folder, overrides, given):
             if needs_tools:
                 raise UserError(problem)
@@ -118,7 +119,7 @@ def open_source(
         config = load_config({**(defaults or {}), "model": {"name": name}}, overrides)
     else:
         raise UserError(f"{source} is not a run, so it has no step {step}. Leave the step out.")
-    toolbox = open_toolbox(config.rollout, tools, environment_factory)
+    toolbox = open_toolbox(config.rollout, tools, environment_factory, agent)
     files = open_model(os.fspath(folder.base) if step else name)
     policy = Policy(files, config, folder.started, toolbox)
     return WeightSource(config, policy, folder if step else None), step or 0
@@ -146,6 +147,7 @@ def _missing_tools(folder: RunFolder, overrides: Sequence[str], given: Mapping[s
     for argument, key, nothing in (
         ("tools", "rollout.tools", "[]"),
         ("environment_factory", "rollout.environment", "null"),
+        ("agent", "rollout.agent", "null"),
     ):
         if (names := folder.from_python().get(argument)) and not given[argument] and key not in typed:
             yield (

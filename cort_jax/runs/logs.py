@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.config import Config
 from cort_jax.data.writers import to_json, write_jsonl
 from cort_jax.errors import UserError
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.runs.hosts import is_first
 from cort_jax.runs.records import Evaluation, advantage_record, group_record
 from cort_jax.runs.trackers import TensorBoard, Tracker, WeightsAndBiases

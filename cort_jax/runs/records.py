@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.criteria import logged_criteria
 from cort_jax.data.writers import to_json
 from cort_jax.intervals import is_share, known_mean, linearized, mean_interval
 from cort_jax.recipes.benchmarks import as_reported, is_per_criterion
 from cort_jax.rewards.base import Scores
+from cort_jax.rollouts.rollout import Rollout
 
 
 @dataclass(frozen=True)

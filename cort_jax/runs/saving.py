@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import jax
 
 from cort_jax.algorithms.batches import Batches
-from cort_jax.algorithms.divergence import Diverged, check_weights
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.config import Config
+from cort_jax.engine.weight_checks import Diverged, check_weights
 from cort_jax.errors import TrainingError, UserError
 from cort_jax.models.weights import trained
 from cort_jax.reports.verdict import best_step, stretches

@@ -13,6 +13,7 @@ from cort_jax.section import Section, parse_section
 # Add each new key whose default changes a result. It is skipped if its section is null, as a judge can be.
 BEFORE_THE_KEY: dict[str, Any] = {
     "data.holdout": 0,
+    "loss.stale_cap": None,
     "reward.reading": "published",
 }
 # The first defaults of keys whose default has changed since. Every stored config spells these keys out.

@@ -31,6 +31,7 @@ class ToolFormat:
 
     Attributes:
         markers: The tokens that a turn's text must keep for its calls to be read.
+        opening: The text that begins a call, if the form has one.
     """
 
     def __init__(self, tokenizer: Any, template: ChatTemplate, stop_ids: Sequence[int]) -> None:
@@ -53,6 +54,9 @@ class ToolFormat:
                 f"The chat template cannot do tools: {lack}. Use a model that calls tools."
             ) from None
         self.markers = self._form.markers if self._form else ()
+        self.opening = (
+            self.markers[0] if self._form and self._form.opening.fullmatch(self.markers[0]) else None
+        )
 
     def read(self, tokens: Sequence[int], text: str, before: Sequence[int], row: Row) -> Turn:
         """`before` are the tokens that precede the turn."""
@@ -69,7 +73,7 @@ class ToolFormat:
         content = (message.get("content") or "").removesuffix(self._tokenizer.eos_token or "")
         return Turn({"role": "assistant", **message, "content": content}, calls, content if calls else text)
 
-    def result_tokens(self, results: Sequence[Message], row: Row) -> list[int]:
+    def tokens(self, results: Sequence[Message], row: Row) -> list[int]:
         """All that stands between the stop token of a turn with calls and the model's next turn."""
         controls = self._template.controls
         turns = [{key: controls.as_inert_text(text) for key, text in each.items()} for each in results]

@@ -27,6 +27,7 @@ def with_folder(config: Config, given: FromPython) -> Config:
     settings = _flat(config.model_dump(mode="json", exclude_unset=True))
     chosen = {key: value for key, value in settings if key not in _LENGTH and not changes_no_result(key)}
     code = [given.reward_functions, given.credit, given.optimizer, given.tools, given.environment_factory]
+    code += [given.agent] if given.agent else []
     digest = hashlib.sha256(json.dumps([chosen, _describe(code, set())], sort_keys=True).encode())
     for file in _code_files(chosen):
         digest.update(file.read_bytes())

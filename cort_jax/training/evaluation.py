@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cort_jax.algorithms.policy import Policy
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.config import Config
 from cort_jax.data.fields import plain_name
 from cort_jax.data.pairs import with_context
@@ -18,6 +17,7 @@ from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import check_rows
 from cort_jax.rewards.error_kinds import add_error_kinds
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.runs.hosts import score_across_hosts
 from cort_jax.runs.records import Evaluation, group_record
 from cort_jax.tools.outage import ToolOutage
@@ -74,7 +74,9 @@ class Evaluator:
         for first in range(0, len(self.examples), chunk):
             report(f"evaluating, {first:,} of {len(self.examples):,} rows")
             examples, seed = self.examples[first : first + chunk], (0, first, 0, self._seed)
-            finished = dict(self._policy.respond(decoder, examples, self._samples, self._sampling, seed))
+            finished = dict(
+                self._policy.collector.respond(decoder, examples, self._samples, self._sampling, seed)
+            )
             rollouts = [finished[index] for index in range(len(examples))]
             results = score_across_hosts(self._score, [rollout.group for rollout in rollouts])
             for rollout, scores in zip(rollouts, results, strict=True):

@@ -24,6 +24,7 @@ class FromPython:
     callbacks: Sequence[Callable[..., Any]] = ()
     tools: Sequence[Callable[..., Any]] = ()
     environment_factory: Any = None
+    agent: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         self.reward_functions, self.callbacks = _listed(self.reward_functions), _listed(self.callbacks)
@@ -66,6 +67,7 @@ class FromPython:
             "callbacks": self.callbacks,
             "tools": self.tools,
             "environment_factory": [self.environment_factory] if self.environment_factory else [],
+            "agent": [self.agent] if self.agent else [],
         }
         names = {argument: list(map(function_name, given)) for argument, given in functions.items()}
         return names | {"eval_rows": [] if self.eval_rows is None else ["held-out rows"]}

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from cort_jax.algorithms.divergence import Diverged, RunDiverged
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.data.writers import to_json
+from cort_jax.engine.weight_checks import Diverged, RunDiverged
 from cort_jax.exiting import abandoning_workers
 from cort_jax.reports.symptoms import SymptomWatch
 from cort_jax.runs import hosts

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.algorithms.step_record import Update
 from cort_jax.data.rows import Row
 from cort_jax.intervals import known_mean
 from cort_jax.rewards.base import Scores
-from cort_jax.tools.episode import COUNTS
+from cort_jax.rollouts.exchange import COUNTS
+from cort_jax.rollouts.rollout import Rollout
 
 _BY_SOURCE = ("reward", "accuracy", "csr", "aon", "length", "unscorable")
 
@@ -23,10 +23,12 @@ def observations(rollout: Rollout, scores: Scores) -> dict[str, Sequence[float]]
         "unscorable": np.isnan(scores.rewards).tolist(),
         "length": rollout.lengths,
         "truncated": rollout.truncated,
-        "repetition": list(map(_repetition, rollout.own(rollout.tokens))),
+        "repetition": list(map(_repetition, rollout.model_tokens_only(rollout.tokens))),
     }
     if exchanges := rollout.exchanges:
         observed |= {f"tools/{name}": [each.counts[name] for each in exchanges] for name in COUNTS}
+        observed["turns"] = [each.turns for each in exchanges]
+        observed["failed_rollouts"] = [each.failure is not None for each in exchanges]
     if (source := rollout.row.source) is None:
         return observed
     return observed | {f"source/{source}/{name}": observed[name] for name in _BY_SOURCE if name in observed}
@@ -49,7 +51,7 @@ def sampling_metrics(sampled: Sequence[Rollout]) -> dict[str, float]:
     for rollout in sampled:
         for name, values in observations(rollout, rollout.scores).items():
             pooled[name] += values
-        pooled["entropy"] += np.concatenate(rollout.own(rollout.entropy)).tolist()
+        pooled["entropy"] += np.concatenate(rollout.model_tokens_only(rollout.entropy)).tolist()
         pooled["constant_groups"].append(rollout.constant)
         if rollout.constant and not np.isnan(rollout.scores.rewards).all():
             pooled["constant_reward"].append(float(np.nanmean(rollout.scores.rewards)))
@@ -60,6 +62,12 @@ def sampling_metrics(sampled: Sequence[Rollout]) -> dict[str, float]:
         "groups": len(sampled),
         **source_shares([rollout.row for rollout in sampled]),
     }
+
+
+def staleness_metrics(sampled: Sequence[Rollout], step: int) -> dict[str, float]:
+    """In steps, over the model's tokens."""
+    ages = np.concatenate([rollout.staleness(step) for rollout in sampled])
+    return {"staleness": float(ages.mean()), "max_staleness": int(ages.max())} if len(ages) else {}
 
 
 def update_metrics(updates: Sequence[Update]) -> dict[str, float]:

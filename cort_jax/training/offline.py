@@ -10,7 +10,7 @@ import numpy as np
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.offline_step import offline_step
 from cort_jax.algorithms.optimizer import Optimizer
-from cort_jax.algorithms.policy import Example, Policy
+from cort_jax.algorithms.policy import Policy
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.config import Config
 from cort_jax.data.imitation import replies_to_learn
@@ -23,6 +23,7 @@ from cort_jax.data.wording import as_messages
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
+from cort_jax.rollouts.rollout import Example
 from cort_jax.runs.load import WeightSource
 from cort_jax.runs.logs import read_log
 from cort_jax.runs.progress import Progress

@@ -7,11 +7,12 @@ import numpy as np
 from scipy.special import rel_entr
 
 from cort_jax.algorithms.policy import Policy
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.rows import Row
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.errors import UserError
+from cort_jax.intervals import known_mean
 from cort_jax.models.decoder import Decoder
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.terminal import warn
 from cort_jax.training.sameness import Dictated, sameness, without_echo
 from cort_jax.verifiers.loops import loops
@@ -51,7 +52,7 @@ class Answer(NamedTuple):
     def of(cls, rollout: Rollout) -> "Answer":
         tokens, text = rollout.tokens[0], rollout.texts[0]
         drawn = rollout.drawn[0] if rollout.drawn else np.ones(len(tokens), bool)
-        first = int(drawn.argmax())
+        first = int(drawn.argmax()) if drawn.any() else 0  # an agent may have made no call
         thinking_end = "<think>\n\n</think>\n\n" if "</think>" in text else ""
         if ends_in_opening(rollout.prompt_text):
             thinking_end = "\n</think>\n\n"
@@ -154,7 +155,7 @@ def kl_from_start(policy: Policy, answers: Sequence[Answer], decoder: Decoder, s
     now = policy.logprobs(decoder, groups, 1.0)
     before = policy.logprobs(start, groups, 1.0)
     return [
-        float(token_kl(logp, start_logp)[answer.drawn].mean())
+        known_mean(token_kl(logp, start_logp)[answer.drawn].tolist())
         for answer, [logp], [start_logp] in zip(answers, now, before, strict=True)
     ]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cort_jax.algorithms.batches import Batches
+from cort_jax.algorithms.batches import Batches, PartialBatches
 from cort_jax.algorithms.credit.base import RunParts
 from cort_jax.algorithms.credit.composed import ComposedCredit
 from cort_jax.algorithms.losses import PolicyLoss, named_loss
@@ -14,7 +14,6 @@ from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.policy import Policy
 from cort_jax.algorithms.rl_step import rl_step
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.algorithms.step_record import StepRecord
 from cort_jax.config import Config
 from cort_jax.data.rows import Row
@@ -23,6 +22,7 @@ from cort_jax.judges.chat import ModelFailure
 from cort_jax.rewards.base import Group, Scores
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import check_rows
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.runs import hosts
 from cort_jax.runs.load import WeightSource, open_frozen
 from cort_jax.runs.progress import Progress
@@ -30,7 +30,7 @@ from cort_jax.tools.outage import ToolOutage
 from cort_jax.training.data_order import DataOrder
 from cort_jax.training.evaluation import Evaluator
 from cort_jax.training.from_python import FromPython
-from cort_jax.training.metrics import sampling_metrics
+from cort_jax.training.metrics import sampling_metrics, staleness_metrics
 
 _MOST_UNSCORED_BATCHES = 5
 
@@ -60,6 +60,12 @@ class Reinforcement:
 
         self._tool_outage = ToolOutage() if config.rollout.failing_tools == "stop" else None
         self.policy = open_policy()
+        self._has_agent = bool(self.policy.toolbox and self.policy.toolbox.agent)
+        if self._has_agent and config.credit.built_in not in ("uniform", "function"):
+            raise UserError(
+                f"The credit rule '{config.credit.built_in}' needs the prompt of a response, but an agent "
+                "writes its own. Use credit.kind=uniform, or a credit function."
+            )
         limit = config.rollout.max_new_tokens
         self.examples = self.policy.examples(rows, limit, rule.criteria_free_prompts, "training rows")
         lacking = [each.row.place for each in self.examples if each.prompt.without_criteria is None]
@@ -72,8 +78,11 @@ class Reinforcement:
         data, kept = config.data, [each.row for each in self.examples]
         self.order = DataOrder(kept, data.weights, config.rollout.prompts, config.run.seed, data.shuffle)
         steps = config.with_steps_for(len(kept)).run.steps
-        self.batches = Batches(
-            lambda *when: [self.examples[i] for i in self.order.rows(*when)], self._start_judging, steps
+        self.batches = (PartialBatches if config.rollout.partial else Batches)(
+            config.rollout,
+            lambda *when: [self.examples[i] for i in self.order.rows(*when)],
+            self._start_judging,
+            steps,
         )
         self._unscored_batches, open_model = 0, functools.partial(open_frozen, config=config)
         self.credit = config.with_steps_for(len(kept)).credit.composed()  # a ramp follows the length
@@ -88,7 +97,7 @@ class Reinforcement:
 
     def step(self, model: Model, optimizer: Optimizer) -> StepRecord:
         config, before = model.config, [chat.usage.counts() for chat in self._chats]
-        self.batches.idle_seconds, tools_before = 0.0, self.policy.sampler.seconds_waited
+        self.batches.idle_seconds, tools_before = 0.0, self.policy.sampler.programs.seconds_waited
         limit = config.rollout.max_new_tokens
         loss = PolicyLoss(self._loss_config, limit, self.policy, model.reference, self._loss_function)
 
@@ -96,10 +105,12 @@ class Reinforcement:
 
         for_rewards = 0 if self._shares_devices else self.batches.idle_seconds
         record.metrics["seconds/devices_waited"] = (
-            for_rewards + self.policy.sampler.seconds_waited - tools_before
+            for_rewards + self.policy.sampler.programs.seconds_waited - tools_before
         )
         record.metrics |= sampling_metrics(record.sampled) | self.credit.take_metrics()
         record.metrics |= loss.token_metrics(*(each.sums for each in record.updates if not each.skipped))
+        if config.rollout.lag:
+            record.metrics |= staleness_metrics(record.sampled, model.step)
         if config.reward.kind == "none":
             del record.metrics["constant_groups"]  # all are, and that is no fault to warn of
         for chat, old in zip(self._chats, before, strict=True):
@@ -108,7 +119,8 @@ class Reinforcement:
         return record
 
     def close(self) -> None:
-        """Stops judging a batch that no step will take."""
+        """Stops sampling and judging what no step will take."""
+        self.batches.close()
         self._reward.abandon()
 
     def _start_judging(self, index: int, rollout: Rollout) -> None:
@@ -122,6 +134,12 @@ class Reinforcement:
         scores = hosts.score_across_hosts(self._reward, groups, before_sharing=self.batches.wait)
         self._reward.require_verdicts(groups, scores)
         unscorable = [np.isnan(each.rewards) for each in scores]
+        is_first_step = not self._rewards.state.global_step
+        if self._has_agent and is_first_step and np.all(unscorable) and not self._chats:
+            raise UserError(
+                "The agent returned None for every roll-out, and no other reward scored one. "
+                "Return a number, or set reward.kind or reward.functions."
+            )
         varied = any(len(set(each.rewards[~lost])) > 1 for each, lost in zip(scores, unscorable, strict=True))
         lost = np.mean(unscorable) > 0.5 and not varied  # blank ones are scored without the judge
         self._unscored_batches = self._unscored_batches + 1 if lost else 0
@@ -136,7 +154,7 @@ class Reinforcement:
 def _check_lag(config: Config) -> bool:
     """Returns whether the reward runs a model on the run's own devices."""
     shares = config.reward.runs_a_model
-    if shares and config.rollout.lag:
+    if shares and config.rollout.lag and not config.rollout.partial:
         raise UserError(
             "rollout.lag hides a wait for rewards, but this reward's model needs the same devices as "
             "sampling. Set rollout.lag=0, or put the judge on a server."

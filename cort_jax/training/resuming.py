@@ -19,12 +19,14 @@ _KEYS = {
     "credit": "credit.function",
     "tools": "rollout.tools",
     "environment_factory": "rollout.environment",
+    "agent": "rollout.agent",
 }
 _WHAT = {
     "reward_functions": "the reward functions",
     "credit": "the credit function",
     "tools": "the tools",
     "environment_factory": "the environment",
+    "agent": "the agent",
 }
 
 

@@ -11,7 +11,6 @@ from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.algorithms.own_optimizer import check_and_describe
 from cort_jax.algorithms.policy import Policy
-from cort_jax.algorithms.tool_use import open_toolbox
 from cort_jax.config import Config
 from cort_jax.data.config import Source
 from cort_jax.data.rows import Row
@@ -23,6 +22,7 @@ from cort_jax.judges.cache import CACHE_FILE
 from cort_jax.judges.keys import check_key_has_one_server
 from cort_jax.models.hub import open_model
 from cort_jax.rewards.build import Rewards
+from cort_jax.rollouts.given_code import open_toolbox
 from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.load import WeightSource, resume_newest
 from cort_jax.runs.progress import Progress
@@ -63,9 +63,14 @@ class Setup:
         config.check_trainable()
         config = given.applied_to(config)
         self.config, self.given, self.progress = config, given, progress
-        self.toolbox = toolbox = open_toolbox(config.rollout, given.tools, given.environment_factory)
+        self.toolbox = toolbox = open_toolbox(
+            config.rollout, given.tools, given.environment_factory, given.agent
+        )
         if toolbox and (config.objective != "rl" or config.parallel.processes > 1):
-            raise UserError("Tools need objective=rl, on one host. To imitate calls, put them in the rows.")
+            raise UserError(
+                "Tools, environments and agents need objective=rl, on one host. "
+                "To imitate calls, put them in the rows."
+            )
         if toolbox and toolbox.reward_functions:
             config = self.config = config.with_environment_reward()
         progress.doing("reading the data")
@@ -158,8 +163,8 @@ class Setup:
                 self.objective.order.resume(stretches)
                 if config.objective == "dpo":
                     self.objective.prepare_frozen_models(source, folder.reference)
-            if self.objective.batches and config.rollout.lag and model.step < config.run.steps:
-                sampled = folder.checkpoints.optional(model.step, "sampled")
+            if self.objective.batches and model.step < config.run.steps:
+                sampled = folder.checkpoints.optional(model.step, "sampled") if config.rollout.lag else {}
                 self.objective.batches.restore(model, sampled, stretches[-2].config.rollout)
         else:
             model = source.model(source.weights(0), 0)

@@ -41,6 +41,7 @@ def train(
     callbacks: Sequence[Callable[..., Any]] = (),
     tools: Sequence[Callable[..., Any]] | None = None,
     environment_factory: Callable[[], Any] | Mapping[str, Callable[[], Any]] | None = None,
+    agent: Callable[..., Any] | None = None,
 ) -> Path:
     """Trains, or resumes the run in `run.dir`, and returns that folder.
 
@@ -61,13 +62,15 @@ def train(
             step's logged values and, after an evaluation, its means under `eval/`. Returning `True` saves
             and ends the run.
         tools: Functions that the model may call, plain or `async`, with type hints and a docstring.
-        environment_factory: Makes an environment, of which each roll-out gets its own. Its public methods are
-            tools, `reset(**row)` may add to the prompt, and any `get_reward()` is added to the reward. A dict
-            of factories is chosen from by the rows' `environment`.
+        environment_factory: Makes an `Environment`, of which each roll-out gets its own. Any other class is
+            read as TRL reads it: its public methods are tools, and `get_reward()` is added to the reward. A
+            dict of factories is chosen from by the rows' `environment`.
+        agent: `agent(row, base_url, api_key)`, plain or `async`. It calls the policy with any OpenAI client,
+            and returns the roll-out's reward, or None.
     """
     config = config if isinstance(config, Config) else load_config(config, overrides)
     functions = reward_functions or (), credit, optimizer, callbacks, tools or (), environment_factory
-    given = FromPython(rows, eval_rows, *functions)
+    given = FromPython(rows, eval_rows, *functions, agent)
     config = with_folder(config, given)
     claim_gpu_memory()
     hosts.connect(config.parallel)

@@ -95,7 +95,10 @@ def unused_settings(
         flag("optim", _ADAM, "that is for Adam, and Muon takes all of an adapter's matrices")
     if not tools:
         for_tools = "max_turns", "tool_seconds", "environment_seconds", "failing_tools", "tool_characters"
+        flag("rollout", ("agent_calls",), "there is no agent")
         flag("rollout", for_tools, "there are no tools")
+    if not config.rollout.lag:
+        flag("loss", ("stale_cap",), "without rollout.lag, no token is stale")
     if not held_out:
         flag("eval", None, "there are no held-out rows. Set data.eval")
     if config.parallel.processes == 1:

@@ -10,7 +10,8 @@ from scipy.special import softmax
 from cort_jax.engine.choose import choose_token
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.decode import move_pages
-from cort_jax.engine.sampler import Sampler, Sampling
+from cort_jax.engine.sampler import Sampler
+from cort_jax.engine.trajectory import Sampling
 from cort_jax.models.weights import build_decoder
 from cort_jax.runs.progress import Progress
 from tests.engine import plain

@@ -9,7 +9,8 @@ from cort_jax.bench.workload import SHAPES
 from cort_jax.engine.cache_shapes import CacheShape, Demand, Rung, accelerator_cache_tokens, cache_shape
 from cort_jax.engine.decode import BURST
 from cort_jax.engine.micro_batches import MicroBatching
-from cort_jax.engine.scheduler import Sample, Scheduler
+from cort_jax.engine.scheduler import Scheduler
+from cort_jax.engine.trajectory import Trajectory
 
 PAGE, LIMIT, GROUP = 24, 200, 5
 
@@ -31,13 +32,24 @@ def test_every_row_reads_its_own_tokens_through_waits_moves_and_preemption(pages
     rng, labels = np.random.default_rng(seed), iter(range(1, 10**6))
     prompts = [[next(labels) for _ in range(size)] for size in (1, 97, *rng.integers(2, 90, 6))]
     samples = [
-        (g, Sample(np.zeros(2), int(rng.integers(1, LIMIT + 1)))) for g in range(8) for _ in range(GROUP)
+        (g, Trajectory(np.zeros(2), int(rng.integers(1, LIMIT + 1)))) for g in range(8) for _ in range(GROUP)
     ]
     rung = Rung(rows, pages, pages)
-    scheduler = Scheduler(prompts, samples, LIMIT, CacheShape(pages, pages, PAGE, GROUP, (rung,)))
+    scheduler = Scheduler(LIMIT, CacheShape(pages, pages, PAGE, GROUP, (rung,)))
+    late = [(prompt, [each for g, each in samples if g == group]) for group, prompt in enumerate(prompts)]
+    cancelled = set()
     flat, events = np.zeros(pages * PAGE + 1, int), Counter()
     cache = flat[:-1].reshape(pages, PAGE)
-    while not scheduler.done:
+    while late or scheduler.load:
+        for _ in range(min(len(late), 3)):
+            scheduler.add(*late.pop(0), None)
+        if len(cancelled) < 3 and len(scheduler.running) > 1:
+            gone = {scheduler.running[0].trajectory, samples[-1][1] if not late else None} - {
+                None,
+                *cancelled,
+            }
+            scheduler.cancel(gone)
+            cancelled |= {each for each in gone if not each.ended}
         for source, target in scheduler.make_room():
             cache[target] = cache[source]
             events["moved"] += 1
@@ -47,15 +59,15 @@ def test_every_row_reads_its_own_tokens_through_waits_moves_and_preemption(pages
             flat[scheduler.prefill_slots(prefills, packed)] = packed.stream.tokens
         batch, steps = scheduler.batch(rung, 0), rng.integers(1, BURST + 1)
         assert scheduler.needs.response_pages + scheduler.needs.prompt_pages <= pages
-        for row, (_, group, sample) in enumerate(scheduler.running):
+        for row, (_, group, sample, _) in enumerate(scheduler.running):
             assert [*seen_by(row, batch, cache), batch.token[row]] == prompts[group] + sample.tokens
-        for row, (_, _, sample) in enumerate(scheduler.running):
+        for row, (_, _, sample, _) in enumerate(scheduler.running):
             new = [next(labels) for _ in range(BURST)]
             flat[batch.slots[row]] = [batch.token[row], *new[:-1]]  # the device writes on after a row's end
             sample.tokens += new[: min(steps, batch.room[row])]
         events["finished"] += len(scheduler.retire())
-    assert [len(sample.tokens) for _, sample in samples] == [sample.limit for _, sample in samples]
-    assert events["finished"] == len(samples) and events["moved"]
+    assert cancelled and all((len(each.tokens) == each.limit) != (each in cancelled) for _, each in samples)
+    assert events["finished"] == len(samples) - len(cancelled) and events["moved"]
     assert bool(events["resumed"]) == (pages < 400)
 
 

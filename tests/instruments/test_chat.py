@@ -14,7 +14,7 @@ import yaml
 
 import cort_jax
 from cort_jax.algorithms.policy import Policy
-from cort_jax.engine.sampler import Sampler
+from cort_jax.engine.generator import Generator
 from cort_jax.errors import UserError
 from tests.tiny_runs import ENGINE, HELD_ROWS, read
 from tests.tool_model import call, write_tool_model
@@ -123,14 +123,14 @@ def test_a_reply_streams_in_whole_characters_and_cannot_drive_the_terminal(
     script = cort_jax.load(tiny_model).tokenizer.encode("a\x1b[2J\r€€€€€ and then STOP it")
     seen = []
 
-    def scripted(self, sample, drawn, stops_at):
+    def scripted(self, sample, drawn, sampling):
         """The model says `script`, four bytes at a time."""
         seen.append(capsys.readouterr().out)
         piece = script[len(sample.tokens) :][:4]
-        record(self, sample, type(drawn)(piece, [0.0] * len(piece), [0.0] * len(piece)), stops_at)
+        record(self, sample, type(drawn)(piece, [0.0] * len(piece), [0.0] * len(piece)), sampling)
 
-    record = Sampler._record
-    monkeypatch.setattr(Sampler, "_record", scripted)
+    record = Generator._record
+    monkeypatch.setattr(Generator, "_record", scripted)
     last = chat(b"Hi\n", tiny_model, "rollout.stop=STOP", "--max-new-tokens", 40)
     assert "".join(seen) + last == "a\\x1b[2J\\r€€€€€ and then \n"
     assert sum(map(bool, seen)) > 4

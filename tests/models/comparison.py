@@ -9,8 +9,9 @@ import numpy as np
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.passes import Passes
-from cort_jax.engine.sampler import Sampler, Sampling
+from cort_jax.engine.sampler import Sampler
 from cort_jax.engine.stream import TokenGroup
+from cort_jax.engine.trajectory import Sampling
 from cort_jax.models.hub import load_decoder, open_model
 
 RECORDED = Path(__file__).with_name("reference.json")

@@ -12,9 +12,10 @@ import cort_jax
 from cort_jax.engine import cudnn, forward
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.micro_batches import MicroBatching
-from cort_jax.engine.sampler import Sampler, Sampling
+from cort_jax.engine.sampler import Sampler
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.engine.stream_loss import LossInputs, LossSettings
+from cort_jax.engine.trajectory import Sampling
 from cort_jax.models.families import read_spec
 from cort_jax.models.grouped import expert_outputs
 from cort_jax.models.hub import load_decoder, open_model, write_model

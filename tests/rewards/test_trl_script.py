@@ -5,8 +5,7 @@ import asyncio
 import numpy as np
 import pytest
 
-from cort_jax.algorithms.policy import Policy
-from cort_jax.engine.sampler import Sample
+from cort_jax.rollouts.collector import Collector
 from tests.tiny_runs import read
 
 ROWS = [
@@ -70,21 +69,16 @@ def test_rewards_and_advantages_are_trls(runs, monkeypatch, aggregation):
         for prompt in theirs["prompts"]
     }
 
-    respond = Policy.respond
+    def replay(collector, decoder, groups, *_):
+        for index, group in enumerate(groups):
+            chosen = places[group.example.row.prompt[0]["content"]]
+            for trajectory, place in zip(group.trajectories, chosen, strict=True):
+                trajectory.tokens = theirs["ids"][place]
+                trajectory.logp = trajectory.entropy = trajectory.versions = [0] * len(trajectory.tokens)
+                trajectory.stopped = True
+            yield index
 
-    def replay(policy, decoder, examples, *rest):
-        drawn = [[theirs["ids"][i] for i in places[each.row.prompt[0]["content"]]] for each in examples]
-        samples = [
-            [
-                Sample(None, 10, tokens=ids, logp=[0] * len(ids), entropy=[0] * len(ids), stopped=True)
-                for ids in group
-            ]
-            for group in drawn
-        ]
-        monkeypatch.setattr(policy.sampler, "as_finished", lambda *_: enumerate(samples))
-        return respond(policy, decoder, examples, *rest)
-
-    monkeypatch.setattr(Policy, "respond", replay)
+    monkeypatch.setattr(Collector, "extend", replay)
     run = runs.train(
         *("run.steps=1", "rollout.prompts=4", f"reward.weights={WEIGHTS}", "loss.advantage_eps=1e-4"),
         f"reward.standardize={aggregation == 'normalize_then_sum'}",

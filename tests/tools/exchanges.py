@@ -2,12 +2,13 @@
 
 from types import SimpleNamespace
 
-from cort_jax.algorithms.config import RolloutConfig
-from cort_jax.algorithms.tool_use import ToolUse
 from cort_jax.data.prompts import PromptRenderer
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import PromptConfig
-from cort_jax.engine.scheduler import Sample
+from cort_jax.engine.trajectory import Trajectory
+from cort_jax.rollouts.collector import Collector
+from cort_jax.rollouts.config import RolloutConfig
+from cort_jax.rollouts.rollout import Example
 from cort_jax.tools.toolbox import Toolbox
 from tests.tiny_models import EOS
 from tests.tiny_tokenizer import make_tokenizer
@@ -24,13 +25,13 @@ def tool(function):
     return function
 
 
-def begin(toolbox, tokenizer=TOKENIZER, row=ROW, max_turns=8):
+def begin(toolbox, tokenizer=TOKENIZER, row=ROW, **settings):
     renderer = PromptRenderer(tokenizer, PromptConfig())
     files = SimpleNamespace(tokenizer=tokenizer, stop_ids=[EOS], spec=SimpleNamespace(max_positions=10**6))
-    use = ToolUse(toolbox, renderer, files, RolloutConfig(max_turns=max_turns))
-    [row] = use.offered_in([row])
+    collector = Collector(renderer, files, None, RolloutConfig(**settings), toolbox)
+    [row] = collector.offered_in([row])
     [prompt] = renderer.encode([renderer.texts(row)])
-    [(episode, _)] = use.begin(row, prompt, 1, 100)[2]
+    [episode] = collector.begin_unsampled(Example(row, prompt), 1).episodes
     return episode
 
 
@@ -38,15 +39,16 @@ def play(turns, toolbox, tokenizer=TOKENIZER, **settings):
     """The episode after the model has written these turns."""
     toolbox = toolbox if isinstance(toolbox, Toolbox) else Toolbox(toolbox, None, 30)
     episode = begin(toolbox, tokenizer, **settings)
-    sample = Sample(None, 10**6)
+    sample = Trajectory(None, 10**6)
     for text in [turns] if isinstance(turns, str) else turns:
         sample.tokens += [*tokenizer.encode(text, add_special_tokens=False), EOS]
-        if episode.start_calls(sample):
-            given = episode.results(10**6)
+        if episode.end_turn(sample):
+            given = episode.answer(10**6) or ()
             sample.given += range(len(sample.tokens), len(sample.tokens) + len(given))
             sample.tokens += given
     if len(sample.tokens) - 1 not in sample.given:
-        episode.finish(sample)
+        episode.read_rest(sample)
+        episode.finish()
     return episode
 
 

@@ -10,14 +10,15 @@ import pytest
 from cort_jax.data.chat_template import ChatTemplate
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import PromptConfig
-from cort_jax.engine.scheduler import Sample
+from cort_jax.engine.trajectory import Trajectory
 from cort_jax.errors import UserError
+from cort_jax.rollouts.episode import begin_exchanges
 from cort_jax.tools.chat_format import ToolFormat
-from cort_jax.tools.episode import Episode, begin_exchange
 from cort_jax.tools.toolbox import Toolbox
 from tests.tiny_models import EOS
 from tests.tiny_tokenizer import CHATML, make_tokenizer
 from tests.tool_model import BROKEN, TEMPLATE, Game, add, call
+from tests.tools.exchanges import begin
 
 TOKENIZER = make_tokenizer(TEMPLATE, special=["<tool_response>", "</tool_response>"])
 ROW = Row("row 1", "Go.", columns={"level": 3})
@@ -30,10 +31,9 @@ def tool_format(tokenizer=TOKENIZER):
 def answered(text, tools=(add,), factory=None, seconds=30, room=10**6):
     """The exchange after one turn, and the tokens that the model is then given."""
     toolbox = Toolbox(tools, factory, seconds)
-    exchange = begin_exchange(toolbox, toolbox.offered_in(ROW))
-    episode = Episode(exchange, toolbox, tool_format(), [1], lambda *_: text, 4, 60)
-    sample = Sample(None, 99, tokens=[*TOKENIZER.encode(text), EOS])
-    return exchange, episode.results(room) if episode.start_calls(sample) else None
+    episode = begin(toolbox, TOKENIZER, ROW, max_turns=4, tool_characters=60)
+    sample = Trajectory(None, 99, tokens=[*TOKENIZER.encode(text), EOS])
+    return episode.exchange, episode.answer(room) if episode.end_turn(sample) else None
 
 
 def results(exchange):
@@ -141,7 +141,7 @@ def test_qwens_templates_need_no_parser(name):
     from trl import chat_template_utils
 
     tokenizer = make_tokenizer(getattr(chat_template_utils, f"{name}_chat_template"))
-    tokens = tool_format(tokenizer).result_tokens([{"role": "tool", "name": "add", "content": "3"}], ROW)
+    tokens = tool_format(tokenizer).tokens([{"role": "tool", "name": "add", "content": "3"}], ROW)
     start = "\n<|im_start|>user\n<tool_response>\n3\n</tool_response><|im_end|>\n<|im_start|>assistant\n"
     assert tokenizer.decode(tokens).removesuffix("<think>\n") == start
 
@@ -169,11 +169,11 @@ def test_an_environment_keeps_to_one_thread_and_is_used_again_once_free():
 
     assert results(answered(call("ask"), [], Database)[0]) == ["5"]
     toolbox = Toolbox([], Game, 30)
-    first, second = begin_exchange(toolbox, ROW), begin_exchange(toolbox, ROW)
+    first, second = begin_exchanges(toolbox, ROW, 2)
     environment = first.environment
     assert first.row.prompt == "Go. Level 3." and environment is not second.environment
     del first
-    assert begin_exchange(toolbox, ROW).environment is environment
+    assert begin_exchanges(toolbox, ROW, 1)[0].environment is environment
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cort_jax
-from cort_jax.engine.sampler import Sampler
+from cort_jax.engine.generator import Generator
 from cort_jax.models.weights import named_tensors, with_params
 from tests.engine import plain
 from tests.tiny_models import TOKENS
@@ -66,10 +66,10 @@ def test_the_gradient_is_that_of_a_plain_batch_with_a_loss_mask(runs, factory, s
     weights = -advantages.reshape(8, 1) * mask / mask.sum(1, keepdims=True) / 8
     found = dict(named_tensors(with_params(model.decoder, grads)))
     assert plain.relative_error(found, plain.pull_back(tensors, batch, 1.0, weights)) < 1e-3
-    drawn = np.concatenate([logp for each in rollouts for logp in each.own(each.logp)])
+    drawn = np.concatenate([logp for each in rollouts for logp in each.model_tokens_only(each.logp)])
     np.testing.assert_allclose(drawn, plain.logp(tensors, batch, 1.0)[mask], atol=1e-3)
     for rollout in rollouts:  # what the mask keeps is what the model wrote, and nothing else
-        for tokens, messages in zip(rollout.own(rollout.tokens), rollout.messages, strict=True):
+        for tokens, messages in zip(rollout.model_tokens_only(rollout.tokens), rollout.messages, strict=True):
             assert all(token >= TOKENS - 1 or model.tokenizer.decode([token]) == "7" for token in tokens)
             assert (
                 list(tokens).count(TOKENS - 1) == sum(each["role"] == "assistant" for each in messages) <= 3
@@ -77,7 +77,7 @@ def test_the_gradient_is_that_of_a_plain_batch_with_a_loss_mask(runs, factory, s
 
 
 def test_other_rows_decode_while_a_tool_runs(runs, monkeypatch):
-    called, decoded, decode = threading.Event(), threading.Event(), Sampler._decode
+    called, decoded, decode = threading.Event(), threading.Event(), Generator.step
 
     def watched(*args, **kwargs):
         if called.wait(0.2):
@@ -94,7 +94,7 @@ def test_other_rows_decode_while_a_tool_runs(runs, monkeypatch):
         called.set()
         return decoded.wait(20)
 
-    monkeypatch.setattr(Sampler, "_decode", watched)
+    monkeypatch.setattr(Generator, "step", watched)
     _, rollouts = sampled(runs, tools=[add], environment_factory=Uneven)
     assert {m["content"] for r in rollouts for own in r.messages for m in own if m.get("name") == "add"} == {
         "True"
@@ -132,10 +132,12 @@ def test_credit_stays_on_the_models_own_tokens(runs, kind):
     [credit] = setup.objective.credit.by_token([rollout], model)
     assert any(
         own.std() > 1e-5 and len(own) < len(whole)
-        for own, whole in zip(rollout.own(credit), credit, strict=True)
+        for own, whole in zip(rollout.model_tokens_only(credit), credit, strict=True)
     )
     # Both rules only move a response's advantage between its own tokens.
-    np.testing.assert_allclose([own.mean() for own in rollout.own(credit)], rollout.advantages, atol=1e-3)
+    np.testing.assert_allclose(
+        [own.mean() for own in rollout.model_tokens_only(credit)], rollout.advantages, atol=1e-3
+    )
 
 
 @pytest.mark.slow

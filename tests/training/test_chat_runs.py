@@ -11,7 +11,7 @@ from cort_jax.algorithms.policy import Policy
 from cort_jax.config import load_config
 from cort_jax.data.sources import load_rows
 from cort_jax.engine.config import EngineConfig
-from cort_jax.engine.scheduler import Sample
+from cort_jax.engine.trajectory import Trajectory
 from cort_jax.instruments.given_responses import encode_responses
 from cort_jax.judges.config import ChatConfig
 from cort_jax.judges.local import LocalBackend
@@ -38,7 +38,7 @@ def response(model, sampled, *overrides):
     policy = Policy(open_model(str(model)), load_config({}, overrides))
     [example] = policy.examples(load_rows([{"prompt": "Hi"}]), 0)
     tokens = policy.files.tokenizer.encode(sampled)
-    return policy.response_text(example.prompt, tokens)
+    return policy.collector.response_text(example.prompt, tokens)
 
 
 def test_special_tags_are_kept_and_the_thinking_is_not_graded(base_model):
@@ -59,16 +59,16 @@ def test_include_stop_keeps_the_stop_string_and_nothing_after_it(base_model, sto
 def test_a_local_judge_does_not_read_thinking_in_special_tags(base_model):
     backend = LocalBackend(ChatConfig(model=str(base_model)), EngineConfig())
     tokens = backend.files.tokenizer.encode("<think>Yes?</think>No<|im_end|>")
-    assert backend._reply([1], Sample(None, 99, tokens=tokens, stopped=True), paid=True).text == "No"
+    assert backend._reply([1], Trajectory(None, 99, tokens=tokens, stopped=True), paid=True).text == "No"
 
 
 def test_a_template_files_end_of_turn_stops_sampling_too(base_model, tmp_path):
     (tmp_path / "own.jinja").write_text(LLAMA3)
     files, own = open_model(str(base_model)), load_config({}, [f"prompt.chat_template={tmp_path}/own.jinja"])
     plain = Policy(files, load_config({}))
-    assert plain.sampler._stop_ids == (258, 264)
-    assert Policy(files, own).sampler._stop_ids == (258, 263, 264)
-    assert plain.with_prompt(own.prompt).sampler._stop_ids == (258, 263, 264)
+    assert plain.sampler.programs.stop_ids == (258, 264)
+    assert Policy(files, own).sampler.programs.stop_ids == (258, 263, 264)
+    assert plain.with_prompt(own.prompt).sampler.programs.stop_ids == (258, 263, 264)
 
 
 def test_explain_replays_a_logged_response_as_it_was_sampled(base_model):

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.engine.stream import Tokens
+from cort_jax.rollouts.rollout import Rollout
 
 _MOST_BLAME = 4.0  # nats
 _EARNED = (

@@ -11,10 +11,11 @@ from pydantic import PrivateAttr
 from cort_jax.algorithms.config import AlgorithmConfig
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.policy import Policy
-from cort_jax.algorithms.rollouts import Rollout, advantages_by_token
+from cort_jax.algorithms.token_advantages import advantages_by_token
 from cort_jax.data.rows import Row
 from cort_jax.errors import UserError
 from cort_jax.rewards.base import Reward
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.section import Section
 
 

@@ -11,8 +11,8 @@ from cort_jax.algorithms.credit.anchor import anchored
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
 from cort_jax.algorithms.credit.rehearsal import rehearsals, with_response
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.errors import UserError
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.section import Section
 
 Advantages = list[list[np.ndarray]]  # `[rollout][response]` of `[T]`

@@ -10,9 +10,9 @@ from pydantic import Field, PositiveFloat
 from cort_jax.algorithms.config import MAX_STEPS
 from cort_jax.algorithms.credit.base import CreditRule, require_one_prompt
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.kernels.credit import margin_weights, smoothstep
 from cort_jax.rewards.base import padded_size
+from cort_jax.rollouts.rollout import Rollout
 
 
 class Credit(CreditRule):

@@ -10,11 +10,11 @@ from scipy.special import logsumexp
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
 from cort_jax.algorithms.model import Model
 from cort_jax.algorithms.policy import Policy
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.row_problems import checking_row
 from cort_jax.engine.stream import TokenGroup
 from cort_jax.errors import UserError
 from cort_jax.models.spec import Quantization
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.section import Location
 
 
@@ -55,7 +55,9 @@ class Credit(CreditRule):
         teachers = _with_any_stop(self._teacher.logprobs(rollouts), rollouts, self._teacher, teacher_stops)
         pairs = zip(teachers, _with_any_stop(students, rollouts, model, stops), strict=True)
         gaps = [list(map(np.subtract, *pair)) for pair in pairs]
-        drawn = [gap for rollout, own in zip(rollouts, gaps, strict=True) for gap in rollout.own(own)]
+        drawn = [
+            gap for rollout, own in zip(rollouts, gaps, strict=True) for gap in rollout.model_tokens_only(own)
+        ]
         self._metrics = {"distill/kl": -float(np.concatenate(drawn).mean())}
         return [
             [

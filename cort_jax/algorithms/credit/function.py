@@ -9,8 +9,8 @@ from pydantic import Field
 
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.errors import UserError
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.time_limit import TimeLimit
 from cort_jax.user_code import FUNCTION_SECONDS, function_name, load_function, reporting_errors
 

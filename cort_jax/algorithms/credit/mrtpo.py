@@ -12,13 +12,13 @@ from cort_jax.algorithms.advantages import overlong_penalty
 from cort_jax.algorithms.config import MAX_STEPS
 from cort_jax.algorithms.credit.base import CreditRule, RunParts, require_one_prompt
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.row_problems import checking_row
 from cort_jax.data.rows import Prompt, Row
 from cort_jax.data.wording import with_and_without
 from cort_jax.errors import UserError
 from cort_jax.kernels.credit import smoothstep
 from cort_jax.rewards.rubric import RubricReward
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.terminal import warn
 
 

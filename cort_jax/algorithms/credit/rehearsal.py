@@ -8,10 +8,10 @@ import numpy as np
 
 from cort_jax.algorithms.credit.anchor import criteria_free_prompt
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.data.turns import begun_turn
 from cort_jax.rewards.fitting import fit
 from cort_jax.rewards.rubric import RubricReward
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.verifiers.thinking import visible_text
 
 _MOST_TOKENS = 128  # of an answer: decoding is serial, and the start of an answer decides what it says

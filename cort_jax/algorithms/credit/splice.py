@@ -7,14 +7,14 @@ import numpy as np
 from pydantic import Field
 
 from cort_jax.algorithms.advantages import overlong_penalty
-from cort_jax.algorithms.config import Texts
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.rollouts import Rollout
 from cort_jax.errors import UserError
 from cort_jax.kernels.splice import splice_advantages
 from cort_jax.rewards.base import padded_size
 from cort_jax.rewards.splicing import Splicer
+from cort_jax.rollouts.config import Texts
+from cort_jax.rollouts.rollout import Rollout
 from cort_jax.terminal import warn
 
 _LEAST_STD = 0.1  # a group with equal rewards can still have prefixes of unequal value

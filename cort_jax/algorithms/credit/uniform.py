@@ -6,7 +6,7 @@ import numpy as np
 
 from cort_jax.algorithms.credit.base import CreditRule
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.rollouts import Rollout
+from cort_jax.rollouts.rollout import Rollout
 
 
 class Credit(CreditRule):

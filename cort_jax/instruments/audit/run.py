@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from cort_jax.algorithms.policy import Example, Policy
+from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config, load_config
 from cort_jax.data.row_problems import listing_bad_rows
 from cort_jax.data.writers import check_not_an_input, check_output, replacing, to_json
@@ -23,6 +23,7 @@ from cort_jax.instruments.audit.trials import run_trials
 from cort_jax.reports.page import check_page, write_page
 from cort_jax.rewards.base import Response
 from cort_jax.rewards.combined import check_rows
+from cort_jax.rollouts.rollout import Example
 from cort_jax.runs.load import WeightSource
 from cort_jax.runs.progress import Progress
 from cort_jax.training.from_python import FromPython
@@ -45,6 +46,8 @@ def audit(
     config = load_config(path, overrides)
     if config.objective != "rl":
         raise UserError(f"{path}: objective={config.objective} has no reward to audit. Use `cort check`.")
+    if config.rollout.agent:
+        raise UserError(f"{path}: an agent asks for its own responses, so no cheat can be put to it.")
     _check_outputs(config, path, json_file, page)
     with Progress() as progress:
         with listing_bad_rows():
@@ -132,5 +135,7 @@ def sample_responses(
     decoder = WeightSource(config, policy, None).weights(0, config.engine.compute_type)
     progress.doing(f"sampling {samples} responses to each of {len(examples)} rows")
     sampling = policy.sampling(config.rollout.temperature, config.rollout.max_new_tokens)
-    rollouts = dict(policy.respond(decoder, examples, samples, sampling, (0, 0, 0, config.run.seed)))
+    rollouts = dict(
+        policy.collector.respond(decoder, examples, samples, sampling, (0, 0, 0, config.run.seed))
+    )
     return [rollouts[index].group.responses for index in range(len(examples))]

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cort_jax.algorithms.policy import Example, Policy
+from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config
 from cort_jax.data.rows import Criterion, Row
 from cort_jax.instruments.trial_rewards import made_up_group
 from cort_jax.rewards.base import Group, Response, Reward, Scores
+from cort_jax.rollouts.rollout import Example
 from cort_jax.verifiers.thinking import visible_text
 
 
@@ -86,7 +87,7 @@ class Scorer:
 
     def __call__(self, requests: Sequence[Request]) -> list[list[Attempt]]:
         """Each request's attempts, scored."""
-        if self._policy.tool_use and len(requests) > 1:  # so that few environments are open at a time
+        if self._policy.toolbox and len(requests) > 1:  # so that few environments are open at a time
             return [self([request])[0] for request in requests]
         layouts = [self._groups_of(request) for request in requests]
         members = [

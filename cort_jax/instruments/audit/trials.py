@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cort_jax.algorithms.policy import Example
 from cort_jax.data.rows import Prompt, Row
 from cort_jax.data.wording import as_messages, prompt_forms
 from cort_jax.instruments.audit.cheats import CHEATS, CUT_OFF, Material, spoiled
@@ -14,6 +13,7 @@ from cort_jax.instruments.audit.conflicts import Pair, conflicting_checks
 from cort_jax.instruments.audit.fitting import checks_of
 from cort_jax.instruments.audit.scoring import Attempt, Request, Scorer
 from cort_jax.rewards.base import Response
+from cort_jax.rollouts.rollout import Example
 from cort_jax.verifiers.answers import gold_answer
 from cort_jax.verifiers.loops import loops
 

@@ -2,18 +2,48 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cort_jax.data.prompts import RenderedPrompt
 from cort_jax.data.rows import Message, Row
+from cort_jax.data.targets import Target
 from cort_jax.engine.stream import TokenGroup, Tokens
-from cort_jax.errors import UserError
+from cort_jax.engine.trajectory import Sampling, Trajectory
 from cort_jax.rewards.base import Group, Response, Scores
-from cort_jax.tools.episode import Exchange
+from cort_jax.rollouts.exchange import Exchange
 
 _BY_RESPONSE = ("texts", "tokens", "logp", "entropy", "truncated", "loss_mask")
-_OPTIONAL = ("rewards", "advantages", "verdicts", "drawn", "exchanges")
+_OPTIONAL = ("rewards", "advantages", "verdicts", "versions", "drawn", "exchanges")
+
+
+class Example(NamedTuple):
+    """`targets` are the responses that DPO and supervised training learn from, with their stop token."""
+
+    row: Row
+    prompt: RenderedPrompt
+    targets: tuple[Target, ...] = ()
+
+    @property
+    def token_group(self) -> TokenGroup:
+        return TokenGroup(self.prompt.sampled, self.targets, whole=True)
+
+    @property
+    def rollout_fields(self) -> dict[str, Any]:
+        prompt = self.prompt
+        forms = {
+            "prompt_with_criteria": prompt.with_criteria,
+            "prompt_without_criteria": prompt.without_criteria,
+        }
+        return {"row": self.row, "prompt_text": prompt.text, "prompt_tokens": prompt.sampled, **forms}
+
+
+class Branch(NamedTuple):
+    """A further sequence of the response `member`, as a rollout of one response."""
+
+    member: int
+    rollout: "Rollout"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +58,7 @@ class Rollout:
         entropy: `[T]` each: the entropy of the distribution that each token was drawn from, in nats.
         truncated: Whether each response was cut off by the length limit.
         loss_mask: `[T]` each: true for the tokens that count in the loss. In training, it is false for a
-            response that has no reward. It is always false for a tool's tokens.
+            response that has no reward. It is always false for a result's or an observation's tokens.
         temperature: The one in every log-probability of these responses; 1 after greedy decoding.
         row: The prompt's row. `row["name"]` is one of its columns, and `row.rubric` holds its criteria.
         prompt_text: The prompt as the model read it, inside its chat template.
@@ -41,8 +71,9 @@ class Rollout:
         credit: `[T]` each, for a credit function under `credit.base`: that rule's advantage for each token.
         verdicts: `[G, C]`, in training under a rubric of C criteria: 1 where a criterion holds, else 0, and
             NaN where that is unknown.
-        messages: With tools, each response's turns and its tools' results, as TRL gives them to rewards.
+        messages: With several turns, each response's turns and their answers, as TRL gives them to rewards.
         stale: Whether earlier weights than the model's drew the responses, as under `rollout.lag`.
+        versions: `[T]` each: the `Model.step` of the weights that drew each token.
     """
 
     texts: list[str]
@@ -62,13 +93,40 @@ class Rollout:
     verdicts: Any = None
     stale: bool = False
     credit: Any = None
+    versions: list[np.ndarray] | None = None
     # The rest is for the trainer.
     drawn: list[np.ndarray] | None = None  # with tools, `[T]` each: true for the model's own tokens
     exchanges: list[Exchange] | None = None
+    branches: Sequence[Branch] = ()  # what an agent drew before it rewrote its history
     scores: Scores = field(default_factory=lambda: Scores(np.zeros(0)))  # all that the reward reported
     constant: bool = False  # the rewards, before any overlong penalty, give no response an advantage
     max_new_tokens: int = 1  # the length limit that they were drawn under
     weights_id: Any = None  # which weights drew the responses
+
+    @classmethod
+    def of(
+        cls,
+        example: Example,
+        trajectories: Sequence[Trajectory],
+        texts: list[str],
+        sampling: Sampling,
+        exchanges: list[Exchange] | None = None,
+    ) -> Self:
+        """Only the tokens that the model drew count in the loss."""
+        return cls(
+            texts=texts,
+            tokens=[each.tokens for each in trajectories],
+            logp=[np.array(each.logp, np.float32) for each in trajectories],
+            entropy=[np.array(each.entropy, np.float32) for each in trajectories],
+            versions=[np.array(each.versions, np.int32) for each in trajectories],
+            truncated=[not each.stopped for each in trajectories],
+            loss_mask=[each.drawn for each in trajectories],
+            drawn=[each.drawn for each in trajectories] if exchanges else None,
+            exchanges=exchanges,
+            temperature=float(sampling.temperature or 1),
+            max_new_tokens=sampling.max_new_tokens,
+            **example.rollout_fields,
+        )
 
     def __repr__(self) -> str:
         return f"Rollout({self.row.place!r}, texts={self.texts!r})"
@@ -77,7 +135,7 @@ class Rollout:
     def messages(self) -> list[list[Message]] | None:
         return [each.messages for each in self.exchanges] if self.exchanges else None
 
-    def own(self, values: Sequence[Any]) -> list[Any]:
+    def model_tokens_only(self, values: Sequence[Any]) -> list[Any]:
         """Of each response's `[T]` values, those of the tokens that the model drew."""
         if self.drawn is None:
             return list(values)
@@ -85,12 +143,19 @@ class Rollout:
 
     @property
     def lengths(self) -> list[int]:
-        return list(map(len, self.own(self.tokens)))
+        lengths = list(map(len, self.model_tokens_only(self.tokens)))
+        for member, branch in self.branches:
+            lengths[member] += branch.lengths[0]
+        return lengths
+
+    def staleness(self, step: int) -> np.ndarray:
+        """For each of the model's tokens, by how many steps its weights are older than those of `step`."""
+        return step - np.concatenate(self.model_tokens_only(self.versions)) if self.versions else np.zeros(0)
 
     @property
     def group(self) -> Group:
         """The form that rewards take."""
-        means = [sum(logp.tolist()) / max(len(logp), 1) for logp in self.own(self.logp)]
+        means = [sum(logp.tolist()) / max(len(logp), 1) for logp in self.model_tokens_only(self.logp)]
         exchanges: Sequence[Exchange | None] = self.exchanges or (None,) * len(means)
         # A response that ran out of turns was cut off too, before it could answer.
         cut_off = [
@@ -107,61 +172,20 @@ class Rollout:
     def first(self, count: int) -> Self:
         """With only the first `count` responses."""
         values = {name: getattr(self, name) for name in (*_BY_RESPONSE, *_OPTIONAL)}
-        return replace(self, **{name: value[:count] for name, value in values.items() if value is not None})
+        values = {name: value[:count] for name, value in values.items() if value is not None}
+        return replace(self, branches=[each for each in self.branches if each.member < count], **values)
 
-
-def advantages_by_token(rollouts: Sequence[Rollout], advantages: Any, source: str) -> list[list[np.ndarray]]:
-    """`advantages[rollout][response]`, each a number or `[T]`, as `[T]` arrays that are 0 outside the mask.
-
-    `source` opens each error, as in "Credit function 'mine' returned".
-    """
-    if _length(advantages) != len(rollouts):
-        raise UserError(
-            f"{source} {_describe(advantages)} for {len(rollouts)} rollouts, the first of them from "
-            f"{rollouts[0].row.place}. Give one item for each rollout, as advantages[rollout][response]."
-        )
-    spread = []
-    for rollout, own in zip(rollouts, advantages, strict=True):
-        if _length(own) != len(rollout.tokens):
-            raise UserError(
-                f"{source} {_describe(own)} for the {len(rollout.tokens)} responses to {rollout.row.place}. "
-                "Give one item for each response: a number, or one number for each of its tokens."
+    def scored_branches(self) -> list["Rollout"]:
+        """Each branch with the reward and the advantage of its response, and masked if that is."""
+        return [
+            replace(
+                branch,
+                rewards=self.rewards[member : member + 1],
+                advantages=self.advantages[member : member + 1],
+                loss_mask=[
+                    branch.loss_mask[0] & bool(self.advantages[member] or self.loss_mask[member].any())
+                ],
+                stale=self.stale,
             )
-        own = np.asarray(own) if hasattr(own, "shape") else own  # a device's array is fetched once
-        spread.append(
-            [
-                _spread(value, np.asarray(mask, bool), source, f"response {index} to {rollout.row.place}")
-                for index, (value, mask) in enumerate(zip(own, rollout.loss_mask, strict=True))
-            ]
-        )
-    return spread
-
-
-def _spread(value: Any, mask: np.ndarray, source: str, place: str) -> np.ndarray:
-    try:
-        numbers = np.asarray(value)
-        with np.errstate(over="ignore"):
-            numbers = numbers.astype(np.float32, casting="same_kind")
-    except (TypeError, ValueError):
-        raise UserError(f"{source} {value!r:.60} for {place}. Give numbers.") from None
-    if numbers.shape not in ((), mask.shape):
-        raise UserError(
-            f"{source} an array of shape {numbers.shape} for {place}, which has {len(mask)} tokens. "
-            "Give one number, or one for each token, the stop token included."
-        )
-    numbers = np.where(mask, numbers, np.float32(0))
-    if len(bad := np.flatnonzero(~np.isfinite(numbers))):
-        raise UserError(
-            f"{source} {numbers[bad[0]]} for token {bad[0]} of {place}. Give finite numbers: "
-            "look for a division by 0, or for a reward that is NaN."
-        )
-    return numbers
-
-
-def _length(value: Any) -> int | None:
-    is_sequence = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-    return len(value) if is_sequence else None
-
-
-def _describe(value: Any) -> str:
-    return f"{value!r:.60}" if _length(value) is None else f"a list of {len(value)}"
+            for member, branch in self.branches
+        ]

@@ -1,0 +1,194 @@
+"""From a row to its `Rollout`: `begin` a group, let the sampler `extend` it, and `finish` it.
+
+With tools or an environment, each response has an `Episode`, which answers its turns. With an agent, the
+user's code asks for the responses instead.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from cort_jax.data.prompts import PromptRenderer, RenderedPrompt
+from cort_jax.data.row_problems import checking_row, warn_about_rows
+from cort_jax.data.rows import Row
+from cort_jax.data.turns import read_tools
+from cort_jax.engine.detokenizer import Detokenizer
+from cort_jax.engine.sampler import Sampler
+from cort_jax.engine.stream import Tokens, share_prefix
+from cort_jax.engine.trajectory import Sampling, Trajectory, new_trajectories, seeds_for
+from cort_jax.engine.weight_checks import check_logits
+from cort_jax.errors import UserError
+from cort_jax.models.decoder import Decoder
+from cort_jax.models.hub import ModelFiles
+from cort_jax.rollouts.config import RolloutConfig
+from cort_jax.rollouts.episode import Episode, Setting, begin_exchanges
+from cort_jax.rollouts.exchange import Exchange, FailureWatch
+from cort_jax.rollouts.observations import ObservationFormat
+from cort_jax.rollouts.rollout import Example, Rollout
+from cort_jax.terminal import warn
+from cort_jax.tools.chat_format import ToolFormat
+from cort_jax.tools.toolbox import Toolbox
+
+
+@dataclass(eq=False)
+class OpenGroup:
+    """A prompt whose responses are being drawn. `episodes` is empty if each is a single turn."""
+
+    example: Example
+    trajectories: list[Trajectory]
+    episodes: list[Episode]
+
+    @property
+    def ended(self) -> bool:
+        return all(each.ended for each in self.trajectories)
+
+    def cancel(self) -> None:
+        for episode in self.episodes:
+            episode.cancel()
+
+
+class Collector:
+    """Refuses a chat template that cannot carry the toolbox's tools or conversations."""
+
+    def __init__(
+        self,
+        renderer: PromptRenderer,
+        files: ModelFiles,
+        sampler: Sampler,
+        config: RolloutConfig,
+        toolbox: Toolbox | None,
+    ) -> None:
+        self.renderer = renderer
+        self.files = files
+        self.sampler = sampler
+        self.config = config
+        self.toolbox = toolbox
+        self.failures = FailureWatch()
+        self.warn_once = functools.cache(warn)
+        self.detokenizer = Detokenizer(renderer, files.stop_ids, config.stop, config.include_stop)
+        self._setting = None
+        if toolbox and not toolbox.agent:
+            template = renderer.template
+            calls = ToolFormat(files.tokenizer, template, files.stop_ids) if toolbox.has_tools else None
+            observations = ObservationFormat(files.tokenizer, template) if toolbox.has_conversations else None
+            self._setting = Setting(toolbox, config, self.detokenizer, calls, observations)
+
+    def offered_in(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """The rows with the run's tools, as the chat template needs them."""
+        if not (toolbox := self.toolbox):
+            return rows
+        offered = []
+        for row in rows:
+            with checking_row():
+                offered.append(toolbox.offered_in(row))
+        replaced = (row for row in rows if read_tools(row) and row.targets["tools"] != toolbox.schemas(row))
+        if not toolbox.agent:  # which reads the row itself
+            remark = "the run's tools take the place of the row's own `tools`."
+            warn_about_rows((row.place, remark) for row in replaced)
+        return offered
+
+    def respond(
+        self,
+        decoder: Decoder,
+        examples: Sequence[Example],
+        n: int,
+        sampling: Sampling,
+        seed: Sequence[int],
+        version: int = 0,
+    ) -> Iterator[tuple[int, Rollout]]:
+        """Each example's index and its rollout, as soon as all of its `n` responses have ended."""
+        seeds = seeds_for(len(examples), n, seed)
+        if self.toolbox and self.toolbox.agent:
+            from cort_jax.rollouts.agents import run_agents  # it imports the web framework
+
+            finished = run_agents(self, decoder, examples, seeds, sampling, version)
+        else:
+            finished = self._sample(decoder, examples, seeds, sampling, version)
+        exchanges: list[Exchange] = []
+        for index, rollout in finished:
+            exchanges += rollout.exchanges or ()
+            yield index, rollout
+        self.failures.check(exchanges)
+
+    def _sample(
+        self,
+        decoder: Decoder,
+        examples: Sequence[Example],
+        seeds: Sequence[Sequence[Sequence[int]]],
+        sampling: Sampling,
+        version: int,
+    ) -> Iterator[tuple[int, Rollout]]:
+        groups: list[OpenGroup] = []
+        try:
+            for example, trajectories in zip(examples, new_trajectories(seeds, sampling), strict=True):
+                groups.append(self.begin(example, trajectories, sampling.max_new_tokens))
+            for index in self.extend(decoder, groups, sampling, version):
+                yield index, self.finish(groups[index], sampling)
+        finally:  # if sampling ends early, as on Ctrl-C, the calls that it has queued do not go on running
+            for group in groups:
+                group.cancel()
+
+    def begin(self, example: Example, trajectories: list[Trajectory], new_tokens: int) -> OpenGroup:
+        """Resets any environments. Where their observations differ, the prompts' common start is shared.
+
+        The rest of each prompt is then given to its response, whose limit grows by as much.
+        """
+        if not self._setting:
+            return OpenGroup(example, trajectories, [])
+        row = example.row
+        exchanges = begin_exchanges(self._setting.toolbox, row, len(trajectories))
+        prompts = [
+            example.prompt if each.row is row else self._render(each.row, new_tokens) for each in exchanges
+        ]
+        shared = share_prefix([each.sampled for each in prompts])
+        prompt = prompts[0]
+        if any(shared.responses):
+            prompt = replace(prompt, sampled=tuple(shared.prompt), with_criteria=None, without_criteria=None)
+        else:
+            row = exchanges[0].row
+        episodes = [Episode(each, self._setting, prompt.sampled) for each in exchanges]
+        for trajectory, episode, rest in zip(trajectories, episodes, shared.responses, strict=True):
+            trajectory.turns = episode
+            trajectory.pending = list(rest)
+            trajectory.limit += len(rest)
+        return OpenGroup(Example(row, prompt), trajectories, episodes)
+
+    def begin_unsampled(self, example: Example, count: int) -> OpenGroup:
+        """For a caller that writes the responses itself, or only wants to see the prompt."""
+        return self.begin(example, [Trajectory.seeded((0,), 0) for _ in range(count)], 0)
+
+    def extend(
+        self, decoder: Decoder, groups: Sequence[OpenGroup], sampling: Sampling, version: int
+    ) -> Iterator[int]:
+        """Yields the index of each group that ends. The caller may stop, and go on under other weights."""
+        prompts = [group.example.prompt.sampled for group in groups]
+        return self.sampler.extend(
+            decoder, prompts, [group.trajectories for group in groups], sampling, version
+        )
+
+    def finish(self, group: OpenGroup, sampling: Sampling) -> Rollout:
+        """With episodes, each text is its response's last turn without its calls."""
+        trajectories = group.trajectories
+        check_logits([sum(each.logp) for each in trajectories])
+        for episode, trajectory in zip(group.episodes, trajectories, strict=False):
+            episode.read_rest(trajectory)
+        for episode in group.episodes:
+            episode.finish()
+        texts = [episode.last_text for episode in group.episodes]
+        texts = texts or [self.response_text(group.example.prompt, each.tokens) for each in trajectories]
+        exchanges = [episode.exchange for episode in group.episodes]
+        return Rollout.of(group.example, trajectories, texts, sampling, exchanges or None)
+
+    def response_text(self, prompt: RenderedPrompt, tokens: Tokens) -> str:
+        """What rewards see: up to any stop string, and with the `<think>` that the prompt may have opened."""
+        return self.detokenizer.text(tokens, in_thinking=prompt.opens_thinking)
+
+    def _render(self, row: Row, new_tokens: int) -> RenderedPrompt:
+        [prompt] = self.renderer.encode([self.renderer.texts(row)])
+        most = min(self.renderer.config.max_tokens, self.files.spec.max_positions - new_tokens)
+        if len(prompt.sampled) > most:
+            raise UserError(
+                f"{row.place}: with the environment's observation, the prompt has {len(prompt.sampled):,} "
+                f"tokens, and {most:,} fit. Raise prompt.max_tokens, or have `reset` return less."
+            )
+        return prompt
