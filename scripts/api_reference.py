@@ -17,6 +17,7 @@ T tokens, C criteria, S steps, N voting roll-outs, D the model's width and V its
 # The methods that are public. Others that lack an underscore are for the trainer.
 METHODS = {
     "Model": ("sample", "logprobs", "divergences", "gradients", "save"),
+    "Environment": ("reset", "step", "close"),
     "RewardModel": ("judge", "judge_many"),
 }
 CONSTRUCTED_BY_USERS = ("RewardModel",)

@@ -20,7 +20,7 @@ from cort_jax.time_limit import TimeLimit
 from cort_jax.user_code import FUNCTION_SECONDS, describe_error, exits_as_errors, load_function
 from cort_jax.verifiers.constraints import OwnCheckers
 
-BUILTINS = ("arithmetic", "constraints", "preferences", "questions", "stock", "tickets")
+BUILTINS = ("arithmetic", "constraints", "guessing", "preferences", "questions", "stock", "tickets")
 
 Data: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 Transform: TypeAlias = str | Callable[[dict[str, Any]], Mapping[str, Any] | None]

@@ -78,9 +78,9 @@ class CombinedReward(Reward):
         for name, results in (self.functions(groups) if groups else {}).items():
             for own, scores in zip(parts, results, strict=True):
                 own[name] = scores
-        return [self._combine(own) for own in parts]
+        return list(map(self._combine, groups, parts))
 
-    def _combine(self, parts: Mapping[str, Scores]) -> Scores:
+    def _combine(self, group: Group, parts: Mapping[str, Scores]) -> Scores:
         values = np.array([scores.rewards for scores in parts.values()], float)  # [parts, G]
         weights, skipped = np.array([self._weights[name] for name in parts]), np.isnan(values)
         # A process reward does not fail on a gold solution without steps: it has nothing to score there.
@@ -88,7 +88,8 @@ class CombinedReward(Reward):
             name in self.parts and self._weights[name] != 0 and scores.metrics.get("no_gold_steps") != [1]
             for name, scores in parts.items()
         ]
-        unscorable = skipped.all(0) | skipped[needed].any(0)
+        failed = [bool(each.exchange and each.exchange.failure) for each in group.responses]
+        unscorable = skipped.all(0) | skipped[needed].any(0) | failed
         details: dict[str, list[Any]] = {"reward_parts": [dict.fromkeys(parts) for _ in unscorable]}
         metrics: dict[str, list[float]] = {}
         for (name, scores), own in zip(parts.items(), values, strict=True):

@@ -27,7 +27,7 @@ class RolloutConfig(Section):
     min_new_tokens: NonNegativeInt = 0
     """No stop token is drawn before this many tokens."""
     max_new_tokens: PositiveInt = 256
-    """The longest response, with its stop token, results and observations. For an agent, that of each call."""
+    """The longest response, with its stop token, results and observations. For an agent, of each call."""
     temperature: PositiveFloat = 1.0
     """Used for sampling and for every log-probability. Left out, the default recipe may lower it."""
     top_p: float = Field(default=1.0, gt=0, le=1)

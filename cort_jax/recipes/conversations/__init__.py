@@ -1,0 +1,1 @@
+"""Examples of environments and agents."""
