@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 import cort_jax
+from cort_jax.bench.measuring import measure
 from cort_jax.data.rows import Row
 from cort_jax.rewards.base import Group, Response
 from cort_jax.rewards.build import Rewards
@@ -62,7 +63,7 @@ def main() -> None:
     arguments = harness.parser(__doc__).parse_args()
     groups = make_groups()
     reward = Rewards().build(RewardConfig(kind="consensus"))
-    whole = harness.measure(lambda: [scores.rewards for scores in reward(groups)], repeats=3)
+    whole = measure(lambda: [scores.rewards for scores in reward(groups)], repeats=3)
 
     inputs = (
         np.array([answer_classes(final_answers(group))[0] for group in groups], np.int32),
@@ -70,8 +71,8 @@ def main() -> None:
         np.array([[item.mean_logprob for item in group.responses] for group in groups], np.float32),
     )
     jax.clear_caches()
-    jitted = harness.measure(lambda: cort_jax.consensus_rewards(*inputs), min_seconds=1)
-    loop = harness.measure(lambda: list(map(numpy_question, *inputs)), min_seconds=1)
+    jitted = measure(lambda: cort_jax.consensus_rewards(*inputs), min_seconds=1)
+    loop = measure(lambda: list(map(numpy_question, *inputs)), min_seconds=1)
     for ours, theirs in zip(jitted.result, zip(*loop.result, strict=True), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-3)
     np.testing.assert_allclose(whole.result, jitted.result.rewards, atol=1e-6)

@@ -3,6 +3,7 @@
 import harness
 import numpy as np
 
+from cort_jax.bench.measuring import measure
 from cort_jax.judges.config import JudgeConfig
 from cort_jax.judges.judge import Case, Judge
 
@@ -33,7 +34,7 @@ def main() -> None:
         "shared": lambda: judge.grade([Case(turns, response, criteria)])[0],
         "separate": lambda: [judge.grade([Case(turns, response, [text])])[0][0] for text in criteria],
     }
-    timings = {name: harness.measure(run) for name, run in ways.items()}
+    timings = {name: measure(run) for name, run in ways.items()}
     shared, separate = ([ruling.yes for ruling in timing.result] for timing in timings.values())
     np.testing.assert_allclose(shared, separate, atol=0.02)
     rows = [

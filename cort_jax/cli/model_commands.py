@@ -19,6 +19,7 @@ from cort_jax.cli.shared import (
     parse_columns,
 )
 from cort_jax.data.limits import MAX_GROUP_SIZE
+from cort_jax.engine.startup import keep_off_accelerators
 from cort_jax.errors import UserError
 from cort_jax.terminal import printable, say
 
@@ -37,6 +38,7 @@ def plan(
     count: Annotated[int, typer.Option(min=1, help="Devices, over all hosts.")] = 1,
 ) -> None:
     """Estimate the memory that each device needs and find settings that fit, without loading weights."""
+    keep_off_accelerators()
     from cort_jax.config import load_config
     from cort_jax.instruments.plan import describe_plan
 
@@ -50,8 +52,18 @@ def bench(
         typer.Option(help="A shape, such as qwen2.5-1.5b. Default: qwen2.5-0.5b, or small on a CPU."),
     ] = None,
     json: Annotated[Path | None, typer.Option(help="A file for the results.")] = None,
+    primitives: Annotated[
+        bool, typer.Option("--primitives", help="Check and time the array functions, and not the engine.")
+    ] = False,
 ) -> None:
     """Check the engine on this machine's devices and time it, with random weights and no network."""
+    if primitives:
+        if model is not None or overrides:
+            raise UserError("--primitives runs no model. Leave out --model and the settings.")
+        from cort_jax.bench.primitives import bench_primitives
+
+        bench_primitives(json)
+        return
     from cort_jax.bench.run import bench
 
     bench(model, overrides or (), json)
@@ -182,4 +194,5 @@ def export(
     adapter: Annotated[bool, typer.Option("--adapter", help="LoRA: the adapter alone, for PEFT.")] = False,
 ) -> None:
     """Write a run's weights as a Hugging Face model folder."""
+    keep_off_accelerators()
     say(f"The model is in {cort_jax.export(run, folder, step=step, dtype=dtype, adapter=adapter)}")

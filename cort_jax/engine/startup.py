@@ -1,4 +1,4 @@
-"""What JAX is told before it runs a model: how much of a GPU to take, and where to keep compiled programs."""
+"""What JAX is told at the start: which devices to open, how much of a GPU to take, and where to cache."""
 
 import os
 from pathlib import Path
@@ -12,6 +12,13 @@ def claim_gpu_memory() -> None:
     """Raises JAX's share of 75%, unless the user has set it. JAX reads it when it first looks for devices."""
     if not any(map(os.environ.get, _SHARE_VARIABLES)):
         os.environ[_SHARE_VARIABLES[0]] = str(GPU_SHARE)
+
+
+def keep_off_accelerators() -> None:
+    """Limits the whole process to the CPU, so that it can run beside a run that holds the accelerators."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
 
 
 def gpu_share() -> float:

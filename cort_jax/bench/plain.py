@@ -1,7 +1,8 @@
 """The primitives as vectorised float32 code, written once for `xp` = NumPy or PyTorch.
 
 Both libraries accept the `axis` and `keepdims` spellings. The inputs hold no NaN, so these versions may
-multiply by masks and skip the guards that the primitives have.
+multiply by masks and skip the guards that the primitives have. Each takes the shapes of the primitive of its
+name, and computes what that does under its default settings.
 """
 
 from typing import Any
@@ -44,10 +45,20 @@ def rubric_reward(xp: Any, verdicts: Array, weights: Array) -> Array:
 
 
 def process_reward(xp: Any, values: Array, mask: Array, gold: Array, gold_mask: Array) -> Array:
-    near = (xp.abs(values[..., None, :] - gold[..., None]) <= 1e-5) & mask[..., None, :]
-    steps, gold_steps = mask.sum(axis=-1), gold_mask.sum(axis=-1)
-    share = (near.any(axis=-1) & gold_mask).sum(axis=-1) / gold_steps
-    return xp.where(steps > 1.5 * gold_steps, 0.95 * share, share)
+    """For whole numbers. The k-th copy of a gold value is matched if the response has k copies."""
+    copies = ((values[..., None, :] == gold[..., None]) & mask[..., None, :]).sum(axis=-1)
+    earlier = xp.tril((gold[..., None, :] == gold[..., None]) & gold_mask[..., None, :], -1).sum(axis=-1)
+    matched = ((earlier < copies) & gold_mask).sum(axis=-1)
+    return matched / xp.maximum(mask.sum(axis=-1), gold_mask.sum(axis=-1))
+
+
+def splice_advantages(xp: Any, values: Array, mask: Array) -> Array:
+    changes = xp.moveaxis(xp.diff(values) * mask, -1, 0)
+    sums = xp.empty(changes.shape, dtype=changes.dtype, device=changes.device)  # contiguous for each token
+    sums[...] = changes
+    for token in reversed(range(len(sums) - 1)):
+        sums[token] += 0.6 * sums[token + 1]
+    return xp.moveaxis(sums, 0, -1) * mask
 
 
 def policy_loss(xp: Any, logp: Array, old_logp: Array, advantages: Array, mask: Array) -> Array:
@@ -75,10 +86,17 @@ def token_logprobs(xp: Any, hidden: Array, unembedding: Array, targets: Array) -
 
 
 def replicator_dynamics(xp: Any, affinity: Array) -> Array:
-    """`[B, N, N]` to `[B, N]`. Graphs that have settled leave the batch."""
+    return replicate(xp, affinity)[0]
+
+
+def replicate(xp: Any, affinity: Array) -> tuple[Array, int]:
+    """From `[B, N, N]`, the `[B, N]` masses and all graphs' rounds. Settled graphs leave the batch."""
     result = xp.ones_like(affinity[:, 0]) / affinity.shape[-1]
-    mass, active = result, xp.arange(len(affinity), device=affinity.device)
+    mass = result
+    active = xp.arange(len(affinity), device=affinity.device)
+    rounds = 0
     for _ in range(1000):
+        rounds += len(active)
         grown = mass * (affinity @ mass[..., None])[..., 0]
         grown /= grown.sum(axis=-1, keepdims=True)
         grown *= grown > 1e-18  # subnormal numbers, which XLA flushes, would slow the product down
@@ -86,18 +104,25 @@ def replicator_dynamics(xp: Any, affinity: Array) -> Array:
         mass = grown
         if not moving.all():
             result[active] = mass
-            mass, affinity, active = mass[moving], affinity[moving], active[moving]
+            mass = mass[moving]
+            affinity = affinity[moving]
+            active = active[moving]
             if not len(active):
                 break
     result[active] = mass
-    return result
+    return result, rounds
 
 
-def consensus_rewards(xp: Any, answers: Array, similarity: Array, confidence: Array) -> tuple[Array, ...]:
+def consensus_graphs(xp: Any, answers: Array, similarity: Array, confidence: Array) -> tuple[Array, ...]:
+    """Three `[B, N, N]`: which roll-outs agree, their affinity, and the same weighted by confidence."""
     same = (answers[:, :, None] == answers[:, None, :]) & (answers[:, :, None] >= 0)
     affinity = (0.5 + 0.5 * similarity) * (same & ~xp.eye(answers.shape[1], dtype=bool, device=same.device))
     root = xp.exp((confidence - xp.amax(confidence, axis=-1, keepdims=True)) / 0.5)
-    calibrated = affinity * root[:, :, None] * root[:, None, :]
+    return same, affinity, affinity * root[:, :, None] * root[:, None, :]
+
+
+def consensus_rewards(xp: Any, answers: Array, similarity: Array, confidence: Array) -> tuple[Array, ...]:
+    same, affinity, calibrated = consensus_graphs(xp, answers, similarity, confidence)
     mass = replicator_dynamics(xp, calibrated)
     label = _heaviest(xp, answers, (same * mass[:, None, :]).sum(axis=-1))
     payoff = (calibrated @ mass[..., None])[..., 0]
