@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from cort_jax.kernels.arguments import FRACTION, POSITIVE, Range, primitive
+from cort_jax.kernels.row_blocks import by_row_blocks
 
 _STRENGTH: Range = (lambda eta: 0 <= eta < 2, "at least 0 and below 2, where every weight is positive")
 
@@ -81,9 +82,15 @@ def margin_weights(
     """
     contrast, mask = jnp.asarray(contrast, jnp.float32), jnp.asarray(mask, bool)
     chex.assert_equal_shape_suffix([contrast, mask], 1)
+    return by_row_blocks(_margin_weights, contrast, mask, eta, tau, bias, jnp.asarray(ramp, jnp.float32))
+
+
+def _margin_weights(
+    contrast: jax.Array, mask: jax.Array, eta: float, tau: float, bias: float, ramp: jax.Array
+) -> jax.Array:
     # sigmoid(x) − ½ is tanh(x / 2) / 2, which cannot overflow.
     margin = 0.5 * jnp.tanh(0.5 * tau * (jnp.where(mask, contrast, 0.0) - bias))
-    raw = jnp.where(mask, 1.0 + eta * jnp.asarray(ramp, jnp.float32) * margin, 0.0)
+    raw = jnp.where(mask, 1.0 + eta * ramp * margin, 0.0)
     total = raw.sum(-1, keepdims=True)
     count = mask.sum(-1, keepdims=True, dtype=jnp.float32)
     return raw * (count / jnp.where(count > 0, total, 1.0))

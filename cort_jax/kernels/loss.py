@@ -3,6 +3,7 @@
 GRPO is arXiv 2402.03300, Dr. GRPO 2503.20783, DAPO 2503.14476, GSPO 2507.18071 and CISPO 2506.13585.
 """
 
+import functools
 from typing import Literal, NamedTuple
 
 import chex
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from cort_jax.kernels.arguments import FRACTION, NOT_NEGATIVE, POSITIVE, primitive
+from cort_jax.kernels.row_blocks import by_row_blocks
 
 # Log-ratios are clamped before `exp`, which would otherwise overflow in the backward pass.
 LOG_RATIO_LIMIT = 20.0
@@ -152,24 +154,17 @@ def policy_loss(
             f"one for each response. They have the shape {advantages.shape}."
         )
 
-    mask = mask.astype(bool)
-    lengths = mask.sum(-1, keepdims=True, dtype=jnp.float32)
-    shared = None
-    if preset.sequence_ratio:
-        shared = log_ratio(logp, old_logp, mask).sum(-1, keepdims=True) / jnp.maximum(lengths, 1.0)
-    losses, _ = token_losses(
+    sums, lengths = by_row_blocks(
+        functools.partial(_response_losses, preset),
         logp,
         old_logp,
         advantages,
         mask,
-        clip_low=preset.clip_low if clip_low is None else clip_low,
-        clip_high=preset.clip_high if clip_high is None else clip_high,
-        sequence_log_ratio=shared,
-        clip_weight=preset.clip_weight,
+        None if ref_logp is None else jnp.asarray(ref_logp),
+        preset.clip_low if clip_low is None else clip_low,
+        preset.clip_high if clip_high is None else clip_high,
+        kl_coef,
     )
-    if ref_logp is not None:
-        losses += kl_coef * kl_estimate(logp, ref_logp, mask)
-    sums = losses.sum(-1, keepdims=True)
 
     responses = (lengths > 0).sum(dtype=jnp.float32)
     if preset.aggregate == "response":
@@ -181,3 +176,35 @@ def policy_loss(
     if denominator is not None:
         divisor = jnp.asarray(denominator, jnp.float32)
     return sums.sum() / jnp.where(divisor > 0, divisor, 1.0)
+
+
+def _response_losses(
+    preset: LossPreset,
+    logp: jax.Array,
+    old_logp: jax.Array,
+    advantages: jax.Array,
+    mask: jax.Array,
+    ref_logp: jax.Array | None,
+    clip_low: float,
+    clip_high: float,
+    kl_coef: float,
+) -> tuple[jax.Array, jax.Array]:
+    """From `[..., T]`, each response's summed loss and its length, both `[..., 1]`."""
+    mask = mask.astype(bool)
+    lengths = mask.sum(-1, keepdims=True, dtype=jnp.float32)
+    shared = None
+    if preset.sequence_ratio:
+        shared = log_ratio(logp, old_logp, mask).sum(-1, keepdims=True) / jnp.maximum(lengths, 1.0)
+    losses, _ = token_losses(
+        logp,
+        old_logp,
+        advantages,
+        mask,
+        clip_low=clip_low,
+        clip_high=clip_high,
+        sequence_log_ratio=shared,
+        clip_weight=preset.clip_weight,
+    )
+    if ref_logp is not None:
+        losses += kl_coef * kl_estimate(logp, ref_logp, mask)
+    return losses.sum(-1, keepdims=True), lengths

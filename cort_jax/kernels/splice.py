@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from cort_jax.kernels.arguments import FRACTION, primitive
+from cort_jax.kernels.row_blocks import by_row_blocks
 
 
 @primitive(decay=FRACTION)
@@ -31,10 +32,15 @@ def splice_advantages(values: ArrayLike, mask: ArrayLike, *, decay: float = 0.6)
         raise ValueError(
             f"splice_advantages needs T + 1 values for T tokens, not {values.shape} for {mask.shape}."
         )
+    return by_row_blocks(_discounted_changes, values, mask, jnp.asarray(decay)[..., None])
+
+
+def _discounted_changes(values: jax.Array, mask: jax.Array, decay: jax.Array) -> jax.Array:
+    """`[..., T + 1]`, `[..., T]` and `[..., 1]` to `[..., T]`."""
     changes = jnp.where(mask, jnp.diff(values), 0.0)
 
     def add(later: jax.Array, change: jax.Array) -> tuple[jax.Array, jax.Array]:
-        total = change + decay * later
+        total = change + decay[..., 0] * later
         return total, total
 
     _, sums = jax.lax.scan(add, jnp.zeros_like(changes.sum(-1)), jnp.moveaxis(changes, -1, 0), reverse=True)
