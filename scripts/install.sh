@@ -17,7 +17,8 @@ fi
 
 extras=("$@")
 if nvidia-smi -L 2>/dev/null | grep -q '^GPU'; then
-  extras+=(cuda)
+  # .venv sees no other CUDA runtime, so only the hardware counts. CUDA 12 runs under newer drivers too.
+  extras+=(cuda12)
 elif grep -qsE '^PCI_ID=1AE0:00(27|56|5E|62|63|6F|76)$' /sys/bus/pci/devices/*/uevent; then
   extras+=(tpu) # the PCI ids by which JAX itself recognises TPUs
 fi

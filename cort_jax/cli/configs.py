@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from cort_jax.cli.shared import Columns, ConfigFile, Overrides, parse_columns
+from cort_jax.engine.startup import keep_off_accelerators
 from cort_jax.errors import UserError, suggest
 from cort_jax.terminal import say
 
@@ -71,6 +72,7 @@ def _write_shipped(name: str, out: Path, list_: bool) -> None:
 
 def check(config: ConfigFile, overrides: Overrides = None) -> None:
     """Check a config and all its rows, without loading weights."""
+    keep_off_accelerators()
     from cort_jax.config import load_config
 
     settings = load_config(config, overrides or ())

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from cort_jax.cli.shared import Columns, Step, Transform, parse_columns
+from cort_jax.engine.startup import keep_off_accelerators
 from cort_jax.errors import UserError
 from cort_jax.terminal import say
 
@@ -20,6 +21,7 @@ def report(
     out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
 ) -> None:
     """Write a page of curves, samples and warnings."""
+    keep_off_accelerators()
     from cort_jax.instruments.report import report
 
     for name, warnings in report(runs, out).items():

@@ -25,7 +25,15 @@ def model_kernel(kernel: str, spec: Spec, widest: int) -> str:
 
 def widest_head(device: Any) -> int:
     """What cuDNN takes on this device."""
-    return 256 if gpu_generation(device) >= 9 else 128
+    return widest_head_of(gpu_generation(device))
+
+
+def widest_head_of(generation: int) -> int:
+    """JAX lets 256 through from Hopper on, but cuDNN's backward pass takes it on Hopper alone.
+
+    From cuDNN 9.23 on, some Blackwell cards take it too. JAX has no public way to ask for that.
+    """
+    return 256 if generation == 9 else 128
 
 
 def announce_attention(config: EngineConfig, spec: Spec, devices: Devices) -> None:

@@ -85,6 +85,11 @@ def rows_with_states(rows: int, spec: Spec, dtype: Any, free_bytes: float) -> in
     return min(rows, 1 << max(0, fitting.bit_length() - 1))
 
 
+def most_forks(stream_tokens: int) -> int:
+    """How many recurrent states one prefill on an accelerator may hand to rows. It is a power of two."""
+    return max(4, power_of_two(stream_tokens // 128 + 1) // 2)
+
+
 def most_rows(rows: int, platform: str) -> int:
     """How many of `rows` are decoded at once. Past these counts, more rows are no faster for each token."""
     return min(power_of_two(rows), 128 if platform == "cpu" else 512)
@@ -123,7 +128,7 @@ def working_bytes(
     ):  # the whole layer that a prefill has gathered is then large beside the rest
         prefill += 2 * size * parameter_count(spec) / spec.layers
     # A prefill holds the states that it forks beside those of the rows.
-    states = (rows + min(rows, stream_tokens // 128)) * state_bytes(part, dtype)
+    states = (rows + min(rows, most_forks(stream_tokens))) * state_bytes(part, dtype)
     head = 4 * part.vocabulary * spec.width if widens(dtype, generation) else 0
     return states + max(prefill, head + 3 * 4 * rows * spec.vocabulary)
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax._src.pmap import _cached_shard_map
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from cort_jax.engine.device_memory import device_memory
 from cort_jax.errors import UserError
 from cort_jax.models.tensor_group import AXIS, TensorGroup
 
@@ -45,15 +46,15 @@ class Devices:
 
     def free_bytes(self) -> int:
         """What the fullest accelerator can still allocate."""
-        stats = [device.memory_stats() for device in self.mesh.local_devices]
-        if not all(each and "bytes_limit" in each for each in stats):
+        found = [device_memory(device) for device in self.mesh.local_devices]
+        if not all(found):
             raise UserError("JAX's allocator does not report free memory here. Set engine.cache_tokens.")
-        return min(each["bytes_limit"] - each["bytes_in_use"] for each in stats)
+        return min(memory.limit - memory.used for memory in found if memory)
 
     def capacity(self) -> int | None:
         """All that the smallest accelerator may allocate; None if JAX does not say, as on a CPU."""
-        limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in self.mesh.local_devices]
-        return min(limits) or None
+        found = [device_memory(device) for device in self.mesh.local_devices]
+        return min(memory.limit if memory else 0 for memory in found) or None
 
     def shared(self, function: Program) -> Program:
         """Compiles a function from weights, which it reads through `gather`, to shared values."""

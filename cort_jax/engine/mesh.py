@@ -31,6 +31,11 @@ class MeshDevices(Devices):
         super().__init__(devices, tensor=tensor)
         self.gather, self._sharded = _gather, sharded
 
+    @property
+    def _spans_hosts(self) -> bool:
+        """Several hosts may each have a mesh of their own, as in `cort bench` on a pod."""
+        return len(self.mesh.local_devices) < self.count
+
     def sharding(self, array: Any) -> NamedSharding:
         shape = array.shape
         # The first axis of a stack of layers is scanned over, so it stays whole.
@@ -42,10 +47,11 @@ class MeshDevices(Devices):
         return jax.make_array_from_callback(array.shape, self.sharding(array), lambda index: array[index])
 
     def fetch(self, tree: Any) -> Any:
-        return process_allgather(tree, tiled=True)
+        return process_allgather(tree, tiled=True) if self._spans_hosts else super().fetch(tree)
 
     def free_bytes(self) -> int:
-        return int(process_allgather(np.int32(super().free_bytes() >> 20)).min()) << 20
+        mib = np.int32(super().free_bytes() >> 20)
+        return int(process_allgather(mib).min() if self._spans_hosts else mib) << 20
 
     def shared(self, function: Program) -> Program:
         def run(weights: Any) -> Any:

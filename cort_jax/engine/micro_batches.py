@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from cort_jax.engine import cudnn
+from cort_jax.engine.cache_shapes import most_forks
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.forward import Compute
 from cort_jax.engine.recurrence import with_chunks
@@ -32,12 +33,14 @@ class MicroBatching:
     """Streams hold up to `budget` tokens, padded to a multiple of `step`.
 
     `rows` adds cuDNN's layout, and `chunk` that of a recurrence, in chunks of so many tokens.
+    `most_responses` limits each stream of `own_rounds`.
     """
 
     budget: int
     step: int
     rows: bool = False
     chunk: int = 0
+    most_responses: int | None = None
 
     @classmethod
     def of(cls, config: EngineConfig, spec: Spec, compute: Compute) -> Self:
@@ -49,7 +52,9 @@ class MicroBatching:
     def for_prefill(self, platform: str) -> Self:
         """With fewer lengths. An accelerator gets one, since it prefills seldom and compiles slowly."""
         buckets = _PREFILL_BUCKETS if platform == "cpu" else 1
-        return replace(self, step=round_up(-(-self.budget // buckets), self.step))
+        # Each response forks a recurrent state, and a group with both new and resumed rows forks one more.
+        most = most_forks(self.budget) - 1 if self.chunk and platform != "cpu" else None
+        return replace(self, step=round_up(-(-self.budget // buckets), self.step), most_responses=most)
 
     def length(self, tokens: int) -> int:
         """The padded length. Past the budget there are four lengths for each doubling."""
@@ -85,6 +90,8 @@ class MicroBatching:
         """`rounds`, where each device has groups of its own. cuDNN's layout depends on the length alone."""
         full = self.length(self.budget)
         rows = cudnn.capacities(cudnn.fixed_layout(full)) if self.rows else None
+        if self.most_responses:
+            rows = (rows or [full] * self.most_responses)[: self.most_responses]
         plans = [plan_streams(groups, self.budget, 1, rows) for groups in by_device]
         for streams in itertools.zip_longest(*plans, fillvalue=[]):
             length = self.length(max(map(stream_length, by_device, streams)))

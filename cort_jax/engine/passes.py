@@ -15,6 +15,7 @@ from cort_jax.engine import forward
 from cort_jax.engine.attention_kernel import announce_attention
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, stack
+from cort_jax.engine.hardware import announce_hardware
 from cort_jax.engine.micro_batches import MicroBatching
 from cort_jax.engine.stream import Packed, ResponseId, TokenGroup
 from cort_jax.engine.stream_loss import FIRST_NOT_FINITE, LossInputs, LossSettings
@@ -35,6 +36,7 @@ class Passes:
         gc.collect()  # an earlier model's programs and weights lie in cycles, which Python is slow to collect
         compute = forward.Compute.of(config, vocabulary, devices)
         announce_attention(config, spec, devices)
+        announce_hardware(config, devices.devices[0])
         self._devices, self._batching = devices, MicroBatching.of(config, spec, compute)
         self._score = devices.on_weights(functools.partial(forward.score, compute=compute), shared=2)
         self._logits = devices.on_weights(functools.partial(forward.logits_of, compute=compute), shared=2)

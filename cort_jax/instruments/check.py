@@ -36,7 +36,7 @@ def check(config: Config) -> None:
             folder = RunFolder(config.run.dir)
             config = resumed(config, given, folder, progress.say)
             split = Split.stored_in(folder)
-        here = config.model_copy(update={"parallel": ParallelConfig()})
+        here = config.model_copy(update={"parallel": ParallelConfig()}).changed("engine", attention="auto")
         with listing_bad_rows():
             setup = Setup(here, given, datetime.now, progress, split)
         for judge in setup.rewards.judges:

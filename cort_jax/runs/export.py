@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from cort_jax.config import Config
 from cort_jax.data.writers import FilePath
+from cort_jax.engine.startup import claim_gpu_memory
 from cort_jax.errors import UserError
 from cort_jax.models.adapters import joined, write_adapter
 from cort_jax.models.families import read_json
@@ -35,6 +36,7 @@ def export(
         dtype: `float32` keeps every digit. `bfloat16` is half the size, but rounds small updates away.
         adapter: For a LoRA run, write the adapter and the tokenizer, as PEFT loads them, and not the base.
     """
+    claim_gpu_memory()  # Orbax opens the devices, which fixes the share of a model that is loaded later
     source = RunFolder(os.fspath(run))
     if dtype not in ("float32", "bfloat16"):
         raise UserError(f"'{dtype}' is not an export type. Use float32 or bfloat16.")

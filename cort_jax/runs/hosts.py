@@ -20,7 +20,10 @@ _SHARED_ERRORS = (UserError, ModelFailure, TrainingError, OSError, Stopped)
 
 
 def connect(parallel: ParallelConfig) -> None:
-    if parallel.processes == 1 or jax.distributed.is_initialized():
+    if jax.distributed.is_initialized():
+        return
+    if parallel.processes == 1:
+        _refuse_unjoined_hosts()
         return
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM during the start
     try:
@@ -38,13 +41,28 @@ def connect(parallel: ParallelConfig) -> None:
         ) from error
 
 
+def _refuse_unjoined_hosts() -> None:
+    """A TPU pod's hosts find each other's chips by themselves, but cannot save without a coordinator."""
+    if (count := jax.process_count()) > 1:
+        raise UserError(
+            f"This host is one of {count} that share their devices, and they need a coordinator to save a "
+            f"checkpoint. On each, set parallel.processes={count}, parallel.coordinator=ADDRESS:PORT of the "
+            "first, and its own parallel.process from 0. scripts/launch_tpu_pod.sh does that."
+        )
+
+
+def _is_alone() -> bool:
+    """`jax.process_count` opens the devices, so it is asked only once processes have been joined."""
+    return not jax.distributed.is_initialized() or jax.process_count() == 1
+
+
 def is_first() -> bool:
-    return jax.process_index() == 0
+    return _is_alone() or jax.process_index() == 0
 
 
 def gather(work: Callable[[], Any]) -> list[Any]:
     """Each process's result, sent as JSON. If one fails in an expected way, all raise its error."""
-    if jax.process_count() == 1:
+    if _is_alone():
         return [work()]
     try:
         outcome = {"result": work()}
@@ -75,7 +93,7 @@ def score_across_hosts(
 
     Sharing them uses the devices, so `before_sharing` must wait for any other thread that does.
     """
-    if jax.process_count() == 1:
+    if _is_alone():
         return reward(groups)
     own = [groups[index] for index in own_share(len(groups))]
 

@@ -16,6 +16,7 @@ from cort_jax.config import Config, load_config
 from cort_jax.data.wording import PromptConfig
 from cort_jax.data.writers import FilePath
 from cort_jax.engine.weight_checks import Diverged, check_weights
+from cort_jax.engine.startup import claim_gpu_memory
 from cort_jax.errors import UserError
 from cort_jax.judges.keys import distrust_stored_judge
 from cort_jax.models.decoder import Decoder
@@ -104,6 +105,7 @@ def open_source(
         needs_tools: Whether to refuse a run whose tools came from Python, and are not given again.
         defaults: Sections of the config of a model that is no run.
     """
+    claim_gpu_memory()  # before Orbax, or a user's tools, can open the devices
     if isinstance(overrides, str):
         raise UserError(f"`overrides` is a list of settings. Write [{overrides!r}].")
     folder = RunFolder(name := os.fspath(source))

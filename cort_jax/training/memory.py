@@ -9,7 +9,7 @@ import jax
 from cort_jax.algorithms.optimizer import Optimizer
 from cort_jax.config import Config
 from cort_jax.engine import cache_shapes
-from cort_jax.engine.attention_kernel import model_kernel
+from cort_jax.engine.attention_kernel import model_kernel, widest_head_of
 from cort_jax.engine.cudnn import MOST_PLACES
 from cort_jax.engine.out_of_memory import advising_on_memory
 from cort_jax.engine.stream import power_of_two
@@ -97,7 +97,8 @@ def _activations(config: Config, spec: Spec, platform: str, generation: int) -> 
     """What the backward pass keeps of every layer, and what it works with in one."""
     engine, tokens, queries = config.engine, stream_tokens(config), spec.heads * spec.head_width
     size, keys = engine.compute_type.itemsize, spec.kv_heads * spec.head_width
-    in_rows = engine.attention != "blockwise" and size == 2 and model_kernel("cudnn", spec, 256) == "cudnn"
+    kernel = model_kernel("cudnn", spec, widest_head_of(generation))
+    in_rows = engine.attention != "blockwise" and size == 2 and kernel == "cudnn"
     places = (
         MOST_PLACES * power_of_two(tokens) if in_rows and platform == "gpu" and generation >= 8 else tokens
     )
