@@ -19,7 +19,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     api_key: Annotated[
         str | None,
-        typer.Option(envvar="CORT_API_KEY", help="The key that clients must send. Prefer the variable."),
+        typer.Option(envvar="CORT_SERVE_KEY", help="The key that clients must send. Prefer the variable."),
     ] = None,
     context: Annotated[
         int | None, typer.Option(min=2, help="The most tokens of a prompt with its response. Default: 4,096.")

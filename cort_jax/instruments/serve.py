@@ -36,7 +36,7 @@ def open_server(
 ) -> Iterator[tuple[str, Endpoint]]:
     """Yields the base URL and the endpoint. Requests are answered while the caller steps its service."""
     if not key and not is_loopback(host):
-        raise UserError(f"--host {host} lets other machines in, so it needs a key. Set CORT_API_KEY.")
+        raise UserError(f"--host {host} lets other machines in, so it needs a key. Set CORT_SERVE_KEY.")
     with listen(host, port) as listener:
         endpoint = _open_endpoint(model, overrides, step, key, context)
         app: Any = endpoint.app()

@@ -15,8 +15,8 @@ from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config, load_config
 from cort_jax.data.wording import PromptConfig
 from cort_jax.data.writers import FilePath
-from cort_jax.engine.weight_checks import Diverged, check_weights
 from cort_jax.engine.startup import claim_gpu_memory
+from cort_jax.engine.weight_checks import Diverged, check_weights
 from cort_jax.errors import UserError
 from cort_jax.judges.keys import distrust_stored_judge
 from cort_jax.models.decoder import Decoder

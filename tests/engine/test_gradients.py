@@ -1,5 +1,6 @@
 """From fixed roll-outs to gradients: the training path against a plain padded batch."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import jax
@@ -143,6 +144,30 @@ def test_off_policy_cort_with_kl_does_not_depend_on_devices_or_micro_batches(spe
     old, reference = moved(spec, tensors, 1), moved(spec, tensors, 2)
     sums = assert_agrees(plain.engine(spec, **layout), config, tensors, old=old, reference=reference)
     assert 0 < sums["clipped"] < sums["tokens"] == np.sum(LENGTHS, where=~np.isnan(REWARDS))
+
+
+@pytest.mark.parametrize("cap", [1.1, None])
+def test_a_stale_token_is_weighted_by_its_capped_ratio_and_keeps_its_gradient(spec, tensors, cap):
+    config = configure("loss.clip_low=0.999", "loss.clip_high=1000", f"loss.stale_cap={cap or 'null'}")
+    old, (passes, place), batch = moved(spec, tensors, 1), plain.engine(spec), rows(FULL)
+    stale = [replace(each, stale=True) for each in scored(config, drawn_by=old)]
+    model = model_on(passes, place(tensors), config)
+    loss = PolicyLoss(config.loss, LIMIT, model.policy, None)
+    grads, _ = loss.gradients(
+        model.decoder, loss.prepare(stale, config.credit.rule().by_token(stale, model), None)
+    )
+
+    ratio = np.exp(
+        np.subtract(*(plain.logp(each, batch, TEMPERATURE) for each in (tensors, old)), dtype=float)
+    )
+    mask = batch[3] & ~np.isnan(REWARDS).reshape(-1, 1)
+    shares = mask / np.maximum(mask.sum(1, keepdims=True), 1) / mask.any(1).sum()
+    weights = -np.minimum(ratio, cap or np.inf) * cort_jax.group_advantages(REWARDS).reshape(-1, 1) * shares
+    assert (ratio[mask] > 1.1).mean() > 0.1
+    assert (
+        plain.relative_error(plain.summed(grads), plain.pull_back(tensors, batch, TEMPERATURE, weights))
+        < 1e-4
+    )
 
 
 def test_a_response_longer_than_the_micro_batch_is_not_cut(spec, tensors):

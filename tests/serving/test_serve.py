@@ -209,7 +209,7 @@ def test_calls_of_tools_are_read_and_can_be_answered_and_a_key_is_checked(served
 
 
 def test_another_address_needs_a_key(cort, tiny_model, monkeypatch):
-    monkeypatch.delenv("CORT_API_KEY", raising=False)
+    monkeypatch.delenv("CORT_SERVE_KEY", raising=False)
     assert "needs a key" in cort("serve", tiny_model, "--host", "0.0.0.0", status=2)
 
 
