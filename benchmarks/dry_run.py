@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,7 @@ class RecordingDevices(MeshDevices):
     def __init__(self, devices: Sequence[Any], *, sharded: bool, tensor: int, memory: float) -> None:
         super().__init__(devices, sharded=sharded, tensor=tensor)
         self.calls: dict[Any, Call] = {}
+        self.uses: Counter[Any] = Counter()  # by the same keys
         self.memory, self.state_bytes, self.weight_bytes, self.cache_bytes = memory, 0, 0, 0
         self.traffic = self.pairs = 0.0
         self._results: dict[Any, Any] = {}
@@ -89,6 +91,7 @@ class RecordingDevices(MeshDevices):
             )  # the weights are slow to flatten
             key = name, *map(np.shape, jax.tree.leaves(varying))
             self.calls.setdefault(key, Call(name, program, arguments))
+            self.uses[key] += 1
             if stand_in := getattr(self, f"_instead_of_{name}", None):
                 return stand_in(*arguments)
             if key not in self._results:
@@ -143,7 +146,7 @@ class DryRun:
         self.config, self.spec = config, config.applied_to(spec)
         sharded, tensor = config.parallel.kind == "fsdp", config.parallel.tensor
         self.devices = RecordingDevices(devices, sharded=sharded, tensor=tensor, memory=memory)
-        self._sampler = Sampler(spec.vocabulary, (1,), config.engine, self.devices)
+        self.sampler = Sampler(spec.vocabulary, (1,), config.engine, self.devices)
         self._passes = Passes(self.spec, spec.vocabulary, config.engine, self.devices)
 
         def placed(x: Any, dtype: Any = None) -> Any:
@@ -170,7 +173,7 @@ class DryRun:
             functools.partial(np.zeros, dtype=int),
         )
         sampling = Sampling(rollout.max_new_tokens, 0, 1.0, rollout.top_k, rollout.top_p, lengths=lengths)
-        drawn = self._sampler.sample(decoder, list(map(tokens, prompts)), len(lengths[0]), sampling, [0])
+        drawn = self.sampler.sample(decoder, list(map(tokens, prompts)), len(lengths[0]), sampling, [0])
         responses = [
             [tokens(len(sample.tokens)) for sample in group[: rollout.group_size]] for group in drawn
         ]

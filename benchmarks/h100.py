@@ -55,7 +55,7 @@ _PHASES = {
     "sampling": ("sampling_weights", "prefill", "move_pages", "decode_burst"),
     "update": ("score", "accumulate", "apply_gradients"),
 }
-_QUICK_MACHINE_CODE = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
+QUICK_MACHINE_CODE = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
 
 
 def papers_workload(count: int, median: int, steps: int) -> dict[str, Any]:
@@ -139,7 +139,7 @@ def check_plan(
 def compiled(call: Call, remat: bool) -> dict[str, Any]:
     """What a program needs beyond its arguments, and the kinds of waste that it shows."""
     started = time.perf_counter()
-    built = call.program.lower(*call.arguments).compile(_QUICK_MACHINE_CODE)
+    built = call.program.lower(*call.arguments).compile(QUICK_MACHINE_CODE)
     memory, lines = built.memory_analysis(), built.as_text().splitlines()
     needs = memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     print(
