@@ -6,7 +6,6 @@ kernel by kernel; prefills, replays and the update are priced by their tokens. N
 
 import itertools
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -38,8 +37,6 @@ _STEPS = 8  # that are counted
 class DryCollector:
     """Stands for a `Collector`. A group's example is its prompt, and its rollout is the group itself."""
 
-    failures = SimpleNamespace(check=lambda _: None)
-
     def __init__(self, run: DryRun) -> None:
         self.config = run.config.rollout
         self._sampler = run.sampler
@@ -50,8 +47,8 @@ class DryCollector:
             decoder, [group.example for group in groups], responses, sampling, version
         )
 
-    def finish(self, group: OpenGroup, _: Sampling) -> Any:
-        return SimpleNamespace(group=group, exchanges=None)
+    def finish(self, group: OpenGroup, _: Sampling) -> OpenGroup:
+        return group
 
 
 def estimate(count: int, median: int, lag: int) -> dict[str, Any]:
@@ -75,8 +72,10 @@ def estimate(count: int, median: int, lag: int) -> dict[str, Any]:
         in_flight.take(run.state.decoder, next(steps))
     devices.uses.clear()
     batches: Any = [in_flight.take(run.state.decoder, next(steps)) for _ in range(_STEPS)]
-    lengths = np.array([[[each.limit for each in r.group.trajectories] for r in batch] for batch in batches])
-    prompts = np.array([[len(each.group.example) for each in batch] for batch in batches])
+    lengths = np.array(
+        [[[each.limit for each in group.trajectories] for group in batch] for batch in batches]
+    )
+    prompts = np.array([[len(each.example) for each in batch] for batch in batches])
 
     used = [(devices.calls[key], times) for key, times in devices.uses.items()]
     bursts = [(_kernels(call), times) for call, times in used if call.name == "decode_burst"]

@@ -24,7 +24,7 @@ def add_advantages(
     """
     loss = config.loss
     size = config.rollout.group_size
-    penalty = overlong_penalty(np.array([rollout.lengths[:size] for rollout in rollouts]), config)
+    penalty = overlong_penalty(np.array([rollout.limited_lengths[:size] for rollout in rollouts]), config)
     parts = [_Parts.of(each, size) for each in scores]
 
     if config.reward.standardize:

@@ -71,15 +71,13 @@ class PolicyLoss:
     def gradients(self, decoder: Decoder, groups: Sequence[LossGroup]) -> tuple[Decoder, Counter[str]]:
         """One update's gradients, not yet summed over devices, and its sums for the logs."""
         rollouts, computed = [group.rollout for group in groups], [group.computed for group in groups]
-        # A response that was skipped for its advantage of 0 still counts in these; a masked one does not.
-        lengths = [np.count_nonzero(mask) for each in rollouts for mask in each.loss_mask]
-        responses, preset, inputs = np.count_nonzero(lengths), self._preset, {}
-        divisors = {"token": sum(lengths), "constant": responses * self._max_new_tokens}
-        for index, (rollout, _, advantages, old, ref) in enumerate(groups):
-            for member, mask in enumerate(np.asarray(mask, bool) for mask in rollout.loss_mask):
-                if mask.any():
-                    weights = mask / (divisors | {"response": responses * mask.sum()})[preset.aggregate]
-                    inputs[index, member] = LossInputs(advantages[member], weights, old[member], ref[member])
+        preset = self._preset
+        inputs = {}
+        for (index, member), weights in _token_weights(
+            rollouts, preset.aggregate, self._max_new_tokens
+        ).items():
+            _, _, advantages, old, ref = groups[index]
+            inputs[index, member] = LossInputs(advantages[member], weights, old[member], ref[member])
         clipping = preset.clip_low, preset.clip_high, preset.sequence_ratio
         settings = LossSettings(
             temperature_of(rollouts),
@@ -106,6 +104,31 @@ class PolicyLoss:
         tokens = sum(sums["tokens"] for sums in all_sums)
         means = {name: sum(sums[key] for sums in all_sums) / max(tokens, 1) for name, key in names.items()}
         return means | {"trained_tokens": round(tokens)}
+
+
+def _token_weights(
+    rollouts: Sequence[Rollout], aggregate: str, limit: int
+) -> dict[tuple[int, int], np.ndarray]:
+    """By rollout and response, `[T]`: each token's share of the loss.
+
+    A response that was skipped for its advantage of 0 still counts in the divisors, and a masked one does
+    not. A branch counts as part of the response that it belongs to.
+    """
+    places = {rollout: index for index, rollout in enumerate(rollouts)}
+    counted = {}
+    lengths: Counter[tuple[int, int]] = Counter()
+    for index, rollout in enumerate(rollouts):
+        for member, mask in enumerate(np.asarray(mask, bool) for mask in rollout.loss_mask):
+            if mask.any():
+                owner = rollout.branch_of
+                response = (places[owner.rollout], owner.member) if owner else (index, member)
+                counted[index, member] = mask, response
+                lengths[response] += int(mask.sum())
+    divisors = {"token": lengths.total(), "constant": len(lengths) * limit}
+    return {
+        place: mask / (divisors | {"response": len(lengths) * lengths[response]})[aggregate]
+        for place, (mask, response) in counted.items()
+    }
 
 
 def named_loss(config: LossConfig) -> Callable[..., Any] | None:

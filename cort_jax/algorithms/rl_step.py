@@ -51,12 +51,13 @@ def rl_step(
         if len(kept) >= config.rollout.prompts:
             break
     batch: Sequence[Rollout] = [rollout.first(group_size) for rollout in kept[: config.rollout.prompts]]
+    size = len(batch)  # an agent's further sequences follow, and are trained on with their groups
     batch = [*batch, *(branch for rollout in batch for branch in rollout.scored_branches())]
 
     # 3. Credit each token: the rule turns a response's advantage into one for each of its tokens.
     with record.timed("replay"):
         advantages = credit.by_token(batch, model)
-        record.advantages = dict(zip(kept[: config.rollout.prompts], advantages, strict=False))
+        record.advantages = dict(zip(kept[:size], advantages, strict=False))
         batch, advantages = credit.with_rehearsal(batch, advantages, model)
         # Later updates need the sampling weights' log-probabilities, for the importance ratio.
         several_updates = config.optim.mini_batches * config.optim.epochs > 1
@@ -65,10 +66,15 @@ def rl_step(
     # 4. Update the weights with the clipped policy loss, once for each mini-batch of groups.
     for epoch in range(config.optim.epochs):
         rng = np.random.default_rng([_SHUFFLE_SEED_TAG, model.step, epoch, model.seed])
-        order = rng.permutation(len(groups))
-        for indices in np.array_split(order, max(1, min(config.optim.mini_batches, len(groups)))):
+        order = rng.permutation(size)
+        for indices in np.array_split(order, max(1, min(config.optim.mini_batches, size))):
+            chosen = [groups[index] for index in sorted(indices)]
+            owners = {group.rollout for group in chosen}
+            chosen += [
+                each for each in groups[size:] if (of := each.rollout.branch_of) and of.rollout in owners
+            ]
             with record.timed("update"):
-                grads, sums = loss.gradients(model.decoder, [groups[index] for index in sorted(indices)])
+                grads, sums = loss.gradients(model.decoder, chosen)
                 record.updates.append(optimizer.update(model, grads, sums))
                 del grads  # or the next mini-batch's gradients would need memory beside these
     return record

@@ -129,6 +129,10 @@ class Generator:
         for scheduler in self._schedulers:
             scheduler.cancel(trajectories)
 
+    def close(self) -> None:
+        """Frees the devices' memory now, even if a cycle of references keeps this object."""
+        del self._cache, self._weights, self._decoder
+
     def step(self) -> list[Trajectory]:
         """Draws one burst of tokens. Returns the responses that have ended."""
         stop_if_abandoned()

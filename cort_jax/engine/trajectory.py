@@ -1,7 +1,7 @@
 """A response while it is being drawn, and the settings that draw it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -89,6 +89,17 @@ class Trajectory:
     def drawn(self) -> np.ndarray:
         """`[T]`: true for the model's own tokens."""
         return ~np.isin(np.arange(len(self.tokens)), self.given)
+
+    def first(self, count: int) -> Self:
+        """A response of one turn, as it was after that many tokens."""
+        return replace(
+            self,
+            tokens=self.tokens[:count],
+            logp=self.logp[:count],
+            entropy=self.entropy[:count],
+            versions=self.versions[:count],
+            stopped=self.stopped and count == len(self.tokens),
+        )
 
     def resume(self) -> None:
         """Waits for the answer to its last turn."""

@@ -39,8 +39,9 @@ def explain_groups(
                 f"{row.place}: an advantage is relative to a group. Give two or more `responses`."
             )
     if policy.toolbox and policy.toolbox.reward_functions:
+        giver = "agent" if policy.toolbox.agent else "environment"
         raise UserError(
-            "Given responses have no environment to take `get_reward` from. Set rollout.environment=null, "
+            f"Given responses have no {giver} to reward them. Set rollout.{giver}=null, "
             "and a reward.kind that scores text."
         )
     from_python = source.folder.from_python().get("reward_functions") if source.folder else None

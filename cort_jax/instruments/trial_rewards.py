@@ -10,6 +10,7 @@ from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config
 from cort_jax.errors import UserError
 from cort_jax.rewards.base import Group, Response
+from cort_jax.rollouts.exchange import Exchange, describe_failures
 from cort_jax.rollouts.rollout import Example
 from cort_jax.training.setup import Setup
 
@@ -32,6 +33,8 @@ def try_reward_functions(
     texts = list(islice(cycle(_MADE_UP), config.rollout.group_size))
     groups = [made_up_group(policy, example, texts) for example in examples[:_MOST_ROWS]]
     try:
+        if failures := describe_failures(each.exchange for group in groups for each in group.responses):
+            raise UserError(f"Of the environment's roll-outs, {failures}")
         results = functions(groups)
     except UserError as error:
         raise UserError(f"{error}\nIt was tried on made-up responses, such as {_MADE_UP[0]!r}.") from error
@@ -47,11 +50,15 @@ def made_up_group(policy: Policy, example: Example, texts: Sequence[str]) -> Gro
     encode = policy.files.tokenizer.encode
     responses = [Response(text, encode(text, add_special_tokens=False), mean_logprob=-1.0) for text in texts]
     group = policy.collector.begin_unsampled(example, len(texts))
-    for index, episode in enumerate(group.episodes):
-        episode.exchange.messages.append({"role": "assistant", "content": texts[index]})
-        episode.exchange.text = texts[index]
-        episode.start_step(texts[index])
-        responses[index] = replace(responses[index], exchange=episode.exchange)
+    exchanges = [episode.exchange for episode in group.episodes]
+    if policy.toolbox and policy.toolbox.agent:
+        exchanges = [Exchange(example.row) for _ in texts]
+    for index, exchange in enumerate(exchanges):
+        exchange.messages.append({"role": "assistant", "content": texts[index]})
+        exchange.text = texts[index]
+        responses[index] = replace(responses[index], exchange=exchange)
+    for episode in group.episodes:
+        episode.start_step(episode.exchange.text)
     for episode in group.episodes:
         episode.finish()
     return Group(group.example.row, responses)

@@ -25,6 +25,11 @@ class Response:
     mean_logprob: float | None = None
     exchange: Any = None  # with tools, its `Exchange`; `text` is then the last turn
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether its environment or its agent gave up."""
+        return bool(self.exchange and self.exchange.failure)
+
 
 @dataclass(frozen=True)
 class Group:

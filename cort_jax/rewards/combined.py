@@ -88,7 +88,7 @@ class CombinedReward(Reward):
             name in self.parts and self._weights[name] != 0 and scores.metrics.get("no_gold_steps") != [1]
             for name, scores in parts.items()
         ]
-        failed = [bool(each.exchange and each.exchange.failure) for each in group.responses]
+        failed = [each.has_failed for each in group.responses]
         unscorable = skipped.all(0) | skipped[needed].any(0) | failed
         details: dict[str, list[Any]] = {"reward_parts": [dict.fromkeys(parts) for _ in unscorable]}
         metrics: dict[str, list[float]] = {}

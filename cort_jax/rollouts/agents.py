@@ -97,6 +97,13 @@ class AgentRun(Caller):
         """Ends the roll-out if the agent has returned, has raised, or is out of time."""
         job = self._job
         if not job.future.done():
+            if job.started is None:  # its time has not begun, but another agent may be blocking its turn
+                self.seconds = 0.0
+                if EventLoop.retire_if_blocked(job, limit.seconds):
+                    self._collector.warn_once(
+                        "An `async` agent blocked the event loop, and with it the agents that had begun. "
+                        "The others take a new loop. Make an agent that blocks a plain function."
+                    )
             limit.notice(job.title, self.seconds)
             if self.seconds <= limit.seconds:
                 return
@@ -119,7 +126,13 @@ class AgentRun(Caller):
 
     def finish(self) -> tuple[list[Chain], str]:
         """Its chains and its last reply. The exchange gets the last call's turns from the first reply on."""
-        answered = [choice for task, choices in self._calls if not task.is_cancelled for choice in choices]
+        answered = []
+        for task, choices in self._calls:
+            for choice in choices:
+                if task.is_cancelled:  # the agent may have acted on the start of a stream
+                    choice.trajectory = choice.trajectory.first(choice.tokens_sent)
+                if choice.trajectory.tokens:
+                    answered.append(choice)
         detokenizer = self._collector.detokenizer
         reply: Message = {"role": "assistant", "content": ""}
         history: list[Message] = []
@@ -132,6 +145,7 @@ class AgentRun(Caller):
         self.exchange.messages = [*history, reply][roles.index("assistant") :]
         self.exchange.text = "\n".join(detokenizer.text(each.trajectory.tokens) for each in answered)
         self.exchange.turns = len(answered)
+        self.exchange.longest_call = max((len(each.trajectory.tokens) for each in answered), default=0)
         return chained([Chain(each.prompt, each.trajectory) for each in answered]), reply["content"]
 
 
@@ -165,10 +179,12 @@ def run_agents(
                     runs = groups.pop(index)
                     chains, texts = zip(*(run.finish() for run in runs), strict=True)
                     exchanges = [run.exchange for run in runs]
-                    yield index, agent_rollout(examples[index], chains, list(texts), exchanges, sampling)
+                    rollout = agent_rollout(examples[index], chains, list(texts), exchanges, sampling)
+                    yield index, collector.name_first_failure(rollout)
         finally:
             for run in running.values():
                 run.stop()
+            endpoint.service.close()
 
 
 def _step(service: Service, running: dict[str, AgentRun], limit: TimeLimit) -> None:

@@ -22,7 +22,7 @@ from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import ModelFiles
 from cort_jax.rollouts.config import RolloutConfig
 from cort_jax.rollouts.episode import Episode, Setting, begin_exchanges
-from cort_jax.rollouts.exchange import Exchange, FailureWatch
+from cort_jax.rollouts.exchange import describe_failures
 from cort_jax.rollouts.observations import ObservationFormat
 from cort_jax.rollouts.rollout import Example, Rollout
 from cort_jax.terminal import warn
@@ -63,7 +63,7 @@ class Collector:
         self.sampler = sampler
         self.config = config
         self.toolbox = toolbox
-        self.failures = FailureWatch()
+        self._has_named_a_failure = False
         self.warn_once = functools.cache(warn)
         self.detokenizer = Detokenizer(renderer, files.stop_ids, config.stop, config.include_stop)
         self._setting = None
@@ -101,14 +101,16 @@ class Collector:
         if self.toolbox and self.toolbox.agent:
             from cort_jax.rollouts.agents import run_agents  # it imports the web framework
 
-            finished = run_agents(self, decoder, examples, seeds, sampling, version)
-        else:
-            finished = self._sample(decoder, examples, seeds, sampling, version)
-        exchanges: list[Exchange] = []
-        for index, rollout in finished:
-            exchanges += rollout.exchanges or ()
-            yield index, rollout
-        self.failures.check(exchanges)
+            return run_agents(self, decoder, examples, seeds, sampling, version)
+        return self._sample(decoder, examples, seeds, sampling, version)
+
+    def name_first_failure(self, rollout: Rollout) -> Rollout:
+        """Warns once that roll-outs fail, and returns its argument."""
+        failures = describe_failures(rollout.exchanges or ())
+        if failures and not self._has_named_a_failure:
+            self._has_named_a_failure = True
+            warn(f"Failed roll-outs are left out, and `failed_rollouts` counts it. In one group, {failures}")
+        return rollout
 
     def _sample(
         self,
@@ -177,7 +179,9 @@ class Collector:
         texts = [episode.last_text for episode in group.episodes]
         texts = texts or [self.response_text(group.example.prompt, each.tokens) for each in trajectories]
         exchanges = [episode.exchange for episode in group.episodes]
-        return Rollout.of(group.example, trajectories, texts, sampling, exchanges or None)
+        return self.name_first_failure(
+            Rollout.of(group.example, trajectories, texts, sampling, exchanges or None)
+        )
 
     def response_text(self, prompt: RenderedPrompt, tokens: Tokens) -> str:
         """What rewards see: up to any stop string, and with the `<think>` that the prompt may have opened."""

@@ -1,12 +1,11 @@
 """What came of a roll-out of several turns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from cort_jax.data.rows import Message, Row
 from cort_jax.errors import TrainingError
-from cort_jax.terminal import warn
 
 FAILURES = ("malformed", "unknown", "raised", "timed_out")
 COUNTS = ("calls", *FAILURES, "results_cut", "out_of_turns")
@@ -23,6 +22,7 @@ class Exchange:
         reward: The sum of an `Environment`'s rewards, or what an agent returned.
         failure: Why an environment or an agent gave up. Such a roll-out is neither scored nor trained on.
         turns: How many turns the model took.
+        longest_call: For an agent, the most tokens of one reply, since the length limit is for each.
     """
 
     row: Row
@@ -34,28 +34,21 @@ class Exchange:
     reward: float | None = None
     failure: str | None = None
     turns: int = 0
+    longest_call: int | None = None
 
 
-class FailureWatch:
-    """Names the first roll-out that fails, and stops at a batch in which all do."""
+def describe_failures(exchanges: Iterable[Exchange | None]) -> str | None:
+    """How many roll-outs failed, and why the first did. None if none did."""
+    failed = [each for each in exchanges if each and each.failure]
+    if not failed:
+        return None
+    return f"{len(failed):,} failed. The first was {failed[0].row.place}: {failed[0].failure!s:.600}"
 
-    def __init__(self) -> None:
-        self._has_warned = False
 
-    def check(self, batch: Iterable[Exchange]) -> None:
-        exchanges = list(batch)
-        failed = [each for each in exchanges if each.failure]
-        if not failed:
-            return
-        example = f"{failed[0].row.place}: {failed[0].failure!s:.600}"
-        if len(failed) == len(exchanges):
-            raise TrainingError(
-                f"All {len(failed):,} roll-outs of a batch failed. The first was {example} "
-                "Fix that, and run the same command again."
-            )
-        if not self._has_warned:
-            self._has_warned = True
-            warn(
-                f"{len(failed):,} of {len(exchanges):,} roll-outs failed, and are left out. "
-                f"`failed_rollouts` counts them. The first was {example}"
-            )
+def require_a_success(exchanges: Sequence[Exchange | None]) -> None:
+    """Stops at a batch, or an evaluation, whose every roll-out has failed."""
+    if exchanges and all(each and each.failure for each in exchanges):
+        raise TrainingError(
+            f"No roll-out is left, since all {describe_failures(exchanges)} "
+            "Fix that, and run the same command again."
+        )

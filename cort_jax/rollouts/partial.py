@@ -68,9 +68,7 @@ class PartialRollouts:
             for trajectory in flight.group.trajectories:
                 if trajectory.paused:
                     trajectory.resume()
-        rollouts = [self._collector.finish(groups[index], self._sampling) for index in chosen]
-        self._collector.failures.check(each for rollout in rollouts for each in rollout.exchanges or ())
-        return rollouts
+        return [self._collector.finish(groups[index], self._sampling) for index in chosen]
 
     def cancel(self) -> None:
         for flight in self.flights:

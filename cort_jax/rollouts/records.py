@@ -14,7 +14,7 @@ Record = dict[str, Any]
 _ARRAYS = {"logp": np.float32, "entropy": np.float32, "loss_mask": bool, "drawn": bool, "versions": np.int32}
 _PLAIN = ("texts", "tokens", "truncated", "temperature", "max_new_tokens")
 # The order is part of the stored format, and older checkpoints have only the first four.
-_OF_EXCHANGE = ("messages", "counts", "text", "outcomes", "reward", "failure", "turns")
+_OF_EXCHANGE = ("messages", "counts", "text", "outcomes", "reward", "failure", "turns", "longest_call")
 _OF_TRAJECTORY = ("limit", "pending", "tokens", "logp", "entropy", "versions", "given", "stopped")
 
 

@@ -40,7 +40,7 @@ class Example(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """A further sequence of the response `member`, as a rollout of one response."""
+    """Ties the response `member` to a further sequence of it, which is a rollout of one response."""
 
     member: int
     rollout: "Rollout"
@@ -98,6 +98,7 @@ class Rollout:
     drawn: list[np.ndarray] | None = None  # with tools, `[T]` each: true for the model's own tokens
     exchanges: list[Exchange] | None = None
     branches: Sequence[Branch] = ()  # what an agent drew before it rewrote its history
+    branch_of: Branch | None = None  # in such a branch, the response that it belongs to
     scores: Scores = field(default_factory=lambda: Scores(np.zeros(0)))  # all that the reward reported
     constant: bool = False  # the rewards, before any overlong penalty, give no response an advantage
     max_new_tokens: int = 1  # the length limit that they were drawn under
@@ -148,6 +149,12 @@ class Rollout:
             lengths[member] += branch.lengths[0]
         return lengths
 
+    @property
+    def limited_lengths(self) -> list[int]:
+        """The lengths to which `max_new_tokens` applies. An agent has that limit for each call."""
+        longest = [each.longest_call for each in self.exchanges or ()] or [None] * len(self.tokens)
+        return [whole if call is None else call for whole, call in zip(self.lengths, longest, strict=True)]
+
     def staleness(self, step: int) -> np.ndarray:
         """For each of the model's tokens, by how many steps its weights are older than those of `step`."""
         return step - np.concatenate(self.model_tokens_only(self.versions)) if self.versions else np.zeros(0)
@@ -186,6 +193,7 @@ class Rollout:
                     branch.loss_mask[0] & bool(self.advantages[member] or self.loss_mask[member].any())
                 ],
                 stale=self.stale,
+                branch_of=Branch(member, self),
             )
             for member, branch in self.branches
         ]

@@ -26,6 +26,7 @@ from cort_jax.serving.service import Service, Task
 
 _LEAST_BODY_LIMIT = 2**20
 _BODY_BYTES_A_TOKEN = 32
+_MOST_LOGPROBS = 2**18  # in one reply. Writing them holds up the other requests
 _GREEDY_BELOW = 1e-5  # a lower temperature would overflow the logits
 _LEAST_TOP_P = 1e-6  # leaves the likeliest token
 
@@ -106,7 +107,9 @@ class Endpoint:
         prompts = self.prompts.of_completion(body)
         task, detokenizer = self._task(caller, body, prompts, body.max_tokens, body.logprobs or 0)
         choices = [
-            TextChoice(body, prompt, each, detokenizer) for prompt, group in task.groups for each in group
+            TextChoice(body, prompt, each, detokenizer, self.prompts)
+            for prompt, group in task.groups
+            for each in group
         ]
         return await self._answer(request, caller, task, choices)
 
@@ -148,6 +151,8 @@ class Endpoint:
         detokenizer = replace(self.detokenizer, stop_strings=[*self.detokenizer.stop_strings, *body.stop])
         stops_at = detokenizer.holds_stop_string if detokenizer.stop_strings else None
         limit = min(sampling.max_new_tokens, room)
+        if (entries := len(prompts) * body.n * limit * alternatives) > _MOST_LOGPROBS:
+            raise ApiError(400, f"That may be {entries:,} alternatives, and the limit is {_MOST_LOGPROBS:,}.")
         groups = [
             (prompt, [Trajectory.seeded((*seed, index, member), limit) for member in range(body.n)])
             for index, prompt in enumerate(prompts)

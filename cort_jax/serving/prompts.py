@@ -39,6 +39,12 @@ class Prompts:
         self.renderer = renderer
         self.files = files
         self._most_tokens = most_tokens
+        self.spelling = functools.cache(self._spelling)
+
+    def _spelling(self, token: int) -> str:
+        """Behind a copy of itself, a SentencePiece token keeps its leading space."""
+        decode = functools.partial(self.files.tokenizer.decode, clean_up_tokenization_spaces=False)
+        return decode([token, token])[len(decode([token])) :]
 
     @functools.cached_property
     def tool_format(self) -> ToolFormat:

@@ -24,25 +24,28 @@ class Choice(ABC):
     kind: ClassVar[str]
     chunk_kind: ClassVar[str]
 
-    def __init__(self, body: Any, prompt: Tokens, trajectory: Trajectory, detokenizer: Detokenizer) -> None:
+    def __init__(
+        self, body: Any, prompt: Tokens, trajectory: Trajectory, detokenizer: Detokenizer, prompts: Prompts
+    ) -> None:
         self.body = body
         self.prompt = prompt
         self.trajectory = trajectory
         self._detokenizer = detokenizer
-        self._tokenizer = detokenizer.renderer.tokenizer
-        self._tokens_sent = 0
+        self._prompts = prompts
+        self._spelling = prompts.spelling
+        self.tokens_sent = 0
         self._text_sent = 0
 
     def advance(self, count: int, ended: bool) -> Json | None:
         """Up to `count` tokens. None if there is nothing to say yet."""
-        places = range(self._tokens_sent, count)
+        places = range(self.tokens_sent, count)
         if not places or not (ended or self._streams):
             return None
         finish = ("stop" if self.trajectory.stopped else "length") if ended else None
         choice = {"finish_reason": finish, **self._content(self.trajectory.tokens[:count], places, ended)}
         if self.body.return_token_ids:
             choice["token_ids"] = self.trajectory.tokens[places.start : count]
-        self._tokens_sent = count
+        self.tokens_sent = count
         return choice
 
     @property
@@ -57,13 +60,6 @@ class Choice(ABC):
         new = (text if ended else self._detokenizer.settled(text))[self._text_sent :]
         self._text_sent += len(new)
         return new
-
-    def _spelling(self, token: int) -> str:
-        """Behind a copy of itself, a SentencePiece token keeps its leading space."""
-        once, twice = (
-            self._tokenizer.decode([token] * n, clean_up_tokenization_spaces=False) for n in (1, 2)
-        )
-        return twice[len(once) :]
 
     def _alternatives(self, place: int) -> Sequence[tuple[int, float]]:
         recorded = self.trajectory.alternatives
@@ -83,7 +79,7 @@ class ChatChoice(Choice):
         detokenizer: Detokenizer,
         prompts: Prompts,
     ) -> None:
-        super().__init__(body, chat.tokens, trajectory, detokenizer)
+        super().__init__(body, chat.tokens, trajectory, detokenizer, prompts)
         self.chat = chat
         self._format = prompts.tool_format if chat.row.targets["tools"] else None
 
@@ -153,7 +149,7 @@ class TextChoice(Choice):
     def _content(self, tokens: Tokens, places: range, ended: bool) -> Json:
         text = self._detokenizer.text(tokens)
         first = self._spelling(tokens[0])
-        if text and first.startswith(" ") and first != self._tokenizer.decode(tokens[:1]):
+        if text and first.startswith(" ") and first != self._prompts.files.tokenizer.decode(tokens[:1]):
             text = " " + text  # SentencePiece drops it at the start of a text
         choice: Json = {"text": self._new_text(text, ended), "logprobs": None}
         if self.body.logprobs is not None:

@@ -88,6 +88,9 @@ class Service:
             if task.progress != before:
                 task.notify()
 
+    def close(self) -> None:
+        self._generator.close()
+
     def _take_arrivals(self) -> None:
         was_idle = self._generator.idle
         wait = _IDLE_SECONDS * was_idle

@@ -1,7 +1,10 @@
 """Measures a policy on held-out rows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config
@@ -17,9 +20,11 @@ from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import check_rows
 from cort_jax.rewards.error_kinds import add_error_kinds
 from cort_jax.rewards.math_metrics import difficulty_band, math_metrics
+from cort_jax.rollouts.exchange import describe_failures, require_a_success
 from cort_jax.rollouts.rollout import Rollout
 from cort_jax.runs.hosts import score_across_hosts
 from cort_jax.runs.records import Evaluation, group_record
+from cort_jax.terminal import warn
 from cort_jax.tools.outage import ToolOutage
 from cort_jax.training.metrics import observations
 from cort_jax.training.quality import Answer, loop_share, quality_by_row
@@ -85,6 +90,10 @@ class Evaluator:
             groups += [rollout.group for rollout in rollouts]
             all_scores += results
             answers += map(Answer.of, rollouts)
+        exchanges = [response.exchange for group in groups for response in group.responses]
+        require_a_success(exchanges)
+        if failures := describe_failures(exchanges):
+            warn(f"The mean reward leaves out some of {len(exchanges):,} roll-outs, since {failures}")
         self._reward.require_verdicts(groups, all_scores)
         if self._stops_for_tools:
             ToolOutage().check(groups)
@@ -97,6 +106,11 @@ class Evaluator:
 
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
         results = self._reward(groups)
+        for index, group in enumerate(groups):  # a held-out set's own reward knows nothing of failures
+            if any(failed := [each.has_failed for each in group.responses]):
+                results[index] = replace(
+                    results[index], rewards=np.where(failed, np.nan, results[index].rewards)
+                )
         if self._error_judge:
             add_error_kinds(self._error_judge, groups, results)
         return results

@@ -22,6 +22,7 @@ from cort_jax.judges.chat import ModelFailure
 from cort_jax.rewards.base import Group, Scores
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.combined import check_rows
+from cort_jax.rollouts.exchange import require_a_success
 from cort_jax.rollouts.rollout import Rollout
 from cort_jax.runs import hosts
 from cort_jax.runs.load import WeightSource, open_frozen
@@ -66,6 +67,8 @@ class Reinforcement:
                 f"The credit rule '{config.credit.built_in}' needs the prompt of a response, but an agent "
                 "writes its own. Use credit.kind=uniform, or a credit function."
             )
+        if self._has_agent and config.prompt.template != "{prompt}":
+            raise UserError("An agent writes its own prompts. Leave out prompt.template.")
         limit = config.rollout.max_new_tokens
         self.examples = self.policy.examples(rows, limit, rule.criteria_free_prompts, "training rows")
         lacking = [each.row.place for each in self.examples if each.prompt.without_criteria is None]
@@ -129,6 +132,7 @@ class Reinforcement:
 
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
         """Scores the groups. If the tools or a judge are down, it raises before the update."""
+        require_a_success([response.exchange for group in groups for response in group.responses])
         if self._tool_outage:
             self._tool_outage.check(groups)
         scores = hosts.score_across_hosts(self._reward, groups, before_sharing=self.batches.wait)

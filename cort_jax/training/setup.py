@@ -146,7 +146,8 @@ class Setup:
             f"Training {config.model.name} on {len(examples):,} rows, with {policy.devices.count} x "
             f"{policy.devices.devices[0].device_kind} in {config.engine.compute_type.name}."
         )
-        progress.say(f"The first prompt:\n{examples[0].prompt.text}")
+        if not (self.toolbox and self.toolbox.agent):  # which writes its own
+            progress.say(f"The first prompt:\n{examples[0].prompt.text}")
 
         progress.doing("downloading or reading the weights")
         # A Hub model that has kept its name is not downloaded just to check it.

@@ -1,7 +1,9 @@
 import asyncio
+import gc
 import threading
 from itertools import count
 
+import jax
 import numpy as np
 import openai
 import optax
@@ -55,13 +57,14 @@ def test_calls_are_one_sequence_only_where_the_ids_extend_each_other():
     assert found == [([1, 2], [4], [-1]), ([1, 2], [3, 5, 6], [-1, 0, -1]), ([1, 2, 7, 5], [8], [-1])]
 
 
-def test_the_gradient_is_that_of_every_call_with_its_rollouts_advantage(runs):
+@pytest.mark.parametrize("aggregate", ["token", "response"])
+def test_the_gradient_is_that_of_every_call_with_its_rollouts_advantage(runs, aggregate):
     log = []
 
     async def agent(row, base_url, api_key):
         return await talk(row, base_url, api_key, log)
 
-    settings = *SIZES, "run.steps=1", "loss.aggregate=token", "optim.max_grad_norm=null"
+    settings = *SIZES, "run.steps=1", f"loss.aggregate={aggregate}", "optim.max_grad_norm=null"
     start = dict(named_tensors(cort_jax.load(runs.model, overrides=["parallel.devices=1"]).decoder))
     run = runs.train(*settings, rows=ROWS, agent=agent, optimizer=optax.sgd(1.0))
 
@@ -71,10 +74,63 @@ def test_the_gradient_is_that_of_every_call_with_its_rollouts_advantage(runs):
         pairs += calls
         advantages += [(reward - np.mean(rewards)) / np.std(rewards, ddof=1)] * len(calls)
     mask = np.array([np.arange(10) < len(tokens) for _, tokens in pairs])
-    weights = np.array(advantages)[:, None] * mask / mask.sum()
+    of_rollout = mask.reshape(len(log), -1).sum(1).repeat(3)[:, None]
+    weights = (
+        np.array(advantages)[:, None] * mask / (mask.sum() if aggregate == "token" else len(log) * of_rollout)
+    )
     expected = plain.pull_back(start, plain.padded(pairs, 10, prompts=128), 1.0, weights)
     assert plain.relative_error({name: saved(run)[name] - start[name] for name in start}, expected) < 2e-3
     assert column(run, "tokens") == [mask.sum()] and column(run, "turns") == [3]
+
+
+def test_a_batch_frees_its_cache_and_the_length_penalty_is_for_each_call(runs):
+    _, model, _ = loaded(runs.config(*SIZES, "loss.overlong_buffer=5"), ROWS, agent=talk)
+    model.sample(ROWS, n=2)
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(each.nbytes for each in jax.live_arrays())
+        rollouts = model.sample(ROWS, n=2)
+        assert sum(each.nbytes for each in jax.live_arrays()) == before
+    finally:
+        gc.enable()
+    assert (
+        max(max(each.limited_lengths) for each in rollouts)
+        <= 10
+        < max(max(each.lengths) for each in rollouts)
+    )
+
+
+def test_branches_stay_in_the_mini_batch_of_their_group(runs):
+    run = runs.train(*SIZES, "run.steps=1", "optim.mini_batches=2", rows=ROWS, agent=talk)
+    assert column(run, "trained_tokens") == column(run, "tokens")
+
+
+def test_an_agent_that_blocks_the_event_loop_does_not_cost_those_that_had_not_begun(runs, caplog):
+    numbers, released = count(), threading.Event()
+
+    async def agent(row, base_url, api_key):
+        return released.wait() if next(numbers) == 0 else 1.0
+
+    run = runs.train(*SIZES, "run.steps=1", "rollout.environment_seconds=1", rows=ROWS, agent=agent)
+    released.set()
+    assert column(run, "failed_rollouts") == [0.25] and "blocked the event loop" in caplog.text
+
+
+def test_check_gives_functions_an_agents_messages_and_names_a_step_that_raises(runs, cort):
+    (runs.folder / "my.py").write_text(
+        "import cort_jax\n"
+        "def agent(row, base_url, api_key): ...\n"
+        "def size(completions, **_): return [len(each[-1]['content']) for each in completions]\n"
+        "class Game(cort_jax.Environment):\n    def step(self, reply): return self.missing\n"
+    )
+    config = runs.file([runs.config(f"data.train={runs.file(ROWS)}")], "config.yaml")
+    assert "'size' gives 17" in cort(
+        "check", config, "rollout.agent=my.py:agent", "reward.functions=my.py:size"
+    )
+    assert "Game.step raised AttributeError" in cort(
+        "check", config, "rollout.environment=my.py:Game", status=2
+    )
 
 
 def test_an_agent_that_raises_or_hangs_costs_its_own_rollout(runs, caplog):
@@ -101,8 +157,8 @@ def test_an_agent_that_raises_or_hangs_costs_its_own_rollout(runs, caplog):
 @pytest.mark.parametrize(
     ("returned", "error", "cause"),
     [
-        (lambda: asyncio.sleep(99), cort_jax.TrainingError, r"All 4 roll-outs.*did not return within 0.3 s"),
-        (lambda: 1 / 0, cort_jax.TrainingError, r"All 4 roll-outs.*ZeroDivisionError"),
+        (lambda: asyncio.sleep(99), cort_jax.TrainingError, r"all 4 failed.*did not return within 0.3 s"),
+        (lambda: 1 / 0, cort_jax.TrainingError, r"all 4 failed.*ZeroDivisionError"),
         (lambda: None, cort_jax.UserError, "returned None for every"),
         (lambda: "good", cort_jax.UserError, "finite number"),
     ],

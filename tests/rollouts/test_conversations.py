@@ -90,7 +90,7 @@ def test_a_step_that_raises_costs_its_own_rollout_and_all_stop_the_run(runs, cap
         ]
         assert group["rewards"] == [None, *paid[1:]] and group["advantages"][0] == 0
     numbers = count(0, 4)
-    with pytest.raises(cort_jax.TrainingError, match=r"All 8 roll-outs.*ZeroDivisionError"):
+    with pytest.raises(cort_jax.TrainingError, match=r"all 8 failed.*ZeroDivisionError"):
         runs.train(*SIZES, rows=ROWS, environment_factory=Flaky, name="broken")
 
 
