@@ -13,9 +13,9 @@ import pytest
 import yaml
 
 import cort_jax
-from cort_jax.algorithms.policy import Policy
 from cort_jax.engine.generator import Generator
 from cort_jax.errors import UserError
+from cort_jax.rollouts.collector import Collector
 from tests.tiny_runs import ENGINE, HELD_ROWS, read
 from tests.tool_model import call, write_tool_model
 
@@ -30,7 +30,7 @@ def run(finished_run):
 @pytest.fixture
 def chat(cort, monkeypatch):
     """Pipes bytes into the command. `chat.prompts` has the texts that the model was given."""
-    respond = Policy.respond
+    respond = Collector.respond
 
     def recording(self, decoder, examples, *others):
         run.prompts += [each.prompt.text for each in examples]
@@ -41,7 +41,7 @@ def chat(cort, monkeypatch):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped)))
         return cort("chat", model, *ENGINE, *arguments, status=status)
 
-    monkeypatch.setattr(Policy, "respond", recording)
+    monkeypatch.setattr(Collector, "respond", recording)
     return run
 
 
