@@ -65,6 +65,7 @@ def test_an_rl_run_takes_the_same_next_step(run, caplog):
 
     now = dict(flat(yaml.safe_load((run / "config.yaml").read_text())))
     assert {key: now[key] for key in stored} == stored | {"run.steps": 3}
+    assert now["loss.stale_cap"] == (None if stored["rollout.lag"] else 2)
     last = read(run / "metrics.jsonl")[-1]
     assert {name: last[name] for name in recorded["next_step"]} == pytest.approx(
         recorded["next_step"], rel=1e-4

@@ -13,7 +13,6 @@ from cort_jax.section import Section, parse_section
 # Add each new key whose default changes a result. It is skipped if its section is null, as a judge can be.
 BEFORE_THE_KEY: dict[str, Any] = {
     "data.holdout": 0,
-    "loss.stale_cap": None,
     "reward.reading": "published",
 }
 # The first defaults of keys whose default has changed since. Every stored config spells these keys out.
@@ -55,6 +54,9 @@ def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
             node = node.get(section) if isinstance(node, dict) else None
         if isinstance(node, dict):
             node.setdefault(name, value)
+    rollout, loss = settings.get("rollout"), settings.get("loss")
+    if isinstance(rollout, dict) and isinstance(loss, dict) and rollout.get("lag"):
+        loss.setdefault("stale_cap", None)  # without a lag, the key has no effect
     return settings
 
 

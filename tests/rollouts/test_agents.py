@@ -83,6 +83,7 @@ def test_the_gradient_is_that_of_every_call_with_its_rollouts_advantage(runs, ag
     assert column(run, "tokens") == [mask.sum()] and column(run, "turns") == [3]
 
 
+@pytest.mark.slow
 def test_a_batch_frees_its_cache_and_the_length_penalty_is_for_each_call(runs):
     _, model, _ = loaded(runs.config(*SIZES, "loss.overlong_buffer=5"), ROWS, agent=talk)
     model.sample(ROWS, n=2)
@@ -101,6 +102,7 @@ def test_a_batch_frees_its_cache_and_the_length_penalty_is_for_each_call(runs):
     )
 
 
+@pytest.mark.slow
 def test_branches_stay_in_the_mini_batch_of_their_group(runs):
     run = runs.train(*SIZES, "run.steps=1", "optim.mini_batches=2", rows=ROWS, agent=talk)
     assert column(run, "trained_tokens") == column(run, "tokens")
@@ -117,6 +119,7 @@ def test_an_agent_that_blocks_the_event_loop_does_not_cost_those_that_had_not_be
     assert column(run, "failed_rollouts") == [0.25] and "blocked the event loop" in caplog.text
 
 
+@pytest.mark.slow
 def test_check_gives_functions_an_agents_messages_and_names_a_step_that_raises(runs, cort):
     (runs.folder / "my.py").write_text(
         "import cort_jax\n"
@@ -133,6 +136,7 @@ def test_check_gives_functions_an_agents_messages_and_names_a_step_that_raises(r
     )
 
 
+@pytest.mark.slow
 def test_an_agent_that_raises_or_hangs_costs_its_own_rollout(runs, caplog):
     numbers, forever = count(), threading.Event()
 

@@ -74,6 +74,7 @@ def test_each_token_has_the_version_and_the_probability_of_the_weights_that_drew
     assert spans_weights == (settings is PARTIAL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [PARTIAL, (*SIZES, "rollout.lag=3")], ids=["partial", "ahead"])
 def test_a_run_that_is_stopped_with_responses_in_flight_resumes_exactly(runs, settings, caplog):
     whole = runs.train(*settings, name="whole", rows=ROWS, functions=[lengths])

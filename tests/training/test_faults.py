@@ -14,9 +14,9 @@ import pytest
 from orbax.checkpoint import v1 as ocp
 
 import cort_jax
-from cort_jax.algorithms.policy import Policy
 from cort_jax.engine.passes import Passes
 from cort_jax.errors import TrainingError
+from cort_jax.rollouts.collector import Collector
 from cort_jax.runs import storage
 from tests.tiny_runs import RUBRIC_ROWS, column, lengths, on_call, same_tensors, saved, saved_steps, untimed
 
@@ -162,7 +162,7 @@ def test_a_run_in_a_bucket_works_in_a_copy_and_yields_to_a_newer_one(runs, monke
     assert (cort_jax.export(run, runs.folder / "model") / "tokenizer.json").exists()
 
 
-@pytest.mark.parametrize(("owner", "name"), [(Policy, "respond"), (Passes, "gradients")])
+@pytest.mark.parametrize(("owner", "name"), [(Collector, "respond"), (Passes, "gradients")])
 def test_an_unforeseen_error_before_the_weights_change_saves_the_step_before(runs, monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, on_call(2, lambda: 1 / 0, getattr(owner, name)))
     with pytest.raises(ZeroDivisionError):
