@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -68,6 +69,16 @@ def smollm2():
 @pytest.fixture(scope="session")
 def engine_parts():
     return {}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_memory_maps(engine_parts):
+    """Each compiled program keeps memory maps, and XLA crashes at Linux's limit of 65,530 for a process."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        engine_parts.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
