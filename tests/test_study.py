@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -47,8 +48,9 @@ def test_the_study_of_hidden_answers_gives_its_records():
     page = (ROOT / "docs" / "study.md").read_text("utf-8")
     records = read(ROOT / "docs" / "answers.jsonl")
     names = ("all criteria", "right", "both", "loops", "relevance")
-    rows = [
-        " | ".join(f"{each['before'][name]:.2f} → {each['after'][name]:.2f}" for name in names)
-        for each in records
-    ]
+    rows = []
+    for task in {each["task"] for each in records}:
+        runs = [each for each in records if each["task"] == task]
+        means = [[fmean(each[when][name] for each in runs) for when in ("before", "after")] for name in names]
+        rows.append(" | ".join([str(len(runs)), *(f"{before:.2f} → {after:.2f}" for before, after in means)]))
     assert rows and [row for row in rows if row not in page] == []

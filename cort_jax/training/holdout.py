@@ -103,9 +103,14 @@ def divide_rows(
     *,
     stored: Split | None = None,
     by_columns: bool = False,
+    measures_training: bool = False,
 ) -> DividedRows:
-    """Divides the rows of `data.train`, given those of the held-out `sets`, and says what it did."""
-    split = stored or _new_split(config, rows, sets, say, by_columns)
+    """Divides the rows of `data.train`, given those of the held-out `sets`, and says what it did.
+
+    `measures_training` says that the unnamed set is the training rows on purpose, so it takes none away.
+    """
+    others = {name: [] if measures_training and not name else own for name, own in sets.items()}
+    split = stored or _new_split(config, rows, others, say, by_columns)
     if stored and config.data.holdout not in ("auto", stored.share):
         warn(f"data.holdout has no effect on a resumed run, which keeps the rows of {stored.share}.")
     training, held_out = list(rows), dict(sets)
@@ -129,6 +134,7 @@ def divide_rows(
         if places := {row.place for row in own if split.row_key(row) in trained}:
             trained_on[name] = places
             cause = "the reward reads no labels" if _is_unlabelled(config) else "the run began with them"
+            cause = "`eval_rows` is `rows`" if measures_training and not name else cause
             say(
                 f"{len(places):,} of the {len(own):,} rows of {f'data.eval.{name}'.rstrip('.')} are also "
                 f"trained on, since {cause}. Their figures are not held-out ones."

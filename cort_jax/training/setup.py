@@ -88,7 +88,13 @@ class Setup:
             progress.say("There is no reward, so the credit rule alone trains.")
         by_columns = bool(toolbox and toolbox.has_environments)
         divided = divide_rows(
-            config, self.rows, self.held_out, progress.say, stored=stored_split, by_columns=by_columns
+            config,
+            self.rows,
+            self.held_out,
+            progress.say,
+            stored=stored_split,
+            by_columns=by_columns,
+            measures_training=given.rows is not None and given.eval_rows is given.rows,
         )
         self.rows = divided.training
         self.held_out = {

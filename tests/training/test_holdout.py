@@ -85,6 +85,11 @@ def test_rows_that_are_evaluated_are_not_trained_on():
         divide(tasks(2), held=tasks(3))
 
 
+def test_the_training_rows_themselves_can_be_measured_and_are_not_called_held_out():
+    training, evaluated, said = divide(tasks(3), held=tasks(3), measures_training=True)
+    assert len(training) == len(evaluated) == 3 and "not held-out ones" in said
+
+
 def test_an_environment_tells_rows_apart_by_their_columns():
     games = [{"prompt": "Play.", "level": level} for level in range(4)]
     assert [row["level"] for row in divide(games, held=games[:1], by_columns=True)[0]] == [1, 2, 3]
