@@ -325,9 +325,9 @@ def test_what_the_template_never_reads_is_named_once_with_its_count(caplog):
 @pytest.mark.parametrize(
     ("model", "left_out"),
     [
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", ["call"]),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", ["call", "after_call"]),
         ("ibm-granite/granite-4.0-350m", []),
-        ("HuggingFaceTB/SmolLM3-3B", ["call"]),
+        ("HuggingFaceTB/SmolLM3-3B", ["call", "after_call"]),
     ],
 )
 def test_published_tokenizers(model, left_out):
