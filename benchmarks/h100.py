@@ -97,7 +97,7 @@ def check_plan(
     """`cort plan` beside the compiler in each phase, at the config's limits; and each program's figures."""
     config = load_config(CONFIGS / name, [*overrides, "engine.buckets=1"])
     rollout, run = config.rollout, DryRun(config, budget.spec, cards, budget.memory)
-    shape = rollout.prompts, rollout.votes or rollout.group_size
+    shape = rollout.prompts, rollout.responses
     lengths = log_normal(np.random.default_rng(0), 200, 0.7, 8, rollout.max_new_tokens, shape)
     lengths[0, 0] = rollout.max_new_tokens
     choose = cudnn.choose_layout

@@ -1,5 +1,6 @@
 """Each step's rollouts: sampled for the step, ahead of it under a lag, or taken from those in flight."""
 
+import functools
 import json
 import time
 from collections.abc import Callable, Iterator
@@ -140,6 +141,7 @@ class PartialBatches(Batches):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._records: dict[int, Any] = {}  # by step, what was in flight when it began
+        self._prompts = functools.lru_cache(maxsize=1)(self._prompts)  # its groups begin one by one
 
     def sample(self, model: Model, round_: int) -> list[Rollout]:
         if round_:

@@ -117,7 +117,7 @@ def _cache(config: Config, spec: Spec, devices: int, free: float, generation: in
     """The KV cache as the sampler would size it, and the memory that it leaves for its programs."""
     rollout, dtype = config.rollout, config.engine.compute_type
     page = cache_shapes.page_tokens("gpu", rollout.max_new_tokens)
-    count, prompt_pages = rollout.votes or rollout.group_size, -(-config.prompt.max_tokens // page)
+    count, prompt_pages = rollout.responses, -(-config.prompt.max_tokens // page)
     tensor = config.parallel.tensor
     part, rows = part_of_spec(spec, tensor), -(-rollout.prompts * count * tensor // devices)
     rows = cache_shapes.rows_with_states(rows, part, dtype, free)
