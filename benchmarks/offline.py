@@ -66,6 +66,10 @@ def load_compiler(*, install: bool) -> None:
 
     jax.config.update("jax_platforms", "cpu")
     fused_attention_stablehlo.check_cudnn_version = lambda: 91_002  # it would load the library
+    if jax.__version_info__ >= (0, 11):  # Pallas asks the default device which GPU it is
+        from jax._src.pallas.triton import gpu_info
+
+        gpu_info.registry["cpu"] = lambda: gpu_info.get_gpu_info_from_version(gpu_info.GpuVersion.H100)
 
 
 def h100s(count: int) -> list[Any]:

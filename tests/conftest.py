@@ -8,9 +8,10 @@ import pytest
 
 from cort_jax.cli.app import main
 
-jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_disable_most_optimizations", True)  # compiling, not running, is what takes the time
+if not os.environ.get("CORT_TEST_GPU"):
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_disable_most_optimizations", True)  # compiling is what takes the time
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cort_jax.engine.fused_attention import most_readers
 from cort_jax.engine.paged_attention import CPU_CHUNK, pool_type
 from cort_jax.engine.stream import power_of_two, round_up
 from cort_jax.models.spec import Spec
@@ -18,6 +19,8 @@ from cort_jax.models.split import part_of_spec
 from cort_jax.models.weights import parameter_count
 
 _CPU_CACHE_TOKENS = 16_384  # more would cost time to clear, and feed no more rows than a CPU can use
+_CPU_ROWS = (1, 4, 8, 16, 32, 64)
+_FUSED_ROWS = (16, 64, 128, 256)
 _RUNGS = 12
 _LEAST_RUNG_RATIO = 1.1
 _SPARE = 0.04  # of an accelerator's free memory, for fragmentation and libraries' workspaces
@@ -46,7 +49,8 @@ class Demand(NamedTuple):
 class CacheShape:
     """The pool has `pages`, of which `usable` may hold tokens. `rungs` grow in every field.
 
-    In a `recurrent` model, each row of the top rung also has a slot for its states.
+    In a `recurrent` model, each row of the top rung also has a slot for its states. With `shared_readers`,
+    attention is fused, and reads a prompt for that many rows at once.
     """
 
     pages: int
@@ -55,6 +59,7 @@ class CacheShape:
     group_size: int
     rungs: tuple[Rung, ...]
     recurrent: bool = False
+    shared_readers: int = 0
 
 
 def page_tokens(platform: str, max_new_tokens: int) -> int:
@@ -139,23 +144,22 @@ def accelerator_cache_tokens(spec: Spec, dtype: Any, free_bytes: float, working:
     return tokens - tokens % (1 << max(0, tokens.bit_length() - 4))
 
 
-def cache_shape(spec: Spec, demand: Demand, most_tokens: int, platform: str) -> CacheShape:
+def cache_shape(spec: Spec, demand: Demand, most_tokens: int, platform: str, fused: bool = False) -> CacheShape:
     """No larger than the demand could fill, and no smaller than one response with its prompt."""
     size, rows = demand.page_tokens, most_rows(demand.rows, platform)
     # Prompts count as at least half a page a row, so that most batches of a run agree on their shapes.
     prompts, responses = max(power_of_two(demand.prompt_pages), rows // 2), rows * demand.response_pages
     least = demand.response_pages + power_of_two(demand.longest_prompt_pages)
     usable = min(max(most_tokens // size, least), _coarse(prompts + responses))
-    if platform == "cpu":
-        pages = round_up(usable, CPU_CHUNK)
-        counts = [count for count in (1, 4, 8, 16, 32, 64) if count < rows] + [rows]
-        rungs = tuple(Rung(n, pages, pages) for n in counts)
-        return CacheShape(pages, usable, size, demand.group_size, rungs, bool(spec.recurrence))
-    top = Rung(rows, min(responses, usable), min(prompts, usable))
-    weight_pages = parameter_count(spec) / (token_bytes(spec, np.int8) * size)
-    return CacheShape(
-        usable, usable, size, demand.group_size, _ladder(top, weight_pages), bool(spec.recurrence)
-    )
+    pages = round_up(usable, CPU_CHUNK) if platform == "cpu" else usable
+    if platform == "cpu" or fused:  # both read only the used pages, so their shapes differ only in rows
+        counts = [count for count in (_FUSED_ROWS if fused else _CPU_ROWS) if count < rows] + [rows]
+        rungs = tuple(Rung(count, pages, pages) for count in counts)
+    else:
+        top = Rung(rows, min(responses, usable), min(prompts, usable))
+        rungs = _ladder(top, parameter_count(spec) / (token_bytes(spec, np.int8) * size))
+    readers = min(most_readers(each.heads, each.kv_heads) for each in spec.of_stacks) if fused else 0
+    return CacheShape(pages, usable, size, demand.group_size, rungs, bool(spec.recurrence), readers)
 
 
 def _coarse(pages: int) -> int:

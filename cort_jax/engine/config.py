@@ -26,6 +26,9 @@ class EngineConfig(Section):
     """Keep only each layer's input, and compute the rest again in the backward pass."""
     attention: Literal["auto", "blockwise", "cudnn", "splash"] = "auto"
     """`auto` uses cuDNN on NVIDIA GPUs and splash attention on TPUs, and says so where it cannot."""
+    kernels: Literal["auto", "fused", "plain"] = "auto"
+    """The fused kernels for decoding's attention and for experts. `auto` uses them on NVIDIA GPUs, the first
+    only if it matches and beats the plain path there, and says so where it cannot."""
 
     @property
     def compute_type(self) -> jnp.dtype:

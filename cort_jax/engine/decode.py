@@ -12,10 +12,12 @@ from jax import Array, lax
 from cort_jax.engine import recurrence
 from cort_jax.engine.choose import choose_token
 from cort_jax.engine.forward import Compute, run_layers
+from cort_jax.engine.fused_attention import Spans, fused_attention
 from cort_jax.engine.paged_attention import PageTable, Pools, empty_pools, paged_attention, write
 from cort_jax.engine.stream import Stream
 from cort_jax.models.decoder import Decoder, Layer
 from cort_jax.models.joined import join
+from cort_jax.models.mlp import with_expert_kernel
 from cort_jax.models.quantized import is_quantized
 from cort_jax.models.rope import Rotation, rotation_of, rotations
 from cort_jax.models.spec import Spec
@@ -63,7 +65,7 @@ class Batch(NamedTuple):
         room: `[R]` how many more it may have; 0 in an empty row.
         key: `[R, 2]` the response's random key.
         slots: `[R, BURST]` where in the cache each step's keys and values go.
-        tables: The pages of the responses, and those of the prompts.
+        tables: The pages of the responses, and those of the prompts; `Spans` for the fused kernel.
         fewest: On a CPU, the burst ends once no more rows than this are unfinished.
         states: Where the rows' recurrent states lie, if the model has any.
         given: `[R, BURST]` tokens that take the place of drawn ones, and stop nothing; else -1.
@@ -76,7 +78,7 @@ class Batch(NamedTuple):
     room: Any
     key: Any
     slots: Any
-    tables: tuple[PageTable, PageTable]
+    tables: tuple[PageTable, PageTable] | Spans
     fewest: Any
     states: recurrence.Slots | None = None
     given: Any = None
@@ -112,7 +114,7 @@ def sampling_weights(decoder: Decoder, *_: Any, compute: Compute) -> Weights:
     ):
         for place, index in enumerate(indices):
             layer = gathered(jax.tree.map(itemgetter(place), stack), like)
-            layers[index] = join(part_of_layer(layer, own, group))
+            layers[index] = with_expert_kernel(join(part_of_layer(layer, own, group)), compute.experts(spec))
     rest = gathered(decoder.without_layers(), whole.without_layers())
     if group.size > 1:
         for name in ("embed_tokens", "embed_tokens_per_layer", "lm_head"):
@@ -168,7 +170,8 @@ def decode_burst(
 ) -> tuple[Cache, Drawn, Array]:
     """Draws up to `BURST` tokens for every row. Also returns `[R]` how many belong to its response."""
     decoder, layers = weights
-    spec, group, platform = decoder.spec, compute.group, compute.platform
+    spec, group = decoder.spec, compute.group
+    static = compute.platform, group, compute.interpret
     stop_ids = jnp.asarray(choice.stop_ids, jnp.int32)
     if batch.temperature is not None:
         temperature = jnp.where(batch.temperature > 0, batch.temperature, 1)[:, None]
@@ -191,7 +194,7 @@ def decode_burst(
                     rotation_of(n, spec, angles),
                     (slots, positions, spec.windows[n], batch.tables),
                 )
-                x, pools = _attention_step(layer, x, inputs[n], rotation, pools, *where, platform, group)
+                x, pools = _attention_step(layer, x, inputs[n], rotation, pools, *where, *static)
                 if source is None:
                     written.pools.append(pools)
         logits = group.join(decoder.logits(decoder.norm(x)))
@@ -266,7 +269,7 @@ def _recurrent_step(
     return layer(x, None, functools.partial(recurrence.one_step, pool, slots, positions, live), group)
 
 
-@functools.partial(jax.jit, static_argnames=("platform", "group"))
+@functools.partial(jax.jit, static_argnames=("platform", "group", "interpret"))
 def _attention_step(
     layer: Layer,
     x: Array,
@@ -276,14 +279,18 @@ def _attention_step(
     slots: Array,
     positions: Array,
     window: Array,
-    tables: tuple[PageTable, PageTable],
+    tables: tuple[PageTable, PageTable] | Spans,
     platform: str,
     group: TensorGroup,
+    interpret: bool,
 ) -> tuple[Array, Any]:
     """One layer on one new token of each row, `[R, D]`. Also returns the pools, if it writes to them."""
 
     def attend(q: Array, k: Any, v: Any) -> tuple[Array, Pools | None]:
         written = None if k is None else write(pools, slots, k, v, platform)
-        return paged_attention(q, positions, window, written or pools, tables, platform, layer.sinks), written
+        inputs = q, positions, window, written or pools
+        if isinstance(tables, Spans):
+            return fused_attention(*inputs, tables, layer.sinks, interpret=interpret), written
+        return paged_attention(*inputs, tables, platform, layer.sinks), written
 
     return layer(x, angles, attend, group, own_input)

@@ -44,12 +44,17 @@ class Devices:
         """Per-device values, on the host."""
         return jax.device_get(tree)
 
+    def least_of_hosts(self, value: float) -> float:
+        """The least of the values that the hosts of these devices give."""
+        return value
+
     def free_bytes(self) -> int:
         """What the fullest accelerator can still allocate."""
         found = [device_memory(device) for device in self.mesh.local_devices]
         if not all(found):
             raise UserError("JAX's allocator does not report free memory here. Set engine.cache_tokens.")
-        return min(memory.limit - memory.used for memory in found if memory)
+        mib = min(memory.limit - memory.used for memory in found if memory) >> 20
+        return int(self.least_of_hosts(mib)) << 20
 
     def capacity(self) -> int | None:
         """All that the smallest accelerator may allocate; None if JAX does not say, as on a CPU."""

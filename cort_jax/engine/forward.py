@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from cort_jax.engine import cudnn, recurrence, splash
 from cort_jax.engine.attention import blockwise_attention, find_blocks
-from cort_jax.engine.attention_kernel import device_kernel, model_kernel, widest_head
+from cort_jax.engine.attention_kernel import device_kernel, experts_lack, model_kernel, pallas_lacks, widest_head
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, already_whole
 from cort_jax.engine.stream import Stream, round_up
@@ -19,7 +19,9 @@ from cort_jax.engine.varied_layers import scan_stacks
 from cort_jax.kernels.divergence import jensen_shannon
 from cort_jax.kernels.logprobs import soft_cap, stream_logprobs
 from cort_jax.models.decoder import Decoder, Layer
+from cort_jax.models.grouped import ExpertKernel
 from cort_jax.models.linear import COSTLY
+from cort_jax.models.mlp import with_expert_kernel
 from cort_jax.models.rope import rotation_of, rotations
 from cort_jax.models.spec import Spec
 from cort_jax.models.split import part_of_layer
@@ -40,13 +42,22 @@ class Compute:
     attention: str = "blockwise"
     widest_head: int = 128
     group: TensorGroup = ALONE  # only sampling has a larger one
+    pallas: bool = False  # whether the device and the settings allow the fused kernels
+    interpret: bool = False  # tests run those on a CPU
 
     @classmethod
     def of(cls, config: EngineConfig, vocabulary: int, devices: Devices) -> Self:
         platform, config = devices.platform, config.on(devices.platform)
         block = block_tokens(config.pass_budget, platform)
         kernel = device_kernel(config, devices.devices[0]), widest_head(devices.devices[0])
-        return cls(config.compute_type, vocabulary, block, config.remat, devices.gather, platform, *kernel)
+        pallas = config.kernels != "plain" and not pallas_lacks(config, devices.devices[0])
+        settings = config.compute_type, vocabulary, block, config.remat, devices.gather, platform
+        return cls(*settings, *kernel, pallas=pallas)
+
+    def experts(self, spec: Spec) -> ExpertKernel:
+        if not self.pallas or not spec.routing or experts_lack(spec, self.group.size):
+            return None
+        return "interpreted" if self.interpret else "compiled"
 
     def kernel(self, spec: Spec) -> str:
         return model_kernel(self.attention, spec, self.widest_head)
@@ -72,7 +83,7 @@ def run_layers(
 
     def own(layer: Layer, stack: int) -> Layer:
         gathered = compute.gather(layer, whole.stacks[stack], compute.dtype)
-        return part_of_layer(gathered, spec.of_stacks[stack], group)
+        return with_expert_kernel(part_of_layer(gathered, spec.of_stacks[stack], group), compute.experts(spec))
 
     def attending(
         x: Array, layer: Layer, index: Any, stack: int = -1, borrowed: Any = None, own_input: Any = None

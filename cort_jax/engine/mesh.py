@@ -49,9 +49,8 @@ class MeshDevices(Devices):
     def fetch(self, tree: Any) -> Any:
         return process_allgather(tree, tiled=True) if self._spans_hosts else super().fetch(tree)
 
-    def free_bytes(self) -> int:
-        mib = np.int32(super().free_bytes() >> 20)
-        return int(process_allgather(mib).min() if self._spans_hosts else mib) << 20
+    def least_of_hosts(self, value: float) -> float:
+        return float(process_allgather(np.float32(value)).min()) if self._spans_hosts else value
 
     def shared(self, function: Program) -> Program:
         def run(weights: Any) -> Any:

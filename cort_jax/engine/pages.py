@@ -57,5 +57,10 @@ class PageAllocator:
             slots += range(shift + max(first, ordinal * size), shift + min(end, (ordinal + 1) * size))
         return slots
 
+    def pages(self, owner: int) -> list[int]:
+        """The owner's pages of the pool, in the order of their tokens."""
+        ranks = self._ranks[owner]
+        return list(map(self._page, ranks)) if self._from_top else ranks
+
     def _page(self, rank: int) -> int:
         return self._pool_pages - 1 - rank if self._from_top else rank

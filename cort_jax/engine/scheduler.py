@@ -7,12 +7,14 @@ youngest are preempted: they give up their pages, wait, and have their tokens pr
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from cort_jax.engine.cache_shapes import CacheShape, Rung
 from cort_jax.engine.decode import BURST, Batch
+from cort_jax.engine.fused_attention import Spans
 from cort_jax.engine.paged_attention import PageTable
 from cort_jax.engine.pages import PageAllocator
 from cort_jax.engine.recurrence import Slots
@@ -168,7 +170,8 @@ class Scheduler:
             given[row, : len(trajectory.pending)] = trajectory.pending[:BURST]
             own = self._response_zone.slots(number, drawn, min(drawn + BURST, self._limit))
             slots[row, : len(own)] = own
-        tables = self._response_table(rung), self._prompt_table(rung)
+        fused = self._shape.shared_readers
+        tables = self._spans(rung.rows) if fused else (self._response_table(rung), self._prompt_table(rung))
         # Paused rows keep their places, so a smaller rung is no reason to end the burst.
         fewest_rows = np.int32(fewest * (fewest < len(self.running) == np.count_nonzero(room)))
         rows = token, position, length, room, key, slots
@@ -243,6 +246,28 @@ class Scheduler:
         if not self._readers[request.group]:
             del self._readers[request.group]
             self._prompt_zone.release(request.group)
+
+    def _spans(self, rows: int) -> Spans:
+        starts, first, filled = np.zeros((3, 2, rows), np.int32)
+        readers = np.ones((2, rows), np.int32)  # an empty row reads empty spans
+        pages: list[int] = []
+        end = 0
+        for group, members in itertools.groupby(self.running, attrgetter("group")):
+            owned = [self._response_zone.pages(request.number) for request in members]
+            own = slice(end, end + len(owned))
+            end = own.stop
+            starts[0, own] = len(pages)
+            filled[0, own] = first[1, own] = len(self._prompts[group]) - 1
+            pages += self._prompt_zone.pages(group)
+            for row, row_pages in enumerate(owned, own.start):
+                leads = (row - own.start) % self._shape.shared_readers == 0
+                readers[0, row] = min(self._shape.shared_readers, end - row) if leads else 0
+                starts[1, row] = len(pages)
+                filled[1, row] = len(row_pages) * self._shape.page_tokens
+                pages += row_pages
+        padded = np.zeros(self._shape.pages, np.int32)
+        padded[: len(pages)] = pages
+        return Spans(padded, starts, first, filled, readers)
 
     def _response_table(self, rung: Rung) -> PageTable:
         zone = self._response_zone

@@ -1,36 +1,39 @@
 """Runs each token through its chosen experts, at a cost that follows their number and not that of all.
 
-The N x A choices are sorted by expert and cut into blocks of B rows, each for one expert. A loop multiplies
-a block by that expert's weights. `lax.ragged_dot` would say the same in one call, but on CPUs and GPUs it
-multiplies every row by every expert.
+The N x A choices are sorted by expert and cut into blocks of B rows, each for one expert. A kernel or a loop
+multiplies a block by that expert's weights. `lax.ragged_dot` would say the same in one call, but on CPUs and
+GPUs it multiplies every row by every expert.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from cort_jax.models.grouped_product import LEAST_TILE, grouped_product
 from cort_jax.models.linear import project
 from cort_jax.models.quantized import is_quantized
 
 # `[X, 2 F, D]` for gate and up, `[X, D, F]` for down, and then any biases, `[X, 2 F]` and `[X, D]`.
 Weights: TypeAlias = tuple[Any, ...]
 Activation: TypeAlias = Callable[[Array], Array]  # from gate and up together: `[..., 2 F] -> [..., F]`
+ExpertKernel: TypeAlias = Literal["compiled", "interpreted"] | None
 
 _LEAST_ROWS, _MOST_ROWS = 8, 512  # of a block
+_MOST_KERNEL_ROWS = 128
 _FEW_TOKENS = 256  # up to here, an accelerator takes as long to read all experts as to multiply by them
 
 
 class _Blocks(NamedTuple):
-    """`experts [M]` and `choices [M, B]`, with N x A in the padding. The first `used` blocks hold any."""
+    """`experts [M]` and `choices [M, B]`, with N x A in the padding. Expert x's blocks end before `ends[x]`."""
 
     experts: Array
     choices: Array
     places: Array  # `[N x A]`, the inverse of `choices`
-    used: Array
+    ends: Array
 
 
 def block_rows(choices: int, experts: int) -> int:
@@ -38,12 +41,20 @@ def block_rows(choices: int, experts: int) -> int:
     return min(_MOST_ROWS, max(_LEAST_ROWS, 1 << max(0, (choices // experts).bit_length() - 2)))
 
 
-def expert_outputs(x: Array, chosen: Array, shares: Array, weights: Weights, activation: Activation) -> Array:
+def expert_outputs(
+    x: Array, chosen: Array, shares: Array, weights: Weights, activation: Activation, kernel: ExpertKernel
+) -> Array:
     """`[N, D]`: the sum over each token's `chosen [N, A]` experts, weighted by `shares [N, A]`."""
     weights = tuple(each.astype(x.dtype) for each in weights)
+    experts = len(weights[0])
+    rows = block_rows(chosen.size, experts)
+    if kernel:
+        blocks = _find_blocks(chosen, experts, min(_MOST_KERNEL_ROWS, max(LEAST_TILE, rows)))
+        outputs = _by_kernels(x, weights, activation, blocks, interpret=kernel == "interpreted")
+        return (outputs * shares[..., None]).sum(1).astype(x.dtype)
 
     def by_blocks(skip_empty: bool, x: Array, shares: Array, weights: Weights) -> Array:
-        outputs = _each_choice(activation, skip_empty, x, weights, _find_blocks(chosen, len(weights[0])))
+        outputs = _each_choice(activation, skip_empty, x, weights, _find_blocks(chosen, experts, rows))
         return jnp.einsum("nad,na->nd", outputs, shares.astype(x.dtype))
 
     def densely(x: Array, shares: Array, weights: Weights) -> Array:
@@ -63,8 +74,8 @@ def expert_outputs(x: Array, chosen: Array, shares: Array, weights: Weights, act
     )
 
 
-def _find_blocks(chosen: Array, experts: int) -> _Blocks:
-    flat, rows = chosen.ravel(), block_rows(chosen.size, experts)
+def _find_blocks(chosen: Array, experts: int, rows: int) -> _Blocks:
+    flat = chosen.ravel()
     count = chosen.size // rows + min(experts, chosen.size)
     order, loads = jnp.argsort(flat), jnp.bincount(flat, length=experts)
     blocks = -(-loads // rows)
@@ -73,7 +84,33 @@ def _find_blocks(chosen: Array, experts: int) -> _Blocks:
     choices = jnp.full(count * rows, len(flat)).at[sorted_places].set(order, unique_indices=True)
     owners = jnp.minimum((blocks.cumsum() <= jnp.arange(count)[:, None]).sum(1), experts - 1)
     places = sorted_places[jnp.argsort(order)].reshape(chosen.shape)
-    return _Blocks(owners, choices.reshape(count, rows), places, blocks.sum())
+    return _Blocks(owners, choices.reshape(count, rows), places, blocks.cumsum())
+
+
+def _by_kernels(x: Array, weights: Weights, activation: Activation, blocks: _Blocks, interpret: bool) -> Array:
+    """`[N, A, D]`"""
+
+    def product(rows: Array, matrices: Array, biases: Array | None) -> Array:
+        outputs = grouped_product(rows, matrices, blocks.experts, blocks.ends, interpret)
+        return outputs if biases is None else outputs + biases[blocks.experts, None]
+
+    first, last, first_biases, last_biases = (*weights, None, None)[:4]
+    by_choice = jnp.broadcast_to(x[:, None], (*blocks.places.shape, x.shape[1]))
+    rows = _permute(by_choice, blocks.choices, blocks.places)
+    outputs = product(activation(product(rows, first, first_biases)), last, last_biases)
+    return _permute(outputs, blocks.places, blocks.choices)
+
+
+@jax.custom_vjp
+def _permute(x: Array, sources: Array, targets: Array) -> Array:
+    """Takes `sources` from the first two axes of `x`, or 0. With their inverse, the gradient needs no scatter."""
+    return x.reshape(-1, x.shape[2]).at[sources].get(mode="fill", fill_value=0)
+
+
+_permute.defvjp(
+    lambda x, sources, targets: (_permute(x, sources, targets), (targets, sources)),
+    lambda inverse, gradient: (_permute(gradient, *inverse), None, None),
+)
 
 
 def _expert(activation: Activation, rows: Array, weights: Weights) -> Array:
@@ -99,7 +136,7 @@ def _each_choice(
         return outputs.at[index].set(_expert(activation, *_block(index, x, weights, blocks)))
 
     blank = jnp.zeros((*blocks.choices.shape, x.shape[1]), x.dtype)
-    outputs = lax.fori_loop(0, blocks.used if skip_empty else len(blank), visit, blank)
+    outputs = lax.fori_loop(0, blocks.ends[-1] if skip_empty else len(blank), visit, blank)
     return outputs.reshape(-1, x.shape[1])[blocks.places]
 
 
@@ -118,7 +155,8 @@ def _backward(activation: Activation, skip_empty: bool, inputs: Any, d_outputs: 
 
     blank = jnp.zeros((*blocks.choices.shape, x.shape[1]), x.dtype)
     zeros = None if frozen else jax.tree.map(jnp.zeros_like, weights)
-    d_rows, d_weights = lax.fori_loop(0, blocks.used if skip_empty else len(blank), visit, (blank, zeros))
+    used = blocks.ends[-1] if skip_empty else len(blank)
+    d_rows, d_weights = lax.fori_loop(0, used, visit, (blank, zeros))
     return d_rows.reshape(-1, x.shape[1])[blocks.places].sum(1), d_weights, None
 
 

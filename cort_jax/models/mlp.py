@@ -1,7 +1,9 @@
 """A layer's second block: a gated MLP, or a mixture of such experts."""
 
+import copy
 import functools
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ from flax import nnx
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from cort_jax.models.grouped import expert_outputs
+from cort_jax.models.grouped import ExpertKernel, expert_outputs
 from cort_jax.models.linear import COSTLY, Linear, projection, unit_norm
 from cort_jax.models.spec import ClampedSwiglu, Routing, Spec
 
@@ -51,6 +53,8 @@ class FusedMlp(Mlp):
 
 
 class ExpertWeights(nnx.Module):
+    kernel: ExpertKernel = None  # see `with_expert_kernel`
+
     def __init__(self, experts: int, width: int, mlp_width: int) -> None:
         self.gate_up_proj = nnx.Param(jnp.zeros((experts, 2 * mlp_width, width)))
         self.down_proj = nnx.Param(jnp.zeros((experts, width, mlp_width)))
@@ -62,7 +66,23 @@ class ExpertWeights(nnx.Module):
             gate, up = jnp.split(gate_and_up, 2, -1)
             return ACTIVATIONS[activation](gate) * up
 
-        return expert_outputs(x, chosen, shares, (self.gate_up_proj[...], self.down_proj[...]), gated)
+        weights = self.gate_up_proj[...], self.down_proj[...]
+        return expert_outputs(x, chosen, shares, weights, gated, self.kernel)
+
+
+def with_expert_kernel(layer: Any, kernel: ExpertKernel) -> Any:
+    """A copy of `layer` whose experts use the kernel. It is no part of the weights, since it suits a device."""
+
+    def is_experts(node: Any) -> bool:
+        return isinstance(node, ExpertWeights)
+
+    def marked(node: Any) -> Any:
+        if is_experts(node):
+            node = copy.copy(node)
+            node.kernel = kernel
+        return node
+
+    return jax.tree.map(marked, layer, is_leaf=is_experts) if kernel else layer
 
 
 class Mixture(nnx.Module):
@@ -126,9 +146,8 @@ class ClampedMixture(nnx.Module):
         experts = self.experts
         parts = experts.gate_up_proj, experts.down_proj, experts.gate_up_proj_bias, experts.down_proj_bias
         activation = functools.partial(_clamped_swiglu, self.swiglu)
-        return expert_outputs(
-            x, chosen, jax.nn.softmax(scores), tuple(each[...] for each in parts), activation
-        )
+        weights = tuple(each[...] for each in parts)
+        return expert_outputs(x, chosen, jax.nn.softmax(scores), weights, activation, experts.kernel)
 
 
 def _clamped_swiglu(swiglu: ClampedSwiglu, gate_and_up: Array) -> Array:

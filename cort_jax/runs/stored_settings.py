@@ -23,7 +23,7 @@ _FIRST_DEFAULTS: dict[str, Any] = {
 }
 
 # These suit the machine at hand, so a resumed run does not inherit them.
-_OF_THE_MACHINE = ("parallel", "engine.attention", "run.dir")
+_OF_THE_MACHINE = ("parallel", "engine.attention", "engine.kernels", "run.dir")
 # To give any key of a group's first part is to choose anew, so the rest of the group is not inherited either.
 _CHOSEN_TOGETHER = (
     (("run.steps", "run.epochs"), ()),

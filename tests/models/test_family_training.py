@@ -155,7 +155,7 @@ def test_an_accelerators_experts_give_the_plain_sum_when_one_takes_most_tokens(c
     outputs = np.einsum("naf,nadf->nad", inner, last[chosen]) + biases[1][chosen]
     expected = np.einsum("nad,na->nd", outputs, shares)
     weights = first, last, *biases
-    found = jax.jit(expert_outputs, static_argnums=4)(x, chosen, shares, weights, jax.numpy.tanh)
+    found = jax.jit(expert_outputs, static_argnums=(4, 5))(x, chosen, shares, weights, jax.numpy.tanh, None)
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
