@@ -18,6 +18,7 @@ _MORE_LOOPS = 0.15
 _MORE_SAMENESS = 0.3
 _LESS_RELEVANCE = 0.25
 _LESS_ACCURACY = 0.1
+_MORE_WITHOUT_REWARD = 0.1
 # Relevance must also fall to this share of its start, since a shorter answer has somewhat less.
 _RELEVANCE_LOST = 0.5
 # Criteria can make good answers share a sentence, so sameness counts only below this share of the relevance.
@@ -89,6 +90,9 @@ def _faults_in(prefix: str, start: Line, line: Line) -> Iterator[str]:
     )
     if loops.rose(_MORE_LOOPS):
         yield f"more responses loop ({prefix}quality/loops went {loops})"
+    for name, fault in (("failed_rollouts", "more roll-outs fail"), ("unscorable", "more get no reward")):
+        if (share := Change.of(prefix + name, start, line)).rose(_MORE_WITHOUT_REWARD):
+            yield f"{fault} ({prefix}{name} went {share})"
     if accuracy.fell(_LESS_ACCURACY):
         yield f"fewer are right ({prefix}accuracy went {accuracy})"
     if accuracy.rose(0):  # labels outrank the figures that stand in for them

@@ -71,10 +71,8 @@ class Evaluator:
         load_start: Callable[[], Decoder] | None = None,
     ) -> Evaluation:
         """`load_start` gives the starting weights. They are held only while nothing is being sampled."""
-        records: list[dict[str, Any]] = []
-        groups: list[Group] = []
+        rollouts: list[Rollout] = []
         all_scores: list[Scores] = []
-        answers: list[Answer] = []
         chunk = max(1, _CHUNK_RESPONSES // self._samples)
         for first in range(0, len(self.examples), chunk):
             report(f"evaluating, {first:,} of {len(self.examples):,} rows")
@@ -82,35 +80,30 @@ class Evaluator:
             finished = dict(
                 self._policy.collector.respond(decoder, examples, self._samples, self._sampling, seed)
             )
-            rollouts = [finished[index] for index in range(len(examples))]
-            results = score_across_hosts(self._score, [rollout.group for rollout in rollouts])
-            for rollout, scores in zip(rollouts, results, strict=True):
-                metrics = self._row_metrics(rollout, scores)
-                records.append({**group_record(rollout, scores), "metrics": metrics})
-            groups += [rollout.group for rollout in rollouts]
-            all_scores += results
-            answers += map(Answer.of, rollouts)
+            rollouts += [finished[index] for index in range(len(examples))]
+            all_scores += score_across_hosts(self._score, [rollout.group for rollout in rollouts[first:]])
+        groups = [rollout.group for rollout in rollouts]
         exchanges = [response.exchange for group in groups for response in group.responses]
         require_a_success(exchanges)
-        if failures := describe_failures(exchanges):
-            warn(f"The mean reward leaves out some of {len(exchanges):,} roll-outs, since {failures}")
         self._reward.require_verdicts(groups, all_scores)
+        if failures := describe_failures(exchanges):
+            all_scores = _with_failures_counted(groups, all_scores)
+            warn(f"Some of {len(exchanges):,} roll-outs count with the lowest reward, since {failures}")
+        records = [
+            {**group_record(rollout, scores), "metrics": self._row_metrics(rollout, scores)}
+            for rollout, scores in zip(rollouts, all_scores, strict=True)
+        ]
         if self._stops_for_tools:
             ToolOutage().check(groups)
         if load_start:
             report("measuring quality")
-            figures = quality_by_row(self._policy, answers, decoder, load_start)
+            figures = quality_by_row(self._policy, list(map(Answer.of, rollouts)), decoder, load_start)
             for record, own in zip(records, figures, strict=True):
                 record["metrics"] |= own
         return Evaluation.of(records, [each for group in groups for each in _for_scorers(group)])
 
     def _score(self, groups: Sequence[Group]) -> list[Scores]:
         results = self._reward(groups)
-        for index, group in enumerate(groups):  # a held-out set's own reward knows nothing of failures
-            if any(failed := [each.has_failed for each in group.responses]):
-                results[index] = replace(
-                    results[index], rewards=np.where(failed, np.nan, results[index].rewards)
-                )
         if self._error_judge:
             add_error_kinds(self._error_judge, groups, results)
         return results
@@ -126,6 +119,17 @@ class Evaluator:
             if band := difficulty_band(rollout.row):
                 metrics |= {f"{band}/{name}": value for name, value in graded.items()}
         return metrics
+
+
+def _with_failures_counted(groups: Sequence[Group], all_scores: Sequence[Scores]) -> list[Scores]:
+    """A failed roll-out gets the lowest reward of the others, and at most 0.
+
+    Left out, it would raise the mean of a policy that breaks its environment on the hard rows.
+    """
+    failed = [np.array([each.has_failed for each in group.responses]) for group in groups]
+    pairs = list(zip(failed, all_scores, strict=True))
+    lowest = np.nanmin(np.concatenate([[0.0], *(scores.rewards[~own] for own, scores in pairs)]))
+    return [replace(scores, rewards=np.where(own, lowest, scores.rewards)) for own, scores in pairs]
 
 
 def _for_scorers(group: Group) -> list[dict[str, Any]]:

@@ -54,6 +54,15 @@ def test_a_step_whose_answers_fell_is_never_the_best():
     assert [best_step(lines, steps) for steps in ([0, 1, 2, 3], [1, 3], [0, 3])] == [2, 1, None]
 
 
+@pytest.mark.parametrize("name", ["failed_rollouts", "unscorable"])
+def test_a_step_that_gains_by_losing_rows_is_never_the_best(name):
+    def losing(share, line):
+        return line | {name: share, "intervals": line["intervals"] | {name: [share - 0.05, share + 0.05]}}
+
+    lines = [losing(0.1, line(0)), losing(0.15, line(1, reward=0.5)), losing(0.5, line(2, reward=0.9))]
+    assert best_step(lines, [1, 2]) == 1 and name in faults(lines[0], lines[2])[0]
+
+
 @pytest.mark.parametrize("rows", [8, 24, 48])
 def test_noise_alone_seldom_fails_a_run(rows):
     rng = np.random.default_rng(0)

@@ -94,6 +94,23 @@ def test_a_step_that_raises_costs_its_own_rollout_and_all_stop_the_run(runs, cap
         runs.train(*SIZES, rows=ROWS, environment_factory=Flaky, name="broken")
 
 
+@pytest.mark.usefixtures("traced_once")
+@pytest.mark.parametrize(("paid", "mean"), [(3.0, 1.5), (-2.0, -2.0)])
+def test_an_evaluation_counts_a_failed_rollout_with_its_lowest_reward(runs, paid, mean):
+    class BreaksOnHardRows(Echo):
+        def reset(self, level, **_):
+            self.level = level
+
+        def step(self, reply):
+            return "", paid / (self.level != 4), True
+
+    held = [{"prompt": f"Game {level}.", "level": level} for level in (3, 4)]
+    run = runs.train(*SIZES, "run.steps=1", rows=ROWS, eval_rows=held, environment_factory=BreaksOnHardRows)
+    assert [(line["reward"], line["failed_rollouts"]) for line in read(run / "eval.jsonl")] == [
+        (mean, 0.5)
+    ] * 2
+
+
 def test_tools_answer_a_turn_with_calls_and_the_environment_any_other():
     episode = play([call("add", a=1, b=2), "<think>no</think>It is 3", "done"], Toolbox([add], Echo, 30))
     assert [each["role"] for each in episode.exchange.messages] == [
