@@ -55,7 +55,9 @@ class Kernel(NamedTuple):
 
 
 class Program:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, unknown_trips: int = 0) -> None:
+        """A loop whose length depends on the data counts as `unknown_trips`."""
+        self._unknown_trips = unknown_trips
         self._computations: dict[str, dict[str, Instruction]] = {}
         self._users: dict[tuple[str, str], list[Instruction]] = defaultdict(list)
         self._elements_read = functools.cache(self._count_elements_read)
@@ -72,11 +74,11 @@ class Program:
                     self._users[name, operand].append(instruction)
 
     def kernels(self, name: str | None = None, launches: int = 1) -> Iterator[Kernel]:
-        """Of one run. Every loop must have a known number of trips."""
+        """Of one run."""
         computation = self._computations[name or self._entry]
         for each in computation.values():
             if each.opcode == "while":
-                trips = int(each.attribute(r'known_trip_count":\{"n":"(\d+)'))
+                trips = int(each.attribute(r'known_trip_count":\{"n":"(\d+)') or self._unknown_trips)
                 yield from self.kernels(each.attribute(r"body=%([\w.-]+)"), launches * trips)
             elif each.opcode == "call":
                 yield from self.kernels(each.attribute(r"to_apply=%([\w.-]+)"), launches)
@@ -84,7 +86,10 @@ class Program:
                 fused = _callee(each)
                 yield Kernel(launches, self._bytes_of_fusion(fused), self._flops_of_fusion(fused))
             elif each.opcode not in _NO_KERNEL and not each.opcode.endswith("-done"):
-                read = sum(computation[operand].bytes for operand in set(each.inputs))
+                operands = [computation[operand] for operand in set(each.inputs)]
+                if "paged_decode" in each.attributes:  # it reads only some of the pools' pages
+                    operands = [operand for operand in operands if len(operand.dimensions) < 4]
+                read = sum(operand.bytes for operand in operands)
                 flops = _flops(each, computation)
                 # cuBLAS also returns its workspace.
                 written = each._replace(shape=each.shape.partition("]")[0] + "]") if flops else each

@@ -1,7 +1,7 @@
 """Estimates the tokens per second of H100s on the papers' workload, with and without partial roll-outs.
 
-The real scheduler decides which programs run. Each decoding program is compiled for the H100 and priced
-kernel by kernel; prefills, replays and the update are priced by their tokens. Nothing here is a timing.
+The real scheduler decides which programs run. They are compiled for the H100 and priced kernel by kernel.
+Nothing here is a timing.
 """
 
 import itertools
@@ -9,28 +9,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from dry_run import Call, DryRun
-from h100 import CONFIGS, LORA, MEMORY, QUICK_MACHINE_CODE
+import pricing
+from dry_run import DryRun
+from h100 import CONFIGS, LORA, MEMORY, PMAP
 from harness import parser, report
-from hlo import Kernel, Program
 from offline import h100s, load_compiler
 
 from cort_jax.bench.workload import SHAPES, log_normal
 from cort_jax.config import load_config
-from cort_jax.engine.cache_shapes import token_bytes
-from cort_jax.engine.decode import BURST
 from cort_jax.engine.trajectory import Sampling, Trajectory
-from cort_jax.models.weights import parameter_count
 from cort_jax.rollouts.collector import OpenGroup
 from cort_jax.rollouts.partial import PartialRollouts
 
-CONSTANTS = {
-    "seconds a launch": 2e-6,
-    "bytes a second": 2.8e12,
-    "FLOPs a second in a kernel": 650e12,
-    "FLOPs a second in a pass": 0.31 * 989e12,
-    "host's seconds a burst": 7.5e-3,
-}
 _STEPS = 8  # that are counted
 
 
@@ -53,10 +43,11 @@ class DryCollector:
 
 def estimate(count: int, median: int, lag: int) -> dict[str, Any]:
     """With a `lag` of 0, no more groups are in flight than a step takes, so it is synchronous."""
-    config = load_config(CONFIGS / "cort/grpo.yaml", [f"rollout.lag={lag}", *([LORA] if count == 1 else [])])
+    config = load_config(
+        CONFIGS / "cort/grpo.yaml", [f"rollout.lag={lag}", *([LORA, PMAP] if count == 1 else [])]
+    )
     rollout = config.rollout
     run = DryRun(config, SHAPES["qwen3-4b"], h100s(count), MEMORY)
-    devices = run.devices
     rng = np.random.default_rng(median)
 
     def begin(_: int) -> Any:
@@ -70,54 +61,24 @@ def estimate(count: int, median: int, lag: int) -> dict[str, Any]:
     steps = itertools.count()
     for _ in range(2 * lag):  # until the groups' ages are mixed
         in_flight.take(run.state.decoder, next(steps))
-    devices.uses.clear()
+    run.devices.forget_uses()
     batches: Any = [in_flight.take(run.state.decoder, next(steps)) for _ in range(_STEPS)]
     lengths = np.array(
         [[[each.limit for each in group.trajectories] for group in batch] for batch in batches]
     )
     prompts = np.array([[len(each.example) for each in batch] for batch in batches])
 
-    used = [(devices.calls[key], times) for key, times in devices.uses.items()]
-    bursts = [(_kernels(call), times) for call, times in used if call.name == "decode_burst"]
-    decoding = sum(times * _seconds(kernels) for kernels, times in bursts)
-    a_token = 2 * parameter_count(SHAPES["qwen3-4b"]) / CONSTANTS["FLOPs a second in a pass"]
-    prefills = a_token * sum(
-        times * call.arguments[3].shape[1] for call, times in used if call.name == "prefill"
-    )
-    passes = 3 + 1 + bool(lag)  # the update, CoRT's replay, and its second one for stale tokens
-    training = a_token * passes * (lengths.sum() + prompts.sum()) / count
-    entries = np.sum(lengths * (lengths + 1) / 2) + np.sum((prompts - 1) * lengths.max(2))
-    ideal = (
-        devices.weight_bytes * lengths.max((1, 2)).sum() + entries * token_bytes(run.spec, "bfloat16") / count
-    )
-    moved = sum(times * each.launches * each.bytes for kernels, times in bursts for each in kernels)
+    for own_prompts, own_lengths in zip(prompts.tolist(), lengths.tolist(), strict=True):
+        run.train(own_prompts, own_lengths, stale=bool(lag))
+    seconds = pricing.seconds(run)
     return {
         "devices": count,
         "median": median,
         "lag of partial roll-outs": lag,
-        "most kernels a token": max(sum(each.launches for each in kernels) for kernels, _ in bursts) / BURST,
-        "compiled_bytes_over_ideal": None if lag else moved / ideal,
         "mean length trained": lengths.mean(),
-        "decoding, s": decoding / _STEPS,
-        "prefills, s": prefills / _STEPS,
-        "replay and update, s": training / _STEPS,
-        "tokens/s a GPU": lengths.sum() / count / (decoding + prefills + training),
+        **{f"{phase}, s": total / _STEPS for phase, total in seconds.items()},
+        "tokens/s a GPU": lengths.sum() / count / seconds.total(),
     }
-
-
-def _kernels(call: Call) -> list[Kernel]:
-    return list(Program(call.program.lower(*call.arguments).compile(QUICK_MACHINE_CODE).as_text()).kernels())
-
-
-def _seconds(kernels: list[Kernel]) -> float:
-    def of_one(kernel: Kernel) -> float:
-        work = (
-            kernel.bytes / CONSTANTS["bytes a second"],
-            kernel.flops / CONSTANTS["FLOPs a second in a kernel"],
-        )
-        return CONSTANTS["seconds a launch"] + max(work)
-
-    return CONSTANTS["host's seconds a burst"] + sum(each.launches * of_one(each) for each in kernels)
 
 
 def main() -> None:
@@ -129,7 +90,7 @@ def main() -> None:
     options = arguments.parse_args()
     load_compiler(install=options.install)
     rows = [estimate(options.devices, options.median, lag) for lag in options.lags]
-    report({"constants": [CONSTANTS], "estimates": rows}, as_json=options.json)
+    report({"constants": [pricing.CONSTANTS], "estimates": rows}, as_json=options.json)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Each family in bfloat16 on a real GPU, against float32 on the CPU.
 
-    CORT_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false pytest -n 4 tests/test_on_a_gpu.py
+CORT_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false pytest -n 4 tests/test_on_a_gpu.py
 """
 
 import os
@@ -47,19 +47,27 @@ LORA = Lora(4, 8.0, ("down_proj", "q_proj", "v_proj"))
 def test_samples_scores_and_gradients_are_those_of_the_cpu(tmp_path, variant, changes, of_spec, kind):
     spec = replace(read_spec(write_config(tmp_path, variant, **WIDE | changes)), **of_spec)
     config = EngineConfig(micro_batch_tokens=1024, buckets=1, cache_tokens=1024)
-    gpu = Devices(jax.devices("gpu")[:1]) if kind == "pmap" else MeshDevices(jax.devices("gpu")[:1], sharded=True)
+    gpu = (
+        Devices(jax.devices("gpu")[:1])
+        if kind == "pmap"
+        else MeshDevices(jax.devices("gpu")[:1], sharded=True)
+    )
     cpu = Devices(jax.devices("cpu")[:1])
     decoders = {each: build_decoder(spec, random_tensors(spec).get, each.place) for each in (gpu, cpu)}
     sampler = Sampler(TOKENS, (), config.model_copy(update={"kernels": "fused"}), gpu)
     drawn = sampler.sample(decoders[gpu], PROMPTS, 3, Sampling(200, lengths=LENGTHS), [0])
-    groups = [TokenGroup(prompt, [each.tokens for each in own]) for prompt, own in zip(PROMPTS, drawn, strict=True)]
+    groups = [
+        TokenGroup(prompt, [each.tokens for each in own]) for prompt, own in zip(PROMPTS, drawn, strict=True)
+    ]
     inputs = {key: LossInputs(key[1] - 0.7, 1.0) for key in np.ndindex(3, 3)}
 
     def results(devices):
         passes = Passes(spec, TOKENS, config, devices)
         logp = passes.score(decoders[devices], groups, 1.0)
         grads = plain.summed(passes.gradients(decoders[devices], groups, inputs, LossSettings())[0])
-        return np.concatenate([logp[key] for key in inputs]), np.concatenate([x.ravel() for x in grads.values()])
+        return np.concatenate([logp[key] for key in inputs]), np.concatenate(
+            [x.ravel() for x in grads.values()]
+        )
 
     (logp, grads), (expected_logp, expected_grads) = results(gpu), results(cpu)
     errors = {

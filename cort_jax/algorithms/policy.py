@@ -21,7 +21,7 @@ from cort_jax.data.token_ends import TokenEnds
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.divergences import Divergences
-from cort_jax.engine.forward import Compute
+from cort_jax.engine.fused_kernels import compute_for
 from cort_jax.engine.mesh import MeshDevices
 from cort_jax.engine.passes import Passes
 from cort_jax.engine.sampler import Sampler
@@ -177,7 +177,7 @@ class Policy:
 
     @functools.cached_property
     def divergences(self) -> Divergences:
-        compute = Compute.of(self._engine, self.files.vocabulary, self.devices)
+        compute = compute_for(self._engine, self.files.vocabulary, self.devices)
         return Divergences(self.passes, compute, self.devices, max(1, self._engine.pass_budget // 4))
 
     @functools.cached_property

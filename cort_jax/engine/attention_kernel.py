@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices
 from cort_jax.errors import UserError
-from cort_jax.models.grouped_product import LEAST_TILE
 from cort_jax.models.spec import Spec
 from cort_jax.terminal import warn
 
@@ -50,15 +49,6 @@ def announce_attention(config: EngineConfig, spec: Spec, devices: Devices) -> No
         )
 
 
-def experts_lack(spec: Spec, tensor: int) -> str | None:
-    """What the experts' kernel needs of a model whose layers are split between `tensor` devices."""
-    if spec.quantize:
-        return "weights that are not quantised"
-    if any(each.width % LEAST_TILE or each.mlp_width % (LEAST_TILE * tensor) for each in spec.of_stacks):
-        return f"widths that are multiples of {LEAST_TILE}"
-    return None
-
-
 def _wanted(config: EngineConfig, device: Any) -> str:
     return _FAST.get(device.platform, "blockwise") if config.attention == "auto" else config.attention
 
@@ -66,10 +56,10 @@ def _wanted(config: EngineConfig, device: Any) -> str:
 def _device_lacks(kernel: str, config: EngineConfig, device: Any) -> str | None:
     if kernel == "splash" and device.platform != "tpu":
         return "a TPU"
-    return pallas_lacks(config, device) if kernel == "cudnn" else None
+    return fast_kernels_lack(config, device) if kernel == "cudnn" else None
 
 
-def pallas_lacks(config: EngineConfig, device: Any) -> str | None:
+def fast_kernels_lack(config: EngineConfig, device: Any) -> str | None:
     """What cuDNN and the Pallas kernels both need, and do not have here."""
     if gpu_generation(device) < 8:
         return "an NVIDIA GPU from Ampere on"

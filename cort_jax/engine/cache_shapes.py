@@ -144,7 +144,9 @@ def accelerator_cache_tokens(spec: Spec, dtype: Any, free_bytes: float, working:
     return tokens - tokens % (1 << max(0, tokens.bit_length() - 4))
 
 
-def cache_shape(spec: Spec, demand: Demand, most_tokens: int, platform: str, fused: bool = False) -> CacheShape:
+def cache_shape(
+    spec: Spec, demand: Demand, most_tokens: int, platform: str, fused: bool = False
+) -> CacheShape:
     """No larger than the demand could fill, and no smaller than one response with its prompt."""
     size, rows = demand.page_tokens, most_rows(demand.rows, platform)
     # Prompts count as at least half a page a row, so that most batches of a run agree on their shapes.

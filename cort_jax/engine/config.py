@@ -22,13 +22,14 @@ class EngineConfig(Section):
     cache_tokens: PositiveInt | None = None
     """The most tokens in one device's KV cache; while it is full, responses wait. By default it takes an
     accelerator's free memory, and on a CPU a quarter of the memory, up to 16,384 tokens."""
-    remat: bool = False
-    """Keep only each layer's input, and compute the rest again in the backward pass."""
+    remat: bool | Literal["auto"] = "auto"
+    """Keep only each layer's input, and compute the rest again in the backward pass. `auto` does so where
+    `cort plan` finds that the update would not fit an accelerator otherwise."""
     attention: Literal["auto", "blockwise", "cudnn", "splash"] = "auto"
     """`auto` uses cuDNN on NVIDIA GPUs and splash attention on TPUs, and says so where it cannot."""
     kernels: Literal["auto", "fused", "plain"] = "auto"
-    """The fused kernels for decoding's attention and for experts. `auto` uses them on NVIDIA GPUs, the first
-    only if it matches and beats the plain path there, and says so where it cannot."""
+    """Fused kernels for decoding's attention, experts and int4. `auto` uses each on an NVIDIA GPU if it
+    matches and beats the plain path there, and says which it took. `fused` skips that trial."""
 
     @property
     def compute_type(self) -> jnp.dtype:

@@ -1,9 +1,9 @@
 """The sampler's programs for one device: filling the KV cache, moving its pages, and drawing tokens."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,14 @@ from cort_jax.models.weights import abstract_decoder
 
 BURST = 16  # tokens between two looks by the host
 
-Weights: TypeAlias = tuple[Decoder, list[Layer]]
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SamplingWeights:
+    """A decoder without its layers, and a list of those. Flax would take milliseconds to flatten them."""
+
+    leaves: list[Any]
+    structure: Any = field(metadata={"static": True})
 
 
 class Cache(NamedTuple):
@@ -99,7 +106,7 @@ class Drawn(NamedTuple):
     likeliest_logp: Any = None
 
 
-def sampling_weights(decoder: Decoder, *_: Any, compute: Compute) -> Weights:
+def sampling_weights(decoder: Decoder, *_: Any, compute: Compute) -> SamplingWeights:
     """This device's weights in the compute type, with the layers apart so that no step copies them."""
     spec, group = decoder.spec, compute.group
     whole = abstract_decoder(spec)
@@ -108,19 +115,26 @@ def sampling_weights(decoder: Decoder, *_: Any, compute: Compute) -> Weights:
         weights = compute.gather(part, like, compute.dtype)
         return jax.tree.map(lambda x: x.astype(compute.dtype), weights, is_leaf=is_quantized)
 
+    def with_kernels(layer: Layer) -> Layer:
+        def marked(x: Any) -> Any:
+            return replace(x, kernel=compute.fused("int4", spec)) if is_quantized(x) else x
+
+        layer = jax.tree.map(marked, layer, is_leaf=is_quantized)
+        return with_expert_kernel(layer, compute.fused("experts", spec))
+
     layers = {}
     for stack, like, own, indices in zip(
         decoder.stacks, whole.stacks, spec.of_stacks, spec.stacks, strict=True
     ):
         for place, index in enumerate(indices):
             layer = gathered(jax.tree.map(itemgetter(place), stack), like)
-            layers[index] = with_expert_kernel(join(part_of_layer(layer, own, group)), compute.experts(spec))
+            layers[index] = with_kernels(join(part_of_layer(layer, own, group)))
     rest = gathered(decoder.without_layers(), whole.without_layers())
     if group.size > 1:
         for name in ("embed_tokens", "embed_tokens_per_layer", "lm_head"):
             if (table := getattr(rest, name, None)) is not None:
                 setattr(rest, name, jax.tree.map(lambda x: part_of_table(x, group), table))
-    return rest, [layers[index] for index in range(spec.layers)]
+    return SamplingWeights(*jax.tree.flatten((rest, [layers[index] for index in range(spec.layers)])))
 
 
 def empty_cache(slots: Array, rows: Array, *, spec: Spec, compute: Compute) -> Cache:
@@ -159,7 +173,7 @@ def move_pages(pools: Any, sources: Array, targets: Array) -> Any:
 
 
 def decode_burst(
-    weights: Weights,
+    weights: SamplingWeights,
     cache: Cache,
     batch: Batch,
     temperature: Array,
@@ -169,9 +183,9 @@ def decode_burst(
     compute: Compute,
 ) -> tuple[Cache, Drawn, Array]:
     """Draws up to `BURST` tokens for every row. Also returns `[R]` how many belong to its response."""
-    decoder, layers = weights
+    decoder, layers = jax.tree.unflatten(weights.structure, weights.leaves)
     spec, group = decoder.spec, compute.group
-    static = compute.platform, group, compute.interpret
+    static = compute.platform, group, compute.fused("attention", spec) == "interpreted"
     stop_ids = jnp.asarray(choice.stop_ids, jnp.int32)
     if batch.temperature is not None:
         temperature = jnp.where(batch.temperature > 0, batch.temperature, 1)[:, None]
@@ -211,7 +225,11 @@ def decode_burst(
         return index + 1, new.tokens, goes_on, counts + live, written, drawn
 
     def draw(length: Array, key: Array, logits: Array, row_temperature: Any, row_top_p: Any) -> Drawn:
-        logp = jax.nn.log_softmax(logits)
+        shifted = logits - logits.max()
+        mass = jnp.exp(shifted)
+        total = mass.sum()
+        logp = shifted - jnp.log(total)
+        entropy = jnp.log(total) - jnp.sum(mass * shifted) / total  # in the same pass as the total
         too_early = (length < min_tokens) & jnp.isin(jnp.arange(len(logits)), stop_ids)
         allowed = jnp.where(too_early, -jnp.inf, logits)
         if choice.greedy:
@@ -222,7 +240,7 @@ def decode_burst(
         if row_temperature is not None:
             token = jnp.where(row_temperature > 0, token, allowed.argmax())
         likeliest = lax.top_k(logp, alternatives)[::-1] if alternatives else ()
-        return Drawn(token, logp[token], -jnp.sum(jnp.exp(logp) * logp), *likeliest)
+        return Drawn(token, logp[token], entropy, *likeliest)
 
     blank = Drawn(*(jnp.zeros(batch.slots.shape, dtype) for dtype in (jnp.int32, jnp.float32, jnp.float32)))
     if alternatives := min(choice.alternatives, compute.vocabulary):

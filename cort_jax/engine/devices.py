@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -81,8 +81,7 @@ class Devices:
             donate_argnums=2,
             devices=self.devices,
         )
-        first, end = shared + kept, shared + kept + donated
-        return lambda *args: mapped([args[:shared]], args[shared:first], args[first:end], args[end:])
+        return _Grouped(mapped, shared, shared + kept, shared + kept + donated)
 
     def on_weights(self, function: Program, shared: int, donated: int = 0) -> Program:
         """`each`, for a function whose first argument is weights, which it reads through `gather`."""
@@ -110,6 +109,25 @@ class Devices:
             donate_argnums=0,
             devices=self.devices,
         )
+
+
+class _Grouped(NamedTuple):
+    """Gives `mapped` its arguments in four groups, which end at these places."""
+
+    mapped: Any
+    shared: int
+    kept: int
+    donated: int
+
+    def __call__(self, *args: Any) -> Any:
+        return self.mapped(*self._groups(args))
+
+    def lower(self, *args: Any) -> Any:
+        return self.mapped.lower(*self._groups(args))
+
+    def _groups(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        _, shared, kept, donated = self
+        return [args[:shared]], args[shared:kept], args[kept:donated], args[donated:]
 
 
 def _pmap(function: Program, **options: Any) -> Program:

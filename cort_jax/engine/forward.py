@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from cort_jax.engine import cudnn, recurrence, splash
 from cort_jax.engine.attention import blockwise_attention, find_blocks
-from cort_jax.engine.attention_kernel import device_kernel, experts_lack, model_kernel, pallas_lacks, widest_head
+from cort_jax.engine.attention_kernel import device_kernel, model_kernel, widest_head
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, already_whole
 from cort_jax.engine.stream import Stream, round_up
@@ -19,14 +19,15 @@ from cort_jax.engine.varied_layers import scan_stacks
 from cort_jax.kernels.divergence import jensen_shannon
 from cort_jax.kernels.logprobs import soft_cap, stream_logprobs
 from cort_jax.models.decoder import Decoder, Layer
-from cort_jax.models.grouped import ExpertKernel
 from cort_jax.models.linear import COSTLY
 from cort_jax.models.mlp import with_expert_kernel
 from cort_jax.models.rope import rotation_of, rotations
-from cort_jax.models.spec import Spec
+from cort_jax.models.spec import Kernel, Spec
 from cort_jax.models.split import part_of_layer
 from cort_jax.models.tensor_group import ALONE, TensorGroup
 from cort_jax.models.weights import abstract_decoder, is_trained
+
+Job: TypeAlias = Literal["attention", "experts", "int4"]  # that a fused kernel can do
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,15 @@ class Compute:
     attention: str = "blockwise"
     widest_head: int = 128
     group: TensorGroup = ALONE  # only sampling has a larger one
-    pallas: bool = False  # whether the device and the settings allow the fused kernels
-    interpret: bool = False  # tests run those on a CPU
+    fused: Callable[[Job, Spec], Kernel | None] = lambda job, spec: None  # see `fused_kernels.py`
 
     @classmethod
     def of(cls, config: EngineConfig, vocabulary: int, devices: Devices) -> Self:
         platform, config = devices.platform, config.on(devices.platform)
         block = block_tokens(config.pass_budget, platform)
         kernel = device_kernel(config, devices.devices[0]), widest_head(devices.devices[0])
-        pallas = config.kernels != "plain" and not pallas_lacks(config, devices.devices[0])
-        settings = config.compute_type, vocabulary, block, config.remat, devices.gather, platform
-        return cls(*settings, *kernel, pallas=pallas)
-
-    def experts(self, spec: Spec) -> ExpertKernel:
-        if not self.pallas or not spec.routing or experts_lack(spec, self.group.size):
-            return None
-        return "interpreted" if self.interpret else "compiled"
+        remat = config.remat is True
+        return cls(config.compute_type, vocabulary, block, remat, devices.gather, platform, *kernel)
 
     def kernel(self, spec: Spec) -> str:
         return model_kernel(self.attention, spec, self.widest_head)
@@ -80,10 +74,11 @@ def run_layers(
     """
     spec, whole, group = decoder.spec, abstract_decoder(decoder.spec), compute.group
     angles, attention = rotations(spec, stream.positions), _attention(spec, stream, compute)
+    experts = compute.fused("experts", spec)
 
     def own(layer: Layer, stack: int) -> Layer:
         gathered = compute.gather(layer, whole.stacks[stack], compute.dtype)
-        return with_expert_kernel(part_of_layer(gathered, spec.of_stacks[stack], group), compute.experts(spec))
+        return with_expert_kernel(part_of_layer(gathered, spec.of_stacks[stack], group), experts)
 
     def attending(
         x: Array, layer: Layer, index: Any, stack: int = -1, borrowed: Any = None, own_input: Any = None

@@ -1,13 +1,14 @@
 """`paged_attention` as one Pallas kernel, for NVIDIA GPUs. It reads only the pages that hold tokens.
 
-A row attends to two spans of pages, its prompt's and its own. The rows of a group are neighbours, so the first
-of them reads the prompt for all. Where rows are few, each span is split between several programs to keep the
-GPU full. Every program writes a softmax over its own tokens, and those are then weighted and summed.
+A row attends to two spans of pages, its prompt's and its own. The rows of a group are neighbours, so the
+first of them reads the prompt for all. Where rows are few, each span is split between several programs to
+keep the GPU full. Every program writes a softmax over its own tokens, and a second kernel merges those.
 
 It uses Pallas's Triton backend, since Mosaic's matrix products need Hopper or later.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -59,6 +60,11 @@ def most_readers(heads: int, kv_heads: int) -> int:
     return max(1, _MOST_SHARED_QUERIES // (heads // kv_heads))
 
 
+def block_tokens(page_tokens: int, width: int, dtype: Any, block_bytes: int = 16_384) -> int:
+    """How many of a page's tokens are read together."""
+    return min(page_tokens, max(16, block_bytes // (width * dtype.itemsize)))
+
+
 def fused_attention(
     q: Array,
     positions: Array,
@@ -73,8 +79,9 @@ def fused_attention(
     """`[R, H, E] -> [R, H, E]`. `sinks [H]` are scores with no value."""
     rows, heads, width = q.shape
     _, kv_heads, page_tokens, _ = pools[1].shape
-    splits = min(tuning.most_splits, max(1, tuning.programs // (rows * kv_heads)))
-    block = min(page_tokens, max(16, tuning.block_bytes // (width * pools[1].dtype.itemsize)))
+    splits = min(tuning.most_splits, power_of_two(tuning.programs / (rows * kv_heads)))
+    together = math.gcd(rows * heads, max(1, 16 // splits))
+    block = block_tokens(page_tokens, width, pools[1].dtype, tuning.block_bytes)
     mixed, log_totals = pl.pallas_call(
         functools.partial(_kernel, splits=splits, block=block),
         out_shape=[
@@ -85,13 +92,36 @@ def fused_attention(
         compiler_params=plgpu.CompilerParams(num_warps=tuning.warps, num_stages=tuning.stages),
         interpret=interpret,
         name="paged_decode",
-    )(q.reshape(-1, width).astype(pools[0].dtype), positions, jnp.asarray(window, jnp.int32)[None], *pools, spans)
-    peak = log_totals.max(0)
-    weights = jnp.exp(log_totals - peak)
-    total = weights.sum(0)
-    if sinks is not None:
-        total += jnp.exp(jnp.tile(sinks, rows) - peak)
-    return ((mixed * weights[..., None]).sum(0) / total[:, None]).reshape(q.shape).astype(q.dtype)
+    )(
+        q.reshape(-1, width).astype(pools[0].dtype),
+        positions,
+        jnp.asarray(window, jnp.int32)[None],
+        *pools,
+        spans,
+    )
+    merged = pl.pallas_call(
+        _merge,
+        out_shape=jax.ShapeDtypeStruct((rows * heads, width), q.dtype),
+        grid=(rows * heads // together,),
+        in_specs=[
+            pl.BlockSpec((2 * splits, together, width), lambda index: (0, index, 0)),
+            pl.BlockSpec((2 * splits, together), lambda index: (0, index)),
+            pl.BlockSpec((together,), lambda index: (index,)),
+        ],
+        out_specs=pl.BlockSpec((together, width), lambda index: (index, 0)),
+        compiler_params=plgpu.CompilerParams(num_warps=4),
+        interpret=interpret,
+        name="paged_decode_merge",
+    )(mixed, log_totals, jnp.full(rows * heads, MASKED) if sinks is None else jnp.tile(sinks, rows))
+    return merged.reshape(q.shape)
+
+
+def _merge(mixed: Any, log_totals: Any, sinks: Any, out: Any) -> None:
+    """The softmax of some queries, from those of their parts. XLA would take three kernels."""
+    peak = jnp.maximum(log_totals[...].max(0), sinks[...])
+    weights = jnp.exp(log_totals[...] - peak[None])
+    total = weights.sum(0) + jnp.exp(sinks[...] - peak)
+    out[...] = ((mixed[...] * weights[..., None]).sum(0) / total[:, None]).astype(out.dtype)
 
 
 def _kernel(

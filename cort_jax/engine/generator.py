@@ -19,7 +19,7 @@ from cort_jax.engine import decode
 from cort_jax.engine.cache_shapes import CacheShape, Rung
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, Program, stack
-from cort_jax.engine.forward import Compute
+from cort_jax.engine.fused_kernels import compute_for
 from cort_jax.engine.micro_batches import MicroBatching
 from cort_jax.engine.scheduler import Prefill, Request, Scheduler
 from cort_jax.engine.stream import Packed, Tokens, power_of_two
@@ -47,7 +47,7 @@ class Programs:
         self.stop_ids = stop_ids
         self.config = config.on(devices.platform)
         self.devices = devices
-        self.compute = compute = replace(Compute.of(config, vocabulary, devices), group=devices.group)
+        self.compute = compute = replace(compute_for(config, vocabulary, devices), group=devices.group)
         self.tensor = devices.group.size
         self.seconds_waited = 0.0
         weights = functools.partial(decode.sampling_weights, compute=compute)

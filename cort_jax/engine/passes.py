@@ -4,6 +4,7 @@ import functools
 import gc
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from cort_jax.engine import forward
 from cort_jax.engine.attention_kernel import announce_attention
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, stack
+from cort_jax.engine.fused_kernels import compute_for
 from cort_jax.engine.hardware import announce_hardware
 from cort_jax.engine.micro_batches import MicroBatching
 from cort_jax.engine.stream import Packed, ResponseId, TokenGroup
@@ -34,7 +36,7 @@ class Passes:
 
     def __init__(self, spec: Spec, vocabulary: int, config: EngineConfig, devices: Devices) -> None:
         gc.collect()  # an earlier model's programs and weights lie in cycles, which Python is slow to collect
-        compute = forward.Compute.of(config, vocabulary, devices)
+        self._compute = compute = compute_for(config, vocabulary, devices)
         announce_attention(config, spec, devices)
         announce_hardware(config, devices.devices[0])
         self._devices, self._batching = devices, MicroBatching.of(config, spec, compute)
@@ -46,6 +48,11 @@ class Passes:
         self._initial_state = devices.placed(initial_state)
         self._apply = devices.reduce(functools.partial(apply_gradients, platform=compute.platform))
         self._total = devices.reduce(lambda _, __, total: (total, optax.tree.norm(total)))
+
+    def use_remat(self) -> None:
+        """For `engine.remat: auto`, once the run knows that it needs it."""
+        compute = replace(self._compute, remat=True)
+        self._accumulate = self._devices.accumulating(functools.partial(accumulate, compute=compute))
 
     def new_state(self, decoder: Decoder, rule: UpdateRule) -> State:
         return State(decoder, self._initial_state(rule, trained(decoder)))

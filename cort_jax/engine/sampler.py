@@ -1,6 +1,5 @@
 """Opens a generator whose cache suits the work: a batch of groups, or requests that are still to come."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -13,7 +12,6 @@ from cort_jax.engine import cache_shapes
 from cort_jax.engine.attention_kernel import gpu_generation
 from cort_jax.engine.cache_shapes import CacheShape, Demand
 from cort_jax.engine.config import EngineConfig
-from cort_jax.engine.decoding_kernel import decodes_fused
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.generator import Generator, Programs
 from cort_jax.engine.stream import Tokens
@@ -34,7 +32,6 @@ class Sampler:
         self, vocabulary: int, stop_ids: tuple[int, ...], config: EngineConfig, devices: Devices
     ) -> None:
         self.programs = Programs(vocabulary, stop_ids, config, devices)
-        self.is_fused = functools.cache(functools.partial(decodes_fused, config, devices=devices))
         self._has_warned = False
 
     def sample(
@@ -122,7 +119,7 @@ class Sampler:
         platform = programs.devices.platform
         dtype = programs.compute.dtype
         part = part_of_spec(spec, programs.tensor)
-        fused = self.is_fused(part)
+        fused = bool(programs.compute.fused("attention", spec))
         tokens = programs.config.cache_tokens
         if platform == "cpu":
             free = cache_shapes.cpu_cache_bytes()

@@ -7,7 +7,7 @@ GPUs it multiplies every row by every expert.
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,11 @@ from jax import Array, lax
 from cort_jax.models.grouped_product import LEAST_TILE, grouped_product
 from cort_jax.models.linear import project
 from cort_jax.models.quantized import is_quantized
+from cort_jax.models.spec import Kernel
 
 # `[X, 2 F, D]` for gate and up, `[X, D, F]` for down, and then any biases, `[X, 2 F]` and `[X, D]`.
 Weights: TypeAlias = tuple[Any, ...]
 Activation: TypeAlias = Callable[[Array], Array]  # from gate and up together: `[..., 2 F] -> [..., F]`
-ExpertKernel: TypeAlias = Literal["compiled", "interpreted"] | None
 
 _LEAST_ROWS, _MOST_ROWS = 8, 512  # of a block
 _MOST_KERNEL_ROWS = 128
@@ -28,7 +28,7 @@ _FEW_TOKENS = 256  # up to here, an accelerator takes as long to read all expert
 
 
 class _Blocks(NamedTuple):
-    """`experts [M]` and `choices [M, B]`, with N x A in the padding. Expert x's blocks end before `ends[x]`."""
+    """`experts [M]` and `choices [M, B]`, with N x A in the padding. Expert x's end before `ends[x]`."""
 
     experts: Array
     choices: Array
@@ -42,7 +42,7 @@ def block_rows(choices: int, experts: int) -> int:
 
 
 def expert_outputs(
-    x: Array, chosen: Array, shares: Array, weights: Weights, activation: Activation, kernel: ExpertKernel
+    x: Array, chosen: Array, shares: Array, weights: Weights, activation: Activation, kernel: Kernel | None
 ) -> Array:
     """`[N, D]`: the sum over each token's `chosen [N, A]` experts, weighted by `shares [N, A]`."""
     weights = tuple(each.astype(x.dtype) for each in weights)
@@ -87,7 +87,9 @@ def _find_blocks(chosen: Array, experts: int, rows: int) -> _Blocks:
     return _Blocks(owners, choices.reshape(count, rows), places, blocks.cumsum())
 
 
-def _by_kernels(x: Array, weights: Weights, activation: Activation, blocks: _Blocks, interpret: bool) -> Array:
+def _by_kernels(
+    x: Array, weights: Weights, activation: Activation, blocks: _Blocks, interpret: bool
+) -> Array:
     """`[N, A, D]`"""
 
     def product(rows: Array, matrices: Array, biases: Array | None) -> Array:
@@ -103,7 +105,7 @@ def _by_kernels(x: Array, weights: Weights, activation: Activation, blocks: _Blo
 
 @jax.custom_vjp
 def _permute(x: Array, sources: Array, targets: Array) -> Array:
-    """Takes `sources` from the first two axes of `x`, or 0. With their inverse, the gradient needs no scatter."""
+    """Takes `sources` from the first two axes of `x`, or 0. The gradient takes their inverse, `targets`."""
     return x.reshape(-1, x.shape[2]).at[sources].get(mode="fill", fill_value=0)
 
 

@@ -33,7 +33,9 @@ def _backward(interpret: bool, inputs: tuple[Array, ...], d_outputs: Array) -> t
 grouped_product.defvjp(lambda *args: (grouped_product(*args), args[:4]), _backward)
 
 
-def _product(rows: Array, weights: Array, experts: Array, ends: Array, interpret: bool, transposed: bool) -> Array:
+def _product(
+    rows: Array, weights: Array, experts: Array, ends: Array, interpret: bool, transposed: bool
+) -> Array:
     blocks, height, inputs = rows.shape
     outputs = weights.shape[1 if transposed else 2]
     few = "few_" * (height <= 32)
@@ -58,14 +60,16 @@ def _product(rows: Array, weights: Array, experts: Array, ends: Array, interpret
         kernel,
         out_shape=jax.ShapeDtypeStruct((blocks, height, outputs), rows.dtype),
         grid=(outputs // width, blocks),
-        compiler_params=plgpu.CompilerParams(num_warps=4 if few else TUNING["warps"], num_stages=TUNING["stages"]),
+        compiler_params=plgpu.CompilerParams(
+            num_warps=4 if few else TUNING["warps"], num_stages=TUNING["stages"]
+        ),
         interpret=interpret,
         name="grouped_product",
     )(rows, weights, experts, ends)
 
 
 def _sums_by_expert(left: Array, right: Array, ends: Array, interpret: bool) -> Array:
-    """`[M, B, out]` and `[M, B, in]` -> `[X, out, in]`: the sum of `left.T @ right` over each expert's blocks."""
+    """`[M, B, out]` and `[M, B, in]` -> `[X, out, in]`: `left.T @ right`, summed by expert."""
     outputs, inputs = left.shape[2], right.shape[2]
     height = math.gcd(outputs, 128)
     width = math.gcd(inputs, TUNING["outputs"])
@@ -81,7 +85,9 @@ def _sums_by_expert(left: Array, right: Array, ends: Array, interpret: bool) -> 
             inner = pl.ds(step * depth, depth)
             return total + plgpu.dot(left[inner, lines], right[inner, columns], trans_a=True)
 
-        total = lax.fori_loop(bounds[expert], bounds[expert + 1], add, jnp.zeros((height, width), jnp.float32))
+        total = lax.fori_loop(
+            bounds[expert], bounds[expert + 1], add, jnp.zeros((height, width), jnp.float32)
+        )
         out[expert, lines, columns] = total.astype(out.dtype)
 
     return pl.pallas_call(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.scipy.linalg import block_diag
 
 from cort_jax.models.decoder import Attention, Layer
 from cort_jax.models.linear import Adapted, Linear, project
@@ -20,27 +21,37 @@ from cort_jax.models.quantized import combined, is_quantized
 class Joined(nnx.Module):
     """Holds the parts' weights and then their LoRA A matrices, one above the other.
 
-    Quantised weights and the A matrices cannot be one array, so they take a product each.
+    Quantised weights and the A matrices cannot be one array, so they take a product each. The B matrices
+    lie along the diagonal of one.
     """
 
     def __init__(self, *parts: Linear) -> None:
-        adapted = {place: part for place, part in enumerate(parts) if isinstance(part, Adapted)}
-        weights = [part.weight[...] for part in (*parts, *(part.lora_A for part in adapted.values()))]
+        adapted = [part for part in parts if isinstance(part, Adapted)]
+        weights = [part.weight[...] for part in (*parts, *(part.lora_A for part in adapted))]
         runs = [list(run) for _, run in itertools.groupby(weights, is_quantized)]
         self.weights = nnx.data([nnx.Param(combined(jnp.concatenate, run)) for run in runs])
-        self.cuts = tuple(np.cumsum([len(weight) for weight in weights[:-1]], dtype=int).tolist())
+        self.ends = tuple(np.cumsum([len(weight) for weight in weights[: len(parts)]]).tolist())
         self.biases = nnx.data([part.bias for part in parts])
-        self.lora_B = nnx.data([part.lora_B for part in adapted.values()])
-        self.scales = tuple((place, part.scale) for place, part in adapted.items())
+        self.scale = next((part.scale for part in adapted), 0)
+        self.lora_B = nnx.Param(block_diag(*map(_lora_B, parts))) if adapted else None
 
     def __call__(self, x: Array) -> list[Array]:
         """What each part gives for `[N, in]`."""
         products = jnp.concatenate([project(x, weight[...]) for weight in self.weights], 1)
-        pieces = jnp.split(products, self.cuts, 1)
-        results = [y if bias is None else y + bias[...] for y, bias in zip(pieces, self.biases, strict=False)]
-        for low, lora_B, (place, scale) in zip(pieces[len(results) :], self.lora_B, self.scales, strict=True):
-            results[place] += lora_B(low * scale)
-        return results
+        outputs, low_rank = jnp.split(products, self.ends[-1:], 1)
+        if self.lora_B is not None:
+            outputs += project(low_rank * self.scale, self.lora_B[...])
+        pieces = jnp.split(outputs, self.ends[:-1], 1)
+        return [y if bias is None else y + bias[...] for y, bias in zip(pieces, self.biases, strict=True)]
+
+
+def _lora_B(part: Linear) -> Array:
+    """`[out, rank]`, of rank 0 if the part has no adapter."""
+    if isinstance(part, Adapted):
+        return part.lora_B.weight[...]
+    return jnp.zeros(
+        (len(part.weight[...]), 0), jnp.bfloat16
+    )  # the narrowest type, so that it widens nothing
 
 
 class JoinedAttention(Attention):

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
 
+from cort_jax.models import int4_product
 from cort_jax.models.quantized import Quantized
 from cort_jax.models.spec import Lora, Spec
 from cort_jax.models.tensor_group import ALONE, TensorGroup
@@ -45,6 +46,8 @@ def project(x: Array, weight: Array | Quantized, dtype: Any = None) -> Array:
 
 
 def _project_quantized(x: Array, weight: Quantized, dtype: Any) -> Array:
+    if weight.kernel and int4_product.takes(x, weight):
+        return int4_product.multiply(x, weight, interpret=weight.kernel == "interpreted").astype(dtype)
     weight = weight.after(x)
     if weight.offsets is not None:
         return project(x, weight.dense(x.dtype), dtype)

@@ -11,9 +11,9 @@ from flax import nnx
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from cort_jax.models.grouped import ExpertKernel, expert_outputs
+from cort_jax.models.grouped import expert_outputs
 from cort_jax.models.linear import COSTLY, Linear, projection, unit_norm
-from cort_jax.models.spec import ClampedSwiglu, Routing, Spec
+from cort_jax.models.spec import ClampedSwiglu, Kernel, Routing, Spec
 
 ACTIVATIONS = {"silu": jax.nn.silu, "gelu": jax.nn.gelu}  # JAX's GELU is the approximation with tanh
 
@@ -53,7 +53,7 @@ class FusedMlp(Mlp):
 
 
 class ExpertWeights(nnx.Module):
-    kernel: ExpertKernel = None  # see `with_expert_kernel`
+    kernel: Kernel | None = None  # see `with_expert_kernel`
 
     def __init__(self, experts: int, width: int, mlp_width: int) -> None:
         self.gate_up_proj = nnx.Param(jnp.zeros((experts, 2 * mlp_width, width)))
@@ -70,8 +70,8 @@ class ExpertWeights(nnx.Module):
         return expert_outputs(x, chosen, shares, weights, gated, self.kernel)
 
 
-def with_expert_kernel(layer: Any, kernel: ExpertKernel) -> Any:
-    """A copy of `layer` whose experts use the kernel. It is no part of the weights, since it suits a device."""
+def with_expert_kernel(layer: Any, kernel: Kernel | None) -> Any:
+    """A copy of `layer` whose experts use the kernel. That choice is the device's, and is never stored."""
 
     def is_experts(node: Any) -> bool:
         return isinstance(node, ExpertWeights)

@@ -6,7 +6,7 @@ calibration data, and both are made with NumPy, so that a resume or an export ge
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -15,11 +15,11 @@ import numpy as np
 from jax import Array, lax
 
 from cort_jax.errors import UserError
-from cort_jax.models.spec import Quantization
+from cort_jax.models.spec import Kernel, Quantization
 
-_GROUP = 32
-_TOP_CODE = 15
-_MIDDLE_CODE = _TOP_CODE / 2
+GROUP = 32
+TOP_CODE = 15
+MIDDLE_CODE = TOP_CODE / 2
 _CHUNK = 2**17  # weights that are quantised together, so that they stay in the processor's cache
 
 
@@ -33,11 +33,13 @@ class Quantized:
             half of each group and whose high bits hold the second.
         scales: `[..., out, groups]`, with one group for int8.
         offsets: For int4, `[..., out, groups]`: the value midway between a group's codes.
+        kernel: For int4, whether a few rows are multiplied by `int4_product`.
     """
 
     codes: Any
     scales: Any
     offsets: Any = None
+    kernel: Kernel | None = field(default=None, metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -78,8 +80,8 @@ class Quantized:
         if self.offsets is None:
             return (self.codes * scales).astype(dtype)
         pairs = self.codes.reshape(*scales.shape, 1, -1)
-        codes = (pairs >> np.array([[0], [4]], np.uint8)) & _TOP_CODE
-        steps = codes.astype(np.float32) - _MIDDLE_CODE
+        codes = (pairs >> np.array([[0], [4]], np.uint8)) & TOP_CODE
+        steps = codes.astype(np.float32) - MIDDLE_CODE
         values = steps * scales[..., None, None] + self.offsets.astype(np.float32)[..., None, None]
         return values.astype(dtype).reshape(self.shape)
 
@@ -94,7 +96,7 @@ def combined(join: Callable[[Sequence[Any]], Any], parts: Sequence[Any]) -> Any:
 
 
 def group_size(inputs: int) -> int:
-    return math.gcd(inputs, _GROUP)
+    return math.gcd(inputs, GROUP)
 
 
 def abstract_quantized(shape: tuple[int, ...], kind: Quantization) -> Quantized:
@@ -128,11 +130,11 @@ def _to_int4(rows: np.ndarray) -> Quantized:
     groups = np.ascontiguousarray(rows.reshape(-1, size).T)  # NumPy reduces a short last axis slowly
 
     def nearest(scales: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        return np.rint((groups - offsets) * _inverse(scales) + _MIDDLE_CODE).clip(0, _TOP_CODE)
+        return np.rint((groups - offsets) * _inverse(scales) + MIDDLE_CODE).clip(0, TOP_CODE)
 
     low = groups.min(0)
     high = groups.max(0)
-    steps = nearest((high - low) / _TOP_CODE, (high + low) / 2) - _MIDDLE_CODE
+    steps = nearest((high - low) / TOP_CODE, (high + low) / 2) - MIDDLE_CODE
     centred = steps - steps.mean(0)
     scales = (centred * groups).sum(0) * _inverse((centred * centred).sum(0))
     offsets = (groups.mean(0) - scales * steps.mean(0)).astype(jnp.bfloat16)

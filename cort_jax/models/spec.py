@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 NO_WINDOW = 2**30
+# How a Pallas kernel runs. Tests interpret it on a CPU.
+Kernel = Literal["compiled", "interpreted"]
 
 Quantization = Literal["int8", "int4"]
 # What attention has projections for. With "qk", the keys before their norm are the values too.

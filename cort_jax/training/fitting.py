@@ -11,7 +11,7 @@ from cort_jax.models.spec import Quantization, Spec
 from cort_jax.models.split import can_split
 from cort_jax.terminal import warn
 from cort_jax.training.memory import ESTIMATED_PARTS, Phases, estimate
-from cort_jax.training.other_models import OtherModel, other_models
+from cort_jax.training.other_models import OtherModel
 
 GIB = 2**30
 _AMPLE_CACHE = 0.2  # of a device; with less, few responses are decoded at a time
@@ -36,6 +36,9 @@ class Budget:
         return estimate(
             config, self.spec, self.count, self.memory, self.platform, self.generation, self.others
         )
+
+    def needs_remat(self, config: Config) -> bool:
+        return sum(self.phases(config.changed("engine", remat=False))["update"].values()) > self.memory
 
     def fits(self, config: Config) -> bool:
         return all(sum(parts.values()) <= self.memory for parts in self.phases(config).values())
@@ -150,9 +153,9 @@ def advice(config: Config, budget: Budget) -> str:
     return text
 
 
-def check_fit(config: Config, spec: Spec, count: int, memory: float, platform: str, generation: int) -> None:
+def check_fit(config: Config, budget: Budget) -> None:
     """Refuses a run whose weights and state alone overfill a device, and warns if its longest rows may."""
-    budget = Budget(spec, other_models(config), count, memory, platform, generation)
+    memory = budget.memory
     phases = budget.phases(config).values()
     certain = max(
         sum(size for part, size in parts.items() if part not in ESTIMATED_PARTS) for parts in phases

@@ -40,6 +40,11 @@ def estimate(
 
     `generation` is that of an NVIDIA GPU, and `others` are the models that it holds beside the trained one.
     """
+    if config.engine.remat == "auto":
+        plain, lean = (config.changed("engine", remat=remat) for remat in (False, True))
+        machine = spec, devices, memory, platform, generation, others
+        phases = estimate(plain, *machine)
+        return phases if sum(phases["update"].values()) <= memory else estimate(lean, *machine)
     config = config.model_copy(update={"engine": config.engine.on("gpu")})
     spec = config.applied_to(spec)
     dtype = config.engine.compute_type
@@ -66,7 +71,7 @@ def estimate(
     copies += 4 * layer if cache_shapes.widens(dtype, generation) else 0
     if config.optim.kind == "muon":  # it works on a copy of the momentum, after the activations are freed
         copies = max(copies, 4 * min(trained, spec.attention_layers * layer) / shards - activations)
-    phases: Phases = {
+    phases = {
         "update": state
         | {
             "gradients": 4 * trained / shards * (2 if devices > shards else 1),
@@ -144,7 +149,7 @@ def cures(config: Config) -> list[str]:
     samples = config.objective == "rl"
     sharded = config.parallel.kind == "fsdp"
     options = [
-        (not engine.remat, "set engine.remat=true"),
+        (engine.remat is not True, "set engine.remat=true"),
         (True, f"lower engine.micro_batch_tokens from {engine.pass_budget:,}"),
         (bool(engine.cache_tokens), "lower engine.cache_tokens, or leave it out"),
         (samples and not engine.cache_tokens, "set engine.cache_tokens"),

@@ -29,11 +29,12 @@ from cort_jax.runs.progress import Progress
 from cort_jax.runs.storage import COMPILED
 from cort_jax.runs.trackers import check_trackers
 from cort_jax.training.evaluation import Evaluator
-from cort_jax.training.fitting import check_fit
+from cort_jax.training.fitting import Budget, check_fit
 from cort_jax.training.from_python import FromPython
 from cort_jax.training.halves import half_of
 from cort_jax.training.holdout import Split, divide_rows
 from cort_jax.training.offline import LossEvaluator, Offline
+from cort_jax.training.other_models import other_models
 from cort_jax.training.recipe import with_rate, with_recipe
 from cort_jax.training.reinforcement import Reinforcement
 from cort_jax.training.resuming import describe_kept
@@ -189,7 +190,12 @@ class Setup:
             longest = max(len(example.prompt.sampled) for example in self.objective.examples)
             config = self.config.changed("prompt", max_tokens=longest)
             generation = gpu_generation(devices.devices[0])
-            check_fit(config, policy.files.spec, devices.count, memory, devices.platform, generation)
+            machine = devices.count, memory, devices.platform, generation
+            budget = Budget(policy.files.spec, other_models(config), *machine)
+            check_fit(config, budget)
+            if config.engine.remat == "auto" and budget.needs_remat(config):
+                self.progress.say("The update would not fit otherwise, so it uses engine.remat=true.")
+                policy.passes.use_remat()
 
     def _training_rows(self) -> list[Row]:
         config = self.config

@@ -8,7 +8,9 @@ import pytest
 import cort_jax
 from cort_jax.bench.workload import SHAPES
 from cort_jax.config import load_config
-from cort_jax.training.fitting import check_fit
+from cort_jax.engine import passes
+from cort_jax.engine.update import accumulate
+from cort_jax.training.fitting import Budget, check_fit
 from cort_jax.training.memory import estimate
 
 ROOT = Path(__file__).parents[2]
@@ -117,8 +119,25 @@ def test_a_run_that_cannot_fit_is_refused_before_it_reads_weights(runs, monkeypa
 
 def test_a_run_that_overflows_only_at_its_longest_is_warned(caplog):
     config = load_config(CONFIG, [*ONE_CARD, "lora.rank=16"])
-    check_fit(config, SHAPES["qwen3-4b"], 1, 20 * 2**30, "gpu", 8)
+    check_fit(config, Budget(SHAPES["qwen3-4b"], (), 1, 20 * 2**30, "gpu", 8))
     assert "It fits with: engine." in caplog.text
+
+
+def test_remat_is_used_only_where_the_update_needs_it(runs, monkeypatch, capsys):
+    full, lora = (load_config(CONFIG.with_name("grpo.yaml"), each) for each in ([], ["lora.rank=16"]))
+    budget = Budget(SHAPES["qwen3-4b"], (), 1, 71 * 2**30)
+    assert budget.needs_remat(full) and budget.fits(full) and not budget.needs_remat(lora)
+
+    traced = []
+    monkeypatch.setattr(Budget, "needs_remat", lambda *_: True)
+    monkeypatch.setattr("cort_jax.engine.devices.Devices.capacity", lambda _: 2**34)
+    monkeypatch.setattr(
+        passes,
+        "accumulate",
+        lambda *x, compute: traced.append(compute.remat) or accumulate(*x, compute=compute),
+    )
+    runs.train("run.steps=1")
+    assert traced == [True] and "engine.remat=true" in capsys.readouterr().out
 
 
 def test_the_plan_counts_on_the_share_that_the_user_gave_jax(cort, qwen3_14b, monkeypatch):

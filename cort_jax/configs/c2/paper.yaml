@@ -10,4 +10,3 @@ generator:
   train: {loss: {beta: 0.1}, optim: {lr: 5.0e-7}, run: {epochs: 3}, parallel: {kind: fsdp}}
 verifier:
   train: {loss: {kl_coef: 0.01}, optim: {lr: 5.0e-7}, rollout: {group_size: 8}, parallel: {kind: fsdp}}
-engine: {remat: true}

@@ -13,7 +13,6 @@ credit: {kind: cort, eta: 0.5, tau: 1.0, bias: 0.0, ramp_steps: 100, missing: un
 loss: {kind: grpo}
 rollout: {prompts: 64, group_size: 8, max_new_tokens: 4096, temperature: 1.0, top_p: 0.99}
 optim: {lr: 1.0e-6}
-engine: {remat: true}
 parallel: {kind: fsdp}
 eval: {every: 50}
 run: {dir: runs/cort-grpo, steps: 500, save_every: 50}

@@ -1,0 +1,117 @@
+"""Which Pallas kernels a model uses. Each must first match its plain path on the GPU at hand, and beat it."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+
+from cort_jax.engine import kernel_trials
+from cort_jax.engine.attention_kernel import fast_kernels_lack
+from cort_jax.engine.config import EngineConfig
+from cort_jax.engine.devices import Devices
+from cort_jax.engine.forward import Compute, Job
+from cort_jax.engine.fused_attention import takes_heads
+from cort_jax.engine.kernel_trials import Trial
+from cort_jax.errors import UserError
+from cort_jax.models.grouped_product import LEAST_TILE
+from cort_jax.models.spec import Kernel, Spec
+from cort_jax.models.split import part_of_spec
+from cort_jax.terminal import say, warn
+
+MOST_ERROR = 0.02  # bfloat16's rounding alone gives about 0.004
+NAMES: dict[Job, str] = {
+    "attention": "decoding's attention",
+    "experts": "the experts",
+    "int4": "decoding's int4 products",
+}
+
+
+def compute_for(config: EngineConfig, vocabulary: int, devices: Devices) -> Compute:
+    return replace(Compute.of(config, vocabulary, devices), fused=KernelChoice(config, devices))
+
+
+def jobs_of(spec: Spec) -> list[Job]:
+    wanted = {"attention": True, "experts": bool(spec.routing), "int4": spec.quantize == "int4"}
+    return [job for job in NAMES if wanted[job]]
+
+
+class KernelChoice:
+    """The first call for a job and a model runs the trials, and says what it chose."""
+
+    def __init__(self, config: EngineConfig, devices: Devices) -> None:
+        self._config = config
+        self._devices = devices
+        self._kernel: Kernel = "interpreted" if devices.devices[0].platform == "cpu" else "compiled"
+        self._chosen: dict[tuple[Job, Spec], Kernel | None] = {}
+
+    def __call__(self, job: Job, spec: Spec) -> Kernel | None:
+        """`spec` is that of the whole model. None stands for the plain path."""
+        if (job, spec) not in self._chosen:
+            with jax.core.eval_context():  # the first call may come while a program is being traced
+                self._chosen[job, spec] = self._kernel if self._is_fused(job, spec) else None
+        return self._chosen[job, spec]
+
+    def lack(self, job: Job, spec: Spec) -> str | None:
+        """What the kernel needs, and does not have."""
+        shapes = part_of_spec(spec, self._devices.group.size).of_stacks
+        if lack := fast_kernels_lack(self._config, self._devices.devices[0]):
+            return lack
+        if job == "attention" and not all(takes_heads(each.head_width) for each in shapes):
+            return "a head width that is a power of two, from 16 to 512"
+        if job == "experts" and spec.quantize:
+            return "weights that are not quantised"
+        if job != "attention" and any(math.gcd(each.width, each.mlp_width) % LEAST_TILE for each in shapes):
+            return f"widths that are multiples of {LEAST_TILE}"
+        return None
+
+    def trial(self, job: Job, spec: Spec) -> Trial:
+        """The worst over the layers' shapes. It raises if the compiler refuses the kernel."""
+        shapes = part_of_spec(spec, self._devices.group.size).of_stacks
+        if job == "attention":
+            sizes = [(each.heads, each.kv_heads, each.head_width, min(each.windows)) for each in shapes]
+            trials = [_once(kernel_trials.attention_trial, *each, self._kernel) for each in sizes]
+        else:
+            run = kernel_trials.experts_trial if job == "experts" else kernel_trials.int4_trial
+            trials = [_once(run, each.width, each.mlp_width, self._kernel) for each in shapes]
+        return Trial(max(each.error for each in trials), min(each.speed for each in trials))
+
+    def _is_fused(self, job: Job, spec: Spec) -> bool:
+        setting = self._config.kernels
+        if job not in jobs_of(spec) or setting == "plain":
+            return False
+        if setting == "auto" and self._devices.devices[0].platform != "gpu":
+            return False
+        lack = self.lack(job, spec)
+        if setting == "fused":
+            if lack:
+                raise UserError(f"The fused kernel for {NAMES[job]} needs {lack}. Use engine.kernels=auto.")
+            return True
+        fault = f"needs {lack}" if lack else self._fault_in_trial(job, spec)
+        if not self._devices.least_of_hosts(fault is None):  # or the hosts would compile different programs
+            _once(
+                warn,
+                f"Using the plain path for {NAMES[job]}, because the fused kernel "
+                f"{fault or 'failed on another host'}. engine.kernels=plain hides this message.",
+            )
+            return False
+        speed = f"{self.trial(job, spec).speed:.1f} times as fast as the plain path here"
+        _once(say, f"Using the fused kernel for {NAMES[job]}, which is {speed}.", sys.stderr)
+        return True
+
+    def _fault_in_trial(self, job: Job, spec: Spec) -> str | None:
+        try:
+            error, speed = self.trial(job, spec)
+        except (jax.errors.JaxRuntimeError, NotImplementedError) as refusal:
+            return f"does not run here ({str(refusal).splitlines()[0]})"
+        if error > MOST_ERROR:
+            return f"differs from it by {error:.1%}"
+        return None if speed > 1 else f"has only {speed:.2f} of its speed here"
+
+
+@functools.cache  # a run may load several models of one shape
+def _once(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
