@@ -43,6 +43,8 @@ class Check(NamedTuple):
 def run_checks(spec: Spec, config: EngineConfig, devices: Devices) -> Iterator[Check]:
     """On two layers of the model's shape. Errors are in nats, but for the gradients' relative one."""
     spec = replace(spec, windows=spec.windows[:2], tied=False)  # tied random weights repeat one token
+    if routing := spec.routing:  # all are chosen, since rounding would change a choice between near ties
+        spec = replace(spec, routing=replace(routing, experts=routing.active))
     exact = devices.platform == "cpu" and config.on("cpu").compute_type == jnp.float32
     nats, share = (1e-3, 1e-3) if exact else (0.15, 0.1)
     decoder, rng = random_decoder(spec, devices), np.random.default_rng(0)

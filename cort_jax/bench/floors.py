@@ -58,7 +58,9 @@ def forward_costs(spec: Spec, groups: Lengths) -> list[Cost]:
 
 
 def update_costs(spec: Spec, groups: Lengths) -> list[Cost]:
-    """The backward pass costs two forward ones. Adam reads four floats a weight, and writes three."""
+    """The backward pass costs two forward ones, or under LoRA one. Adam moves seven floats a weight."""
+    if spec.lora:
+        return [(2 * forward_costs(spec, groups)[0][0], 0.0)]
     return [(3 * forward_costs(spec, groups)[0][0], 0.0), (0.0, 28.0 * parameter_count(spec))]
 
 

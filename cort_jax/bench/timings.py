@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import optax
 from jax.tree_util import Partial
+from pydantic import Field
 
 from cort_jax.bench.floors import Cost, Rates, forward_costs, sampling_costs, update_costs
 from cort_jax.bench.workload import log_normal, random_decoder
@@ -19,15 +20,16 @@ from cort_jax.engine.stream_loss import LossInputs, LossSettings
 from cort_jax.engine.trajectory import Sampling
 from cort_jax.engine.update import UpdateRule
 from cort_jax.models.spec import Spec
+from cort_jax.section import Section
 
 
-class Workload(NamedTuple):
+class Workload(Section):
     """`prompts` for each device, with 8 responses each. Lengths are log-normal around these medians."""
 
-    prompts: int
-    prompt_tokens: int
-    response_tokens: int
-    max_new_tokens: int
+    prompts: int = Field(default=16, ge=1, le=4096)
+    prompt_tokens: int = Field(default=200, ge=4, le=2048)
+    response_tokens: int = Field(default=200, ge=8, le=32_768)
+    max_new_tokens: int = Field(default=512, ge=8, le=32_768)
 
 
 class Timing(NamedTuple):
@@ -57,8 +59,9 @@ def run_timings(
         Sampler(spec.vocabulary, (), config, devices),
         Passes(spec, spec.vocabulary, config, devices),
     )
+    dtype = config.on(devices.platform).compute_type
     adamw = UpdateRule(Partial(optax.adamw, np.float32(1e-6)), np.float32(1))
-    state, tokens = passes.new_state(random_decoder(spec, devices), adamw), int(np.sum(lengths))
+    state, tokens = passes.new_state(random_decoder(spec, devices, dtype), adamw), int(np.sum(lengths))
 
     def timed(phase: str, run: Callable[[], object], costs: list[Cost]) -> Timing:
         """Each phase ends by fetching a result, so the devices are done when it returns."""
@@ -81,7 +84,7 @@ def run_timings(
         [group.prompt for group in groups],
         Sampling(work.max_new_tokens, top_p=0.99, lengths=lengths),
     )
-    costs = sampling_costs(spec, counted, config.on(devices.platform).compute_type, devices.count)
+    costs = sampling_costs(spec, counted, dtype, devices.count)
     yield timed("sample", lambda: sampler.sample(state.decoder, prompts, shape[1], sampling, [0]), costs)
     yield timed("replay", lambda: passes.score(state.decoder, groups, 1.0), forward_costs(spec, counted))
     yield timed("update", update, update_costs(spec, counted))

@@ -10,7 +10,7 @@ from cort_jax.engine.devices import Devices
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.rope import read_rope
 from cort_jax.models.spec import NO_WINDOW, Routing, Spec
-from cort_jax.models.weights import abstract_decoder
+from cort_jax.models.weights import abstract_decoder, is_trained
 
 
 def _qwen(generation: int, layers: int, width: int, mlp_width: int, heads: int, kv_heads: int) -> Spec:
@@ -50,15 +50,15 @@ def log_normal(
     return np.clip(np.rint(rng.lognormal(np.log(median), sigma, shape)), least, most).astype(int)
 
 
-def random_decoder(spec: Spec, devices: Devices) -> Decoder:
+def random_decoder(spec: Spec, devices: Devices, frozen_type: Any = np.float32) -> Decoder:
     """Drawn on the devices, since a host takes minutes over billions of weights."""
     leaves, structure = jax.tree.flatten_with_path(abstract_decoder(spec))
 
     def draw(key: jax.Array, name: str, shape: tuple[int, ...]) -> jax.Array:
         noise = jax.random.normal(key, shape)
-        return (
-            noise * 0.1 + ("norm" in name) if "norm" in name or "bias" in name else noise * shape[-1] ** -0.5
-        )
+        is_vector = "norm" in name or "bias" in name
+        weight = noise * 0.1 + ("norm" in name) if is_vector else noise * shape[-1] ** -0.5
+        return weight if is_trained(name, spec) else weight.astype(frozen_type)
 
     def build() -> Decoder:
         keys = jax.random.split(jax.random.key(0), len(leaves))

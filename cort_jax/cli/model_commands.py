@@ -46,7 +46,9 @@ def plan(
 
 
 def bench(
-    overrides: Annotated[list[str] | None, typer.Argument(help="Settings, as engine.key=value.")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Argument(help="As engine.key=value, lora.rank=16 or workload.prompts=64.")
+    ] = None,
     model: Annotated[
         str | None,
         typer.Option(help="A shape, such as qwen2.5-1.5b. Default: qwen2.5-0.5b, or small on a CPU."),

@@ -1,11 +1,14 @@
-"""How large a device's KV cache is, and the short ladder of shapes in which decoding is compiled.
+"""How large a device's KV cache is, and the ladder of shapes in which decoding is compiled.
 
 Both follow from the settings, the memory and one batch's sizes, never from earlier batches, so that a resumed
 run repeats them.
 """
 
+import itertools
 import math
+import operator
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,8 +24,12 @@ from cort_jax.models.weights import parameter_count
 _CPU_CACHE_TOKENS = 16_384  # more would cost time to clear, and feed no more rows than a CPU can use
 _CPU_ROWS = (1, 4, 8, 16, 32, 64)
 _FUSED_ROWS = (16, 64, 128, 256)
-_RUNGS = 12
-_LEAST_RUNG_RATIO = 1.1
+_MOST_COUNTS = 16
+_LEAST_RUNG_RATIO = 1.08
+# On the plain path, by the H100's compiler: a page's traffic with its intermediates, over the page's size.
+_RESPONSE_PAGE_COST = 1.2
+_PROMPT_PAGE_COST = 2.8
+_LAUNCH_BYTES = 200e6  # what a GPU could read in the time that it takes to launch a layer's kernels
 _SPARE = 0.04  # of an accelerator's free memory, for fragmentation and libraries' workspaces
 
 
@@ -47,7 +54,7 @@ class Demand(NamedTuple):
 
 @dataclass(frozen=True)
 class CacheShape:
-    """The pool has `pages`, of which `usable` may hold tokens. `rungs` grow in every field.
+    """The pool has `pages`, of which `usable` may hold tokens. `rungs` are sorted, and the last holds all.
 
     In a `recurrent` model, each row of the top rung also has a slot for its states. With `shared_readers`,
     attention is fused, and reads a prompt for that many rows at once.
@@ -60,6 +67,10 @@ class CacheShape:
     rungs: tuple[Rung, ...]
     recurrent: bool = False
     shared_readers: int = 0
+
+    def place_of(self, needs: Sequence[int]) -> int:
+        """That of the first rung with room for these rows and pages, which is the smallest."""
+        return next(place for place, rung in enumerate(self.rungs) if all(map(operator.le, needs, rung)))
 
 
 def page_tokens(platform: str, max_new_tokens: int) -> int:
@@ -159,7 +170,7 @@ def cache_shape(
         rungs = tuple(Rung(count, pages, pages) for count in counts)
     else:
         top = Rung(rows, min(responses, usable), min(prompts, usable))
-        rungs = _ladder(top, parameter_count(spec) / (token_bytes(spec, np.int8) * size))
+        rungs = _ladder(top, spec, token_bytes(spec, np.float16) * size)
     readers = min(most_readers(each.heads, each.kv_heads) for each in spec.of_stacks) if fused else 0
     return CacheShape(pages, usable, size, demand.group_size, rungs, bool(spec.recurrence), readers)
 
@@ -169,19 +180,19 @@ def _coarse(pages: int) -> int:
     return round_up(pages, max(1, power_of_two(pages) // 4))
 
 
-def _ladder(top: Rung, weight_pages: float) -> tuple[Rung, ...]:
-    """Rungs whose memory traffic, weights included, grows by a constant ratio up to that of `top`."""
+def _ladder(top: Rung, spec: Spec, page_bytes: int) -> tuple[Rung, ...]:
+    """Every mix of a few counts of rows, of response pages and of prompt pages. Only some get compiled.
 
-    def rung(pages: int) -> Rung:
-        # A lower rung serves the first tokens of many rows, and later the last tokens of a few.
-        share = max(pages / top.response_pages, pages / 2 / top.rows)
-        prompts = max(top.prompt_pages * pages / top.response_pages, pages / 2)
-        rows = min(top.rows, max(8, power_of_two(top.rows * share)))
-        return Rung(rows, pages, min(top.prompt_pages, math.ceil(prompts)))
+    The counts of pages are spaced so that a token's time grows by a constant ratio from each to the next.
+    """
+    fixed_pages = (2 * parameter_count(spec) + _LAUNCH_BYTES * spec.layers) / page_bytes
 
-    candidates = [rung(pages) for pages in range(1, top.response_pages + 1)]
-    traffic = np.array([weight_pages + each.response_pages + each.prompt_pages for each in candidates])
-    span = traffic[-1] / weight_pages
-    count = int(np.clip(math.log(span, _LEAST_RUNG_RATIO), 1, _RUNGS))
-    levels = weight_pages * span ** (np.arange(1, count) / count)
-    return tuple(dict.fromkeys([*(candidates[place] for place in traffic.searchsorted(levels)), top]))
+    def counts(most: int, cost: float) -> list[int]:
+        span = 1 + cost * most / fixed_pages
+        steps = int(np.clip(math.log(span, _LEAST_RUNG_RATIO), 1, _MOST_COUNTS))
+        lower = [math.ceil(fixed_pages * (span ** (step / steps) - 1) / cost) for step in range(1, steps)]
+        return sorted({*lower, most})
+
+    rows = [count for count in (16, 32, 64, 128, 256) if count < top.rows] + [top.rows]
+    pages = counts(top.response_pages, _RESPONSE_PAGE_COST), counts(top.prompt_pages, _PROMPT_PAGE_COST)
+    return tuple(itertools.starmap(Rung, itertools.product(rows, *pages)))

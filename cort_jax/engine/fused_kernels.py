@@ -23,7 +23,8 @@ from cort_jax.models.split import part_of_spec
 from cort_jax.terminal import say, warn
 
 MOST_ERROR = 0.02  # bfloat16's rounding alone gives about 0.004
-NAMES: dict[Job, str] = {
+_NO_TRIAL = Trial(math.nan, math.nan)
+_NAMES: dict[Job, str] = {
     "attention": "decoding's attention",
     "experts": "the experts",
     "int4": "decoding's int4 products",
@@ -34,9 +35,9 @@ def compute_for(config: EngineConfig, vocabulary: int, devices: Devices) -> Comp
     return replace(Compute.of(config, vocabulary, devices), fused=KernelChoice(config, devices))
 
 
-def jobs_of(spec: Spec) -> list[Job]:
+def _jobs_of(spec: Spec) -> list[Job]:
     wanted = {"attention": True, "experts": bool(spec.routing), "int4": spec.quantize == "int4"}
-    return [job for job in NAMES if wanted[job]]
+    return [job for job in _NAMES if wanted[job]]
 
 
 class KernelChoice:
@@ -55,7 +56,19 @@ class KernelChoice:
                 self._chosen[job, spec] = self._kernel if self._is_fused(job, spec) else None
         return self._chosen[job, spec]
 
-    def lack(self, job: Job, spec: Spec) -> str | None:
+    def verdict(self, job: Job, spec: Spec) -> tuple[str | None, Trial]:
+        """What speaks against the kernel, and its trial, which is NaN if it cannot run."""
+        if lack := self._lack(job, spec):
+            return f"needs {lack}", _NO_TRIAL
+        try:
+            trial = self._trial(job, spec)
+        except (jax.errors.JaxRuntimeError, NotImplementedError) as refusal:
+            return f"does not run here ({str(refusal).splitlines()[0]})", _NO_TRIAL
+        if trial.error > MOST_ERROR:
+            return f"differs from the plain path by {trial.error:.1%}", trial
+        return None if trial.speed > 1 else f"has only {trial.speed:.2f} of its speed here", trial
+
+    def _lack(self, job: Job, spec: Spec) -> str | None:
         """What the kernel needs, and does not have."""
         shapes = part_of_spec(spec, self._devices.group.size).of_stacks
         if lack := fast_kernels_lack(self._config, self._devices.devices[0]):
@@ -68,7 +81,7 @@ class KernelChoice:
             return f"widths that are multiples of {LEAST_TILE}"
         return None
 
-    def trial(self, job: Job, spec: Spec) -> Trial:
+    def _trial(self, job: Job, spec: Spec) -> Trial:
         """The worst over the layers' shapes. It raises if the compiler refuses the kernel."""
         shapes = part_of_spec(spec, self._devices.group.size).of_stacks
         if job == "attention":
@@ -81,35 +94,25 @@ class KernelChoice:
 
     def _is_fused(self, job: Job, spec: Spec) -> bool:
         setting = self._config.kernels
-        if job not in jobs_of(spec) or setting == "plain":
+        if job not in _jobs_of(spec) or setting == "plain":
             return False
         if setting == "auto" and self._devices.devices[0].platform != "gpu":
             return False
-        lack = self.lack(job, spec)
         if setting == "fused":
-            if lack:
-                raise UserError(f"The fused kernel for {NAMES[job]} needs {lack}. Use engine.kernels=auto.")
+            if lack := self._lack(job, spec):
+                raise UserError(f"The fused kernel for {_NAMES[job]} needs {lack}. Use engine.kernels=auto.")
             return True
-        fault = f"needs {lack}" if lack else self._fault_in_trial(job, spec)
+        fault, trial = self.verdict(job, spec)
         if not self._devices.least_of_hosts(fault is None):  # or the hosts would compile different programs
             _once(
                 warn,
-                f"Using the plain path for {NAMES[job]}, because the fused kernel "
+                f"Using the plain path for {_NAMES[job]}, because the fused kernel "
                 f"{fault or 'failed on another host'}. engine.kernels=plain hides this message.",
             )
             return False
-        speed = f"{self.trial(job, spec).speed:.1f} times as fast as the plain path here"
-        _once(say, f"Using the fused kernel for {NAMES[job]}, which is {speed}.", sys.stderr)
+        speed = f"{trial.speed:.1f} times as fast as the plain path here"
+        _once(say, f"Using the fused kernel for {_NAMES[job]}, which is {speed}.", sys.stderr)
         return True
-
-    def _fault_in_trial(self, job: Job, spec: Spec) -> str | None:
-        try:
-            error, speed = self.trial(job, spec)
-        except (jax.errors.JaxRuntimeError, NotImplementedError) as refusal:
-            return f"does not run here ({str(refusal).splitlines()[0]})"
-        if error > MOST_ERROR:
-            return f"differs from it by {error:.1%}"
-        return None if speed > 1 else f"has only {speed:.2f} of its speed here"
 
 
 @functools.cache  # a run may load several models of one shape

@@ -188,8 +188,7 @@ class Generator:
     def _decode(self, running: Sequence[Request]) -> None:
         programs = self._programs
         rungs = self._shape.rungs
-        needs = np.max([scheduler.needs for scheduler in self._schedulers], 0)
-        place = next(place for place, rung in enumerate(rungs) if all(needs <= rung))
+        place = self._shape.place_of(np.max([scheduler.needs for scheduler in self._schedulers], 0).tolist())
         fewest = rungs[place - 1].rows if place else 0
         sampling = running[0].sampling
         choice = decode.TokenChoice(

@@ -79,7 +79,10 @@ def test_every_row_reads_its_own_tokens_through_waits_moves_and_preemption(pages
 def test_an_accelerators_ladder_is_short_and_its_top_holds_whatever_fits_the_cache(shape, demand, tokens):
     found = cache_shape(SHAPES[shape], demand, tokens, "gpu")
     rows, responses, prompts = found.rungs[-1]
-    assert len(found.rungs) <= 12 and (np.diff(found.rungs, axis=0) >= 0).all()
+    assert max(len(set(counts)) for counts in zip(*found.rungs, strict=True)) <= 16
+    for needs in np.random.default_rng(0).integers(np.add(found.rungs[-1], 1), size=(5, 3)):
+        roomy = [rung for rung in found.rungs if (needs <= rung).all()]
+        assert found.rungs[found.place_of(needs)] == tuple(np.min(roomy, 0))
     assert found.pages >= demand.response_pages + demand.longest_prompt_pages
     assert found.pages >= responses >= min(found.pages, rows * demand.response_pages)
     assert found.pages >= prompts >= min(found.pages, demand.prompt_pages)
