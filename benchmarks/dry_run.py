@@ -143,8 +143,8 @@ class Recording(Devices):
         drawn = decode.Drawn(*[np.zeros(batch.slots.shape, np.int32)] * 3)
         return cache, drawn, np.minimum(batch.room, decode.BURST)
 
-    def _instead_of_prefill(self, decoder: Any, cache: Any, stream: Any, slots: np.ndarray, _: Any) -> Any:
-        pages = slots.shape[1] / cache.pools[0][1].shape[3]
+    def _instead_of_prefill(self, decoder: Any, cache: Any, stream: Any, slots: Any, _: Any) -> Any:
+        pages = slots[0].shape[1] / cache.pools[0][1].shape[3]
         self.other_traffic += self.weight_bytes + pages * self._page_bytes(cache.pools)
         self._count_pairs("prefill", stream)
         return cache

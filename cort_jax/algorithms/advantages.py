@@ -91,7 +91,7 @@ class _Parts(NamedTuple):
 def _gated(
     parts: Sequence[_Parts], penalty: np.ndarray, config: AlgorithmConfig
 ) -> tuple[np.ndarray, np.ndarray]:
-    """CoRE's rewards and advantages: an unsure vote shrinks them, by a gate or by a floor under the std.
+    """Rewards and advantages under a vote. An unsure one shrinks them, by a gate or by a floor under the std.
 
     Dividing by the std of the gated rewards would undo the gate, so the ungated ones set a floor too.
     """
@@ -116,7 +116,7 @@ def _standardized_by_part(
     """GDPO's rewards and advantages: each part is standardised within its group before they are summed.
 
     The sum is divided by its std over the batch, so that its scale does not grow with the number of parts.
-    That std is at least what it would be without CoRE's gates and floors, or dividing would undo them.
+    That std is at least what it would be without a vote's gates and floors, or dividing would undo them.
     """
     eps = config.loss.advantage_eps
     standardized = functools.partial(floored_advantages, eps=eps)

@@ -1,4 +1,4 @@
-"""Finds rows whose two prompts, with and without the criteria, give CoRT too little to compare."""
+"""Finds rows whose two prompts, with and without the criteria, give a credit rule too little to compare."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,12 +16,12 @@ class ContrastFault(NamedTuple):
 
 _EQUAL = ContrastFault(
     "rows whose two prompts are equal",
-    "the prompts with and without the criteria are equal, so CoRT's credit is uniform. "
+    "the prompts with and without the criteria are equal, so their contrast gives uniform credit. "
     "`prompt` must state the criteria, and `base_prompt` must leave them out.",
 )
 _STILL_STATED = ContrastFault(
     "rows whose criteria-free prompt still states a criterion",
-    "the criteria-free prompt still states a criterion, so CoRT cannot tell which tokens meet it. "
+    "the criteria-free prompt still states a criterion, so the contrast cannot tell which tokens meet it. "
     "Give the row a `base_prompt` that states none.",
 )
 

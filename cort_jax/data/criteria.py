@@ -1,4 +1,4 @@
-"""Reads a row's rubric, in our form, IFEval's or HealthBench's. Errors here carry no place."""
+"""Reads a row's rubric: criteria, instruction ids, or items with points. Errors here carry no place."""
 
 import math
 import re
@@ -67,7 +67,7 @@ def parse_rubric(
     return tuple(rubric)
 
 
-def parse_ifeval(
+def parse_instruction_ids(
     ids: Any, kwargs: Any, own: OwnCheckers | None, problems: list[Uncheckable]
 ) -> tuple[Criterion, ...]:
     if is_blank(ids):

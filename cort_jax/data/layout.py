@@ -30,7 +30,7 @@ FIELDS = (
     *("response", "responses", "mean_logprobs", *TARGETS),
 )
 PROMPT_ALIASES = ("question", "problem")
-# Where HealthBench, ShareGPT and verl keep a field.
+# Where other common layouts keep a field.
 _ELSEWHERE = {"rubric": "rubrics", "messages": "conversations", "answer": "reward_model.ground_truth"}
 # Other names for `rubric_weights`. In a row with no rubric, these are columns like any other.
 _WEIGHT_LISTS = ("criterion_weights", "criteria_weights", "weights", "points")

@@ -155,7 +155,7 @@ def render_rows(
                 texts = renderer.texts(row)
                 if contrast and not missing_ok and texts[2] is None:
                     raise UserError(
-                        f"{row.place}: CoRT needs the prompt without its criteria, and this row has none. "
+                        f"{row.place}: credit needs a prompt without the criteria, and this row has none. "
                         "Add `base_prompt`, or set credit.missing=uniform to train such rows as GRPO does."
                     )
                 # Text that no tokenisation could fit is refused without the cost of trying.

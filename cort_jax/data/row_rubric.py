@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from cort_jax.data.criteria import parse_ifeval, parse_rubric
+from cort_jax.data.criteria import parse_instruction_ids, parse_rubric
 from cort_jax.data.fields import is_blank
 from cort_jax.data.instruction_sets import Constraints, find_constraints, without_examples
 from cort_jax.data.layout import Columns
@@ -19,7 +19,7 @@ def with_rubric(
 ) -> Row:
     """`values` are the row's fields. A bad check in a `rubric` is raised at once, unless `skipping`."""
     problems: list[Uncheckable] = []
-    ifeval = parse_ifeval(values.get("instruction_id_list"), values.get("kwargs"), own, problems)
+    by_ids = parse_instruction_ids(values.get("instruction_id_list"), values.get("kwargs"), own, problems)
     has_base = row.base_prompt is not None
     weights = _listed_weights(values)
     rubric = parse_rubric(
@@ -29,13 +29,13 @@ def with_rubric(
         problems=problems if skipping else None,
         weights=weights,
     )
-    if ifeval and rubric:
+    if by_ids and rubric:
         raise UserError("it has both `rubric` and `instruction_id_list`. Move all criteria into one.")
     row = replace(
         row,
-        rubric=rubric or ifeval,
-        rubric_in_prompt=bool(ifeval) or has_base,
-        ifeval=bool(ifeval),
+        rubric=rubric or by_ids,
+        rubric_in_prompt=bool(by_ids) or has_base,
+        has_instruction_ids=bool(by_ids),
         uncheckable=tuple(problems),
     )
     ignored = {field for field, column in columns.items() if column is None}
@@ -52,7 +52,7 @@ def with_rubric(
             return row
         if rubric != row.rubric:
             row = replace(row, rubric=rubric, rubric_in_prompt=True)
-    elif not ifeval:
+    elif not by_ids:
         row = _with_constraints(row, found, own)
     return _with_both_prompts(row, found, derive="base_prompt" not in ignored)
 
@@ -78,7 +78,7 @@ def _with_constraints(row: Row, found: Constraints, own: OwnCheckers | None) -> 
         row,
         rubric=rubric,
         rubric_in_prompt=bool(rubric) or row.rubric_in_prompt,
-        ifeval=found.has_ids and not problems,
+        has_instruction_ids=found.has_ids and not problems,
         uncheckable=tuple(problems),
         rubric_is_implied=True,
     )

@@ -47,7 +47,7 @@ class Row:
     source: str | None = None  # what its metrics are also reported under
     uncheckable: tuple[Uncheckable, ...] = ()
     rubric_is_implied: bool = False  # it came from a public set's own columns, not from a field of ours
-    ifeval: bool = False  # its rubric came as `instruction_id_list`
+    has_instruction_ids: bool = False  # its rubric came as `instruction_id_list`
     responses_listed: bool = False  # the record had `responses`, not `response`, so its results are lists
     system_before_text: bool = False  # the prompt is a list only because a `system` column was put before it
 

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cort_jax.engine.decode import BURST
 from cort_jax.engine.fused_attention import most_readers
 from cort_jax.engine.paged_attention import CPU_CHUNK, pool_type
 from cort_jax.engine.stream import power_of_two, round_up
-from cort_jax.models.spec import Spec
+from cort_jax.models.spec import NO_WINDOW, Spec
 from cort_jax.models.split import part_of_spec
 from cort_jax.models.weights import parameter_count
 
@@ -57,7 +58,8 @@ class CacheShape:
     """The pool has `pages`, of which `usable` may hold tokens. `rungs` are sorted, and the last holds all.
 
     In a `recurrent` model, each row of the top rung also has a slot for its states. With `shared_readers`,
-    attention is fused, and reads a prompt for that many rows at once.
+    attention is fused, and reads a prompt for that many rows at once. With `window_pages`, the layers that
+    have a sliding window have pools of that size, in which a prompt or a response keeps `pages_in_window`.
     """
 
     pages: int
@@ -67,6 +69,12 @@ class CacheShape:
     rungs: tuple[Rung, ...]
     recurrent: bool = False
     shared_readers: int = 0
+    window_pages: int = 0
+    pages_in_window: int = 0
+
+    def bytes(self, spec: Spec, dtype: Any) -> int:
+        saved = (self.pages - (self.window_pages or self.pages)) * _windowed_token_bytes(spec, dtype)
+        return self.page_tokens * (self.pages * token_bytes(spec, dtype) - saved)
 
     def place_of(self, needs: Sequence[int]) -> int:
         """That of the first rung with room for these rows and pages, which is the smallest."""
@@ -82,6 +90,17 @@ def token_bytes(spec: Spec, dtype: Any) -> int:
     """One token's keys and values in all layers."""
     layers = spec.shapes[: spec.cached_layers] or [spec] * spec.attention_layers
     return 2 * sum(each.kv_heads * each.head_width for each in layers) * np.dtype(dtype).itemsize
+
+
+def _windowed_token_bytes(spec: Spec, dtype: Any) -> int:
+    """The part of `token_bytes` that lies in layers with a sliding window."""
+    layers = [spec.of_layer(n) for n in range(spec.cached_layers) if spec.windows[n] < NO_WINDOW]
+    return 2 * sum(each.kv_heads * each.head_width for each in layers) * np.dtype(dtype).itemsize
+
+
+def pages_in_window(window: int, page_tokens: int) -> int:
+    """The most pages that a burst's tokens and their windows can touch."""
+    return -(-(window + BURST - 2) // page_tokens) + 1
 
 
 def state_bytes(spec: Spec, dtype: Any) -> int:
@@ -155,16 +174,34 @@ def accelerator_cache_tokens(spec: Spec, dtype: Any, free_bytes: float, working:
     return tokens - tokens % (1 << max(0, tokens.bit_length() - 4))
 
 
+def least_pages(demand: Demand) -> int:
+    """Room for one response with its prompt."""
+    return demand.response_pages + power_of_two(demand.longest_prompt_pages)
+
+
 def cache_shape(
     spec: Spec, demand: Demand, most_tokens: int, platform: str, fused: bool = False
 ) -> CacheShape:
-    """No larger than the demand could fill, and no smaller than one response with its prompt."""
+    """No larger than the demand could fill, and no smaller than one response with its prompt.
+
+    It takes at most the memory that `most_tokens` would take in all layers.
+    """
     size, rows = demand.page_tokens, most_rows(demand.rows, platform)
     # Prompts count as at least half a page a row, so that most batches of a run agree on their shapes.
     prompts, responses = max(power_of_two(demand.prompt_pages), rows // 2), rows * demand.response_pages
-    least = demand.response_pages + power_of_two(demand.longest_prompt_pages)
-    usable = min(max(most_tokens // size, least), _coarse(prompts + responses))
-    pages = round_up(usable, CPU_CHUNK) if platform == "cpu" else usable
+    budget = max(most_tokens // size, least_pages(demand))
+    chunk = CPU_CHUNK if platform == "cpu" else 1
+    usable = min(budget, _coarse(prompts + responses))
+    kept = pages_in_window(max((each for each in spec.windows if each < NO_WINDOW), default=NO_WINDOW), size)
+    window_pages = round_up(_coarse(min(prompts, rows * kept) + min(responses, rows * kept)), chunk)
+    if window_pages < usable:  # the other layers get the memory that those with a window do not need
+        windowed = _windowed_token_bytes(spec, np.int8)
+        others = token_bytes(spec, np.int8) - windowed
+        spare = (budget - window_pages) * windowed // others if others else math.inf
+        usable = int(min(budget + spare, _coarse(prompts + responses)))
+    else:
+        window_pages = kept = 0
+    pages = round_up(usable, chunk)
     if platform == "cpu" or fused:  # both read only the used pages, so their shapes differ only in rows
         counts = [count for count in (_FUSED_ROWS if fused else _CPU_ROWS) if count < rows] + [rows]
         rungs = tuple(Rung(count, pages, pages) for count in counts)
@@ -172,7 +209,9 @@ def cache_shape(
         top = Rung(rows, min(responses, usable), min(prompts, usable))
         rungs = _ladder(top, spec, token_bytes(spec, np.float16) * size)
     readers = min(most_readers(each.heads, each.kv_heads) for each in spec.of_stacks) if fused else 0
-    return CacheShape(pages, usable, size, demand.group_size, rungs, bool(spec.recurrence), readers)
+    return CacheShape(
+        pages, usable, size, demand.group_size, rungs, bool(spec.recurrence), readers, window_pages, kept
+    )
 
 
 def _coarse(pages: int) -> int:

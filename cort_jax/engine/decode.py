@@ -1,6 +1,7 @@
 """The sampler's programs for one device: filling the KV cache, moving its pages, and drawing tokens."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from cort_jax.models.joined import join
 from cort_jax.models.mlp import with_expert_kernel
 from cort_jax.models.quantized import is_quantized
 from cort_jax.models.rope import Rotation, rotation_of, rotations
-from cort_jax.models.spec import Spec
+from cort_jax.models.spec import NO_WINDOW, Spec
 from cort_jax.models.split import part_of_layer, part_of_table
 from cort_jax.models.tensor_group import TensorGroup
 from cort_jax.models.weights import abstract_decoder
@@ -77,6 +78,7 @@ class Batch(NamedTuple):
         states: Where the rows' recurrent states lie, if the model has any.
         given: `[R, BURST]` tokens that take the place of drawn ones, and stop nothing; else -1.
         temperature: `[R]`, with 0 for greedy, if the rows have settings of their own. So is `top_p`.
+        windowed: The `slots` and `tables` of the layers with a sliding window, if their pools are smaller.
     """
 
     token: Any
@@ -91,6 +93,7 @@ class Batch(NamedTuple):
     given: Any = None
     temperature: Any = None
     top_p: Any = None
+    windowed: tuple[Any, Any] | None = None
 
 
 class Drawn(NamedTuple):
@@ -137,23 +140,41 @@ def sampling_weights(decoder: Decoder, *_: Any, compute: Compute) -> SamplingWei
     return SamplingWeights(*jax.tree.flatten((rest, [layers[index] for index in range(spec.layers)])))
 
 
-def empty_cache(slots: Array, rows: Array, *, spec: Spec, compute: Compute) -> Cache:
-    """A cache with the shapes of `slots [pages, T]` and `rows [R]`. `spec` is that of this device's part."""
-    pages, size = slots.shape
-    pools = [
-        empty_pools(pages, size, each.kv_heads, each.head_width, compute.dtype, compute.platform)
-        for each in map(spec.of_layer, range(spec.cached_layers))
-    ]
+def for_layer(by_pool: Sequence[Any], spec: Spec, layer: int) -> Any:
+    """Of a value for each kind of pool, that of an attention layer. A second kind is for sliding windows."""
+    return by_pool[-1] if spec.windows[layer] < NO_WINDOW else by_pool[0]
+
+
+def empty_cache(slots: Sequence[Array], rows: Array, *, spec: Spec, compute: Compute) -> Cache:
+    """With the shapes of `[pages, T]` slots for each kind of pool, and of `rows [R]`.
+
+    `spec` is that of this device's part.
+    """
+    pools = []
+    for n, each in enumerate(map(spec.of_layer, range(spec.cached_layers))):
+        pages, size = for_layer(slots, spec, n).shape
+        pools.append(
+            empty_pools(pages, size, each.kv_heads, each.head_width, compute.dtype, compute.platform)
+        )
     states = [recurrence.empty_states(len(rows), spec.recurrence, compute.dtype)] if spec.recurrence else []
     return Cache(pools, states * (spec.layers - spec.attention_layers))
 
 
 def prefill(
-    decoder: Decoder, cache: Cache, stream: Stream, slots: Array, forks: Any = None, *, compute: Compute
+    decoder: Decoder,
+    cache: Cache,
+    stream: Stream,
+    slots: Sequence[Array],
+    forks: Any = None,
+    *,
+    compute: Compute,
 ) -> Cache:
-    """Computes a stream, puts its tokens' keys and values at `slots [N]`, and forks its recurrent states."""
+    """Computes a stream, puts its keys and values at each pool's `[N]` slots, and forks its states."""
     (keys, values), stacks = run_layers(decoder, stream, compute, ends=forks and forks.ends)[1]
-    pools = [write(each, slots, keys[n], values[n], compute.platform) for n, each in enumerate(cache.pools)]
+    pools = [
+        write(each, for_layer(slots, decoder.spec, n), keys[n], values[n], compute.platform)
+        for n, each in enumerate(cache.pools)
+    ]
 
     def fork(pool: Array, new: Array) -> Array:
         return jnp.where(jnp.expand_dims(forks.sources >= 0, range(1, pool.ndim)), new[forks.sources], pool)
@@ -185,6 +206,7 @@ def decode_burst(
     """Draws up to `BURST` tokens for every row. Also returns `[R]` how many belong to its response."""
     decoder, layers = jax.tree.unflatten(weights.structure, weights.leaves)
     spec, group = decoder.spec, compute.group
+    places = [(batch.slots, batch.tables), *filter(None, [batch.windowed])]
     static = compute.platform, group, compute.fused("attention", spec) == "interpreted"
     stop_ids = jnp.asarray(choice.stop_ids, jnp.int32)
     if batch.temperature is not None:
@@ -192,7 +214,7 @@ def decode_burst(
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         index, token, live, counts, cache, drawn = state
-        positions, slots = batch.position + index, batch.slots[:, index]
+        positions = batch.position + index
         x, inputs = _embed(decoder, token, group)
         angles, written = rotations(spec, positions), Cache([], [])
         for place, layer in enumerate(layers):
@@ -204,10 +226,9 @@ def decode_burst(
                 n = place // spec.period
                 source = spec.shapes[n].source if spec.shapes else None
                 pools = cache.pools[n] if source is None else written.pools[source]
-                rotation, where = (
-                    rotation_of(n, spec, angles),
-                    (slots, positions, spec.windows[n], batch.tables),
-                )
+                rotation = rotation_of(n, spec, angles)
+                slots, tables = for_layer(places, spec, n)
+                where = slots[:, index], positions, spec.windows[n], tables
                 x, pools = _attention_step(layer, x, inputs[n], rotation, pools, *where, *static)
                 if source is None:
                     written.pools.append(pools)

@@ -105,7 +105,9 @@ class Generator:
         self._mixed = mixed
         self._has_turns = False
         self._schedulers = [Scheduler(limit, shape) for _ in range(programs.copies)]
-        like = np.zeros((shape.pages, shape.page_tokens), bool), np.zeros(shape.rungs[-1].rows, bool)
+        self._pool_pages = [pages for pages in (shape.pages, shape.window_pages) if pages]
+        slots = [np.zeros((pages, shape.page_tokens), bool) for pages in self._pool_pages]
+        like = slots, np.zeros(shape.rungs[-1].rows, bool)
         empty_cache = programs.empty_cache(part_of_spec(decoder.spec, programs.tensor))
         self._cache = empty_cache(*self._stack([like] * programs.copies))
 
@@ -153,10 +155,17 @@ class Generator:
         return stack([each for each in by_scheduler for _ in range(self._programs.tensor)])
 
     def _make_room(self) -> None:
-        pages = [scheduler.make_room() for scheduler in self._schedulers]
+        moves = [scheduler.make_room() for scheduler in self._schedulers]
         states = [scheduler.state_moves() for scheduler in self._schedulers]
+        pools = dict(enumerate(self._cache.pools))
+        for kind, pages in enumerate(self._pool_pages):
+            layers = [n for n in pools if decode.for_layer(self._pool_pages, self._decoder.spec, n) == pages]
+            if layers:
+                by_device = [each[kind] for each in moves]
+                moved = self._moved([pools[n] for n in layers], by_device, _PAGES_MOVED_TOGETHER, pages)
+                pools |= zip(layers, moved, strict=True)
         self._cache = decode.Cache(
-            self._moved(self._cache.pools, pages, _PAGES_MOVED_TOGETHER, self._shape.pages),
+            list(pools.values()),
             self._moved(self._cache.states, states, _STATES_MOVED_TOGETHER, self._shape.rungs[-1].rows),
         )
 

@@ -137,7 +137,7 @@ class Sampler:
             working = cache_shapes.working_bytes(spec, dtype, stream, rows, programs.tensor, generation)
             tokens = cache_shapes.accelerator_cache_tokens(part, dtype, free, working)
         shape = cache_shapes.cache_shape(part, demand, tokens, platform, fused)
-        taken = shape.usable * shape.page_tokens
+        taken = cache_shapes.least_pages(demand) * shape.page_tokens
         if programs.config.cache_tokens and taken > tokens and not self._has_warned:
             self._has_warned = True
             warn(

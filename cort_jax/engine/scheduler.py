@@ -7,15 +7,13 @@ youngest are preempted: they give up their pages, wait, and have their tokens pr
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Sequence
-from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cort_jax.engine.cache_shapes import CacheShape, Rung
 from cort_jax.engine.decode import BURST, Batch
-from cort_jax.engine.fused_attention import Spans
-from cort_jax.engine.paged_attention import PageTable
+from cort_jax.engine.page_tables import Pool, Reader
 from cort_jax.engine.pages import PageAllocator
 from cort_jax.engine.recurrence import Slots
 from cort_jax.engine.stream import Packed, TokenGroup, Tokens
@@ -62,10 +60,12 @@ class Scheduler:
         self._group_numbers = itertools.count()
         self._waiting: deque[Request] = deque()
         self.running: list[Request] = []
-        self._response_zone = PageAllocator(shape.pages, shape.page_tokens, from_top=False)
-        self._prompt_zone = PageAllocator(shape.pages, shape.page_tokens, from_top=True)
+        self._pools = [Pool(shape, shape.pages, shape.pages)]
+        if shape.window_pages:  # it is sized so that it never fills first
+            self._pools.append(Pool(shape, shape.window_pages, shape.pages_in_window))
+        self._response_zone = self._pools[0].responses
+        self._prompt_zone = self._pools[0].prompts
         self._state_zone = PageAllocator(shape.rungs[-1].rows, 1, from_top=False)
-        self._nowhere = shape.pages * shape.page_tokens
 
     @property
     def load(self) -> int:
@@ -92,17 +92,17 @@ class Scheduler:
     def needs(self) -> Rung:
         return Rung(len(self.running), self._response_zone.used, self._prompt_zone.used)
 
-    def make_room(self) -> list[tuple[int, int]]:
-        """Gives the running responses pages for a burst. Returns the page copies that must come first."""
-        zone, wanted = self._response_zone, [self._pages(request) for request in self.running]
+    def make_room(self) -> list[list[tuple[int, int]]]:
+        """Gives the running responses pages for a burst. Returns each pool's copies that must come first."""
+        wanted = [self._pages(request) for request in self.running]
         total = sum(wanted)
         while total + self._prompt_zone.used > self._shape.usable:
             total -= wanted.pop()
             self._waiting.appendleft(self.running.pop())
             self._release(self._waiting[0])
-        moves = zone.close_gaps() + self._prompt_zone.close_gaps()
-        for request, pages in zip(self.running, wanted, strict=True):
-            zone.grow(request.number, pages)
+        moves = [pool.responses.close_gaps() + pool.prompts.close_gaps() for pool in self._pools]
+        for pool, (request, pages) in itertools.product(self._pools, zip(self.running, wanted, strict=True)):
+            pool.responses.grow(request.number, pages)
         return moves
 
     def state_moves(self) -> list[tuple[int, int]]:
@@ -118,8 +118,9 @@ class Scheduler:
             prefill = prefills.setdefault(group, Prefill(group, group not in self._prompt_zone, [], []))
             (prefill.resumed if request.trajectory.tokens else prefill.fresh).append(request)
             self._state_zone.grow(request.number, self._shape.recurrent)
-            self._prompt_zone.grow(group, self._prompt_pages(group))
-            self._response_zone.grow(request.number, self._pages(request))
+            for pool in self._pools:
+                pool.prompts.grow(group, self._prompt_pages(group))
+                pool.responses.grow(request.number, self._pages(request))
             self._readers[group] += 1
             self.running.append(request)
         return [
@@ -134,16 +135,17 @@ class Scheduler:
         responses = [request.trajectory.tokens for request in prefill.resumed]
         return TokenGroup(self._prompts[prefill.group], responses or [[0]])
 
-    def prefill_slots(self, prefills: Sequence[Prefill], packed: Packed) -> np.ndarray:
-        """`[N]` where in the cache each token of a stream of these prefills' groups goes."""
-        slots = np.full(len(packed.stream.tokens), self._nowhere, np.int32)
-        for index, span in packed.prompts.items():
-            if prefills[index].new_prompt:
-                slots[span] = self._prompt_zone.slots(prefills[index].group, 0, span.stop - span.start)
-        for (index, member), span in packed.responses.items():
-            if resumed := prefills[index].resumed:
-                slots[span] = self._response_zone.slots(resumed[member].number, 0, span.stop - span.start)
-        return slots
+    def prefill_slots(self, prefills: Sequence[Prefill], packed: Packed) -> list[np.ndarray]:
+        """For each pool, `[N]` where each token of a stream of these prefills' groups goes."""
+        by_pool = [np.full(len(packed.stream.tokens), pool.nowhere, np.int32) for pool in self._pools]
+        for pool, slots in zip(self._pools, by_pool, strict=True):
+            for index, span in packed.prompts.items():
+                if prefills[index].new_prompt:
+                    slots[span] = pool.prompts.slots(prefills[index].group, 0, span.stop - span.start)
+            for (index, member), span in packed.responses.items():
+                if resumed := prefills[index].resumed:
+                    slots[span] = pool.responses.slots(resumed[member].number, 0, span.stop - span.start)
+        return by_pool
 
     def prefill_ends(self, prefills: Sequence[Prefill], packed: Packed) -> np.ndarray:
         """For each slot of states, the token of that stream whose state it takes, or -1."""
@@ -160,22 +162,32 @@ class Scheduler:
         """The running responses in the rows of `rung`. `fewest` is the row count of the next smaller rung."""
         token, position, length, room = np.zeros((4, rung.rows), np.int32)
         key = np.zeros((rung.rows, 2), np.uint32)
-        slots = np.full((rung.rows, BURST), self._nowhere, np.int32)
         given = np.full((rung.rows, BURST), -1, np.int32)
-        for row, (number, group, trajectory, _) in enumerate(self.running):
+        for row, (_, group, trajectory, _) in enumerate(self.running):
             drawn, prompt = len(trajectory.tokens), self._prompts[group]
             token[row], key[row] = (trajectory.tokens or prompt)[-1], trajectory.key
             position[row], length[row], room[row] = len(prompt) - 1 + drawn, drawn, trajectory.limit - drawn
             room[row] *= not trajectory.paused
             given[row, : len(trajectory.pending)] = trajectory.pending[:BURST]
-            own = self._response_zone.slots(number, drawn, min(drawn + BURST, self._limit))
-            slots[row, : len(own)] = own
-        fused = self._shape.shared_readers
-        tables = self._spans(rung.rows) if fused else (self._response_table(rung), self._prompt_table(rung))
+        (slots, tables), *windowed = (self._places(pool, rung) for pool in self._pools)
         # Paused rows keep their places, so a smaller rung is no reason to end the burst.
         fewest_rows = np.int32(fewest * (fewest < len(self.running) == np.count_nonzero(room)))
         rows = token, position, length, room, key, slots
-        return Batch(*rows, tables, fewest_rows, self._state_slots(rung), given if with_given else None)
+        batch = Batch(*rows, tables, fewest_rows, self._state_slots(rung), given if with_given else None)
+        return batch._replace(windowed=windowed[0]) if windowed else batch
+
+    def _places(self, pool: Pool, rung: Rung) -> tuple[np.ndarray, Any]:
+        """`[R, BURST]` where in the pool each step's keys and values go, and what attention reads of it."""
+        slots = np.full((rung.rows, BURST), pool.nowhere, np.int32)
+        for row, request in enumerate(self.running):
+            drawn = len(request.trajectory.tokens)
+            written = pool.responses.slots(request.number, drawn, min(drawn + BURST, self._limit))
+            slots[row, : len(written)] = written
+        # Requests start in order and only the youngest are preempted, so their numbers are sorted.
+        readers = [
+            Reader(each.number, each.group, len(self._prompts[each.group]) - 1) for each in self.running
+        ]
+        return slots, pool.tables(readers, rung)
 
     def retire(self) -> list[Request]:
         """Frees the rows and pages of the finished responses, and returns those."""
@@ -240,69 +252,11 @@ class Scheduler:
         return -(-(len(self._prompts[group]) - 1) // self._shape.page_tokens)
 
     def _release(self, request: Request) -> None:
-        self._response_zone.release(request.number)
+        for pool in self._pools:
+            pool.responses.release(request.number)
         self._state_zone.release(request.number)
         self._readers[request.group] -= 1
         if not self._readers[request.group]:
             del self._readers[request.group]
-            self._prompt_zone.release(request.group)
-
-    def _spans(self, rows: int) -> Spans:
-        starts, first, filled = np.zeros((3, 2, rows), np.int32)
-        readers = np.ones((2, rows), np.int32)  # an empty row reads empty spans
-        pages: list[int] = []
-        end = 0
-        for group, members in itertools.groupby(self.running, attrgetter("group")):
-            owned = [self._response_zone.pages(request.number) for request in members]
-            own = slice(end, end + len(owned))
-            end = own.stop
-            starts[0, own] = len(pages)
-            filled[0, own] = first[1, own] = len(self._prompts[group]) - 1
-            pages += self._prompt_zone.pages(group)
-            for row, row_pages in enumerate(owned, own.start):
-                leads = (row - own.start) % self._shape.shared_readers == 0
-                readers[0, row] = min(self._shape.shared_readers, end - row) if leads else 0
-                starts[1, row] = len(pages)
-                filled[1, row] = len(row_pages) * self._shape.page_tokens
-                pages += row_pages
-        padded = np.zeros(self._shape.pages, np.int32)
-        padded[: len(pages)] = pages
-        return Spans(padded, starts, first, filled, readers)
-
-    def _response_table(self, rung: Rung) -> PageTable:
-        zone = self._response_zone
-        size = self._shape.page_tokens
-        # Requests start in order and only the youngest are preempted, so their numbers are sorted.
-        rows = np.searchsorted([request.number for request in self.running], zone.owners[: zone.used])
-        starts = np.array([len(self._prompts[request.group]) - 1 for request in self.running], int)
-        first = starts[rows] + zone.ordinals[: zone.used] * size
-        return _table(rows[:, None], first, np.full(zone.used, size), 0, rung.response_pages, rung.rows)
-
-    def _prompt_table(self, rung: Rung) -> PageTable:
-        zone = self._prompt_zone
-        places = {group: place for place, group in enumerate(sorted(self._readers))}
-        rows = np.full((len(places), min(self._shape.group_size, rung.rows)), rung.rows, np.int32)
-        seen: Counter[int] = Counter()
-        for row, request in enumerate(self.running):
-            rows[places[request.group], seen[request.group]] = row
-            seen[request.group] += 1
-        owners = np.searchsorted(list(places), zone.owners[: zone.used][::-1])
-        first = zone.ordinals[: zone.used][::-1] * self._shape.page_tokens
-        lengths = np.array([len(self._prompts[group]) - 1 for group in places], int)
-        pages = rung.prompt_pages
-        return _table(rows[owners], first, lengths[owners] - first, pages - zone.used, pages, rung.rows)
-
-
-def _table(
-    readers: np.ndarray, first: np.ndarray, filled: np.ndarray, start: int, pages: int, rows: int
-) -> PageTable:
-    """A table of `pages`, with the used ones from `start` on."""
-    used = slice(start, start + len(first))
-    table = PageTable(
-        np.full((pages, readers.shape[1]), rows, np.int32),
-        np.zeros(pages, np.int32),
-        np.zeros(pages, np.int32),
-        np.array([used.start, used.stop], np.int32),
-    )
-    table.readers[used], table.first[used], table.filled[used] = readers, first, filled
-    return table
+            for pool in self._pools:
+                pool.prompts.release(request.group)

@@ -256,7 +256,9 @@ def _cut_off(completion_ids: Sequence[Sequence[int]]) -> set[int]:
 
 def _task(row: Row) -> bytes:
     """All that a reward reads of a row. It is pickled, since a checker's arguments may be arrays."""
-    return pickle.dumps((row.place, row.prompt, row.base_prompt, row.rubric, row.answer, row.ifeval))
+    return pickle.dumps(
+        (row.place, row.prompt, row.base_prompt, row.rubric, row.answer, row.has_instruction_ids)
+    )
 
 
 def _why_unscorable(scores: Scores, member: int) -> str:

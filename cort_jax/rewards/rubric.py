@@ -72,7 +72,7 @@ class RubricReward(Reward):
     def check_row(self, row: Row) -> None:
         if not self.applies_to(row):
             raise UserError(
-                f"{row.place}: a rubric reward needs criteria. Add `rubric` (or IFEval's "
+                f"{row.place}: a rubric reward needs criteria. Add `rubric` (or "
                 "`instruction_id_list` and `kwargs`), or choose another reward kind."
             )
         for owner, rubric in ((row.place, row.rubric), ("reward.global_rubric", self._global)):
@@ -262,7 +262,7 @@ class RubricReward(Reward):
         if self.config.reading == "published":
             return "published"
         is_global = any(criterion is each for each in self._global)
-        if is_global or not (row.ifeval or row.rubric_is_implied):
+        if is_global or not (row.has_instruction_ids or row.rubric_is_implied):
             return "wording"
         return "published" if self._for_scoring and self.config.reading == "auto" else "prompts"
 

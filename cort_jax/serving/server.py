@@ -12,6 +12,8 @@ import uvicorn
 from cort_jax.errors import UserError
 
 LOOPBACK = "127.0.0.1"
+# Longer than a client's own 5 s, so that no client reuses a connection as it is being closed.
+KEEP_ALIVE_SECONDS = 75
 _BACKLOG = 2048
 
 
@@ -39,7 +41,6 @@ def listen(host: str, port: int) -> socket.socket:
 def serving(app: Any, listener: socket.socket) -> Iterator[str]:
     """Yields the base URL. At the end, open requests are dropped and the socket is closed."""
     host, port = listener.getsockname()[:2]
-    # A kept connection outlasts a client's own 5 s, so that no client reuses one as it is being closed.
     config = uvicorn.Config(
         app,
         loop="asyncio",
@@ -47,7 +48,7 @@ def serving(app: Any, listener: socket.socket) -> Iterator[str]:
         lifespan="off",
         log_config=None,
         access_log=False,
-        timeout_keep_alive=75,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="cort-server", daemon=True)

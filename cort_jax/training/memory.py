@@ -133,8 +133,7 @@ def _cache(config: Config, spec: Spec, devices: int, free: float, generation: in
         spec, dtype, stream_tokens(config), cache_shapes.most_rows(rows, "gpu"), tensor, generation
     )
     tokens = config.engine.cache_tokens or cache_shapes.accelerator_cache_tokens(part, dtype, free, working)
-    pages = cache_shapes.cache_shape(part, demand, tokens, "gpu").pages
-    return pages * page * cache_shapes.token_bytes(part, dtype), working
+    return cache_shapes.cache_shape(part, demand, tokens, "gpu").bytes(part, dtype), working
 
 
 def stream_tokens(config: Config) -> int:

@@ -1,16 +1,25 @@
 """The scheduler against a cache of labels: every row must see its own tokens, once each, and nothing else."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from cort_jax.bench.workload import SHAPES
-from cort_jax.engine.cache_shapes import CacheShape, Demand, Rung, accelerator_cache_tokens, cache_shape
+from cort_jax.engine.cache_shapes import (
+    CacheShape,
+    Demand,
+    Rung,
+    accelerator_cache_tokens,
+    cache_shape,
+    token_bytes,
+)
 from cort_jax.engine.decode import BURST
 from cort_jax.engine.micro_batches import MicroBatching
 from cort_jax.engine.scheduler import Scheduler
 from cort_jax.engine.trajectory import Trajectory
+from cort_jax.models.spec import NO_WINDOW
 
 PAGE, LIMIT, GROUP = 24, 200, 5
 
@@ -50,13 +59,13 @@ def test_every_row_reads_its_own_tokens_through_waits_moves_and_preemption(pages
             }
             scheduler.cancel(gone)
             cancelled |= {each for each in gone if not each.ended}
-        for source, target in scheduler.make_room():
+        for source, target in scheduler.make_room()[0]:
             cache[target] = cache[source]
             events["moved"] += 1
         prefills = scheduler.admit()
         events["resumed"] += sum(len(prefill.resumed) for prefill in prefills)
         for [packed] in MicroBatching(128, 16).own_rounds([list(map(scheduler.token_group, prefills))]):
-            flat[scheduler.prefill_slots(prefills, packed)] = packed.stream.tokens
+            flat[scheduler.prefill_slots(prefills, packed)[0]] = packed.stream.tokens
         batch, steps = scheduler.batch(rung, 0), rng.integers(1, BURST + 1)
         assert scheduler.needs.response_pages + scheduler.needs.prompt_pages <= pages
         for row, (_, group, sample, _) in enumerate(scheduler.running):
@@ -69,6 +78,18 @@ def test_every_row_reads_its_own_tokens_through_waits_moves_and_preemption(pages
     assert cancelled and all((len(each.tokens) == each.limit) != (each in cancelled) for _, each in samples)
     assert events["finished"] == len(samples) - len(cancelled) and events["moved"]
     assert bool(events["resumed"]) == (pages < 400)
+
+
+def test_layers_with_a_window_keep_only_its_pages_and_the_others_get_their_memory():
+    """Gemma 3's pattern, for 32 responses of 4,096 tokens."""
+    whole = SHAPES["qwen3-4b"]
+    spec = replace(whole, windows=(*[1024] * 5, NO_WINDOW) * 6)
+    demand = Demand(32, 8, 32, 16, 4, 128)
+    budget = 500 * 128 * token_bytes(spec, "bfloat16")
+    before, found = (cache_shape(each, demand, 500 * 128, "gpu") for each in (whole, spec))
+    assert (before.usable, before.window_pages, before.bytes(whole, "bfloat16")) == (500, 0, budget)
+    assert (found.window_pages, found.pages_in_window, found.usable) == (384, 10, 500 + 116 * 5)
+    assert found.bytes(spec, "bfloat16") == budget
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import cort_jax
-from cort_jax.engine import cudnn, forward
+from cort_jax.engine import cache_shapes, cudnn, forward
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.micro_batches import MicroBatching
 from cort_jax.engine.sampler import Sampler
@@ -91,6 +91,39 @@ def test_sharded_gradients_with_shared_prompts_are_those_of_a_plain_batch_in_tor
     for name in [name for name in found if name.endswith("layer_scalar")]:  # torch holds it as a constant
         assert not found.pop(name).any()
     assert plain.relative_error(found, expected) < tolerance(variant)
+
+
+@pytest.mark.parametrize(
+    ("variant", "platform", "kernels"),
+    [
+        ("gemma3", "cpu", "plain"),
+        slow("mistral_window", "gpu", "plain"),
+        slow("gemma4_shared_keys", "cpu", "plain"),
+        slow("gemma3", "gpu", "fused"),
+    ],
+)
+def test_windowed_layers_reuse_their_pages_through_moves_and_preemption(
+    tmp_path, monkeypatch, variant, platform, kernels
+):
+    monkeypatch.setattr("cort_jax.engine.fused_kernels.fast_kernels_lack", lambda *_: None)
+    monkeypatch.setattr(cache_shapes, "page_tokens", lambda *_: 16)
+    shapes = []
+    cache_shape = cache_shapes.cache_shape
+    monkeypatch.setattr(cache_shapes, "cache_shape", lambda *x: shapes.append(cache_shape(*x)) or shapes[-1])
+    spec = read_spec(write_config(tmp_path, variant, sliding_window=19))
+    devices = plain.on(1)
+    devices.platform = platform
+    config = EngineConfig(dtype="float32", micro_batch_tokens=512, cache_tokens=33 * 16, kernels=kernels)
+    prompts, lengths = [list(range(150)), [7, 8]], [[290, 40], [300, 280]]
+    decoder = build_decoder(spec, random_tensors(spec).get, devices.place)
+    drawn = Sampler(TOKENS, (), config, devices).sample(
+        decoder, prompts, 2, Sampling(300, lengths=lengths), [0]
+    )
+    assert shapes[0].window_pages == 32 < shapes[0].usable and shapes[0].pages_in_window == 4
+    passes, place = plain.engine(spec, tokens=512)
+    forced = passes.score(place(random_tensors(spec)), list(map(TokenGroup, prompts, tokens(drawn))), 1.0)
+    for (index, member), logp in forced.items():
+        np.testing.assert_allclose(drawn[index][member].logp, logp, atol=1e-3)
 
 
 def test_recurrent_decoding_equals_teacher_forcing_through_waits_moves_and_preemption(tmp_path):

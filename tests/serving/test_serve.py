@@ -1,12 +1,16 @@
+import gc
 import http.client
+import itertools
 import json
 import re
 import signal
 import subprocess
 import sys
 import time
+import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import jax
 import numpy as np
@@ -224,3 +228,30 @@ def test_the_command_serves_until_it_is_told_to_stop(tiny_model, cort):
         finally:
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 0
+
+
+@pytest.mark.slow
+def test_bad_and_abandoned_requests_leave_memory_flat(served, tiny_model, monkeypatch):
+    monkeypatch.setattr("cort_jax.serving.server.KEEP_ALIVE_SECONDS", 1)  # uvicorn keeps a reset one so long
+    oversized = {"messages": [{"role": "user", "content": "a" * 2**20}]}
+    bodies = {413: [oversized], 400: [b"{not json", {"messages": HI, "n": 10**6}]}
+    bodies[200] = [{"messages": HI, "max_tokens": 2}, {"messages": HI, "n": 4, "stream": True, **LONG}]
+
+    def held_after(rounds):
+        for _, (status, own) in itertools.product(range(rounds), bodies.items()):
+            for body in own:
+                with closing(post(client, body)) as connection, connection.getresponse() as response:
+                    assert response.status == status
+            wait_until(lambda: not endpoint.service.load)
+        time.sleep(1.5)
+        gc.collect()
+        return np.array([tracemalloc.get_traced_memory()[0], len(jax.live_arrays())])
+
+    with served(tiny_model) as (client, endpoint):
+        tracemalloc.start()
+        try:
+            before = held_after(40)
+            grown_bytes, new_arrays = held_after(100) - before
+        finally:
+            tracemalloc.stop()
+    assert grown_bytes < 100 * 1000 and new_arrays <= 0  # one request's objects take several kB

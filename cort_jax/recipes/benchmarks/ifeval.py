@@ -23,7 +23,7 @@ def ifeval_metrics(group: Group, own: constraints.OwnCheckers) -> dict[str, list
     An instruction whose checker raises counts as not met, so that the figures stay those of the whole set.
     """
     row, metrics = group.row, {}
-    if not row.ifeval:
+    if not row.has_instruction_ids:
         return {}
     built_in = [each.check for each in row.rubric if constraints.is_built_in(each.check, own)]
     name = "IFEval" if set(constraints.ids_of("ifbench")).isdisjoint(built_in) else "IFBench"

@@ -23,7 +23,7 @@ from safetensors.numpy import load_file
 import cort_jax
 from tests.fake_server import prompt_of
 
-FIXTURES = Path(__file__).parent / "fixtures" / "format_1"
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format_1"
 RECORDED = json.loads((FIXTURES / "recorded.json").read_text())
 
 

@@ -1,6 +1,6 @@
 """Each family in bfloat16 on a real GPU, against float32 on the CPU.
 
-CORT_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false pytest -n 4 tests/test_on_a_gpu.py
+CORT_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false pytest -n 4 tests/engine/test_on_a_gpu.py
 """
 
 import os

@@ -10,7 +10,7 @@ from cort_jax.intervals import mean_interval
 from cort_jax.rewards.build import Rewards
 
 CLEAN = "optim:\n  lr: 2.0e-5\nprompt:\n  system: Café\n"
-CONFIGS = (Path(__file__).parents[2] / "configs").rglob("*.yaml")
+CONFIGS = (Path(__file__).parents[1] / "configs").rglob("*.yaml")
 SHIPPED = sorted(path for path in CONFIGS if path.parent.name not in ("qubric", "c2"))
 
 

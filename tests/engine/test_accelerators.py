@@ -55,7 +55,7 @@ def programs(platform, kernel):
         for function in (decode.sampling_weights, decode.prefill, forward.score, update.accumulate)
     )
     cache = jax.eval_shape(
-        functools.partial(decode.empty_cache, spec=SPEC, compute=compute), shaped(500, 128), shaped(64)
+        functools.partial(decode.empty_cache, spec=SPEC, compute=compute), [shaped(500, 128)], shaped(64)
     )
     tables = tuple(PageTable(shaped(n, q), shaped(n), shaped(n), shaped(2)) for n, q in ((300, 1), (40, 8)))
     batch = decode.Batch(*[shaped(64)] * 4, shaped(64, 2, dtype="uint32"), shaped(64, 16), tables, 0)
@@ -63,7 +63,7 @@ def programs(platform, kernel):
         decode.decode_burst, choice=decode.TokenChoice(False, 50, 0.99, (1, 2)), compute=compute
     )
     return {
-        "prefill": (prefill, decoder, cache, stream, shaped(8192)),
+        "prefill": (prefill, decoder, cache, stream, [shaped(8192)]),
         "decode": (burst, jax.eval_shape(weights, decoder), cache, batch, 1.0, 0),
         "replay": (score, decoder, 1.0, stream),
         "gradient": (accumulate, decoder, LossSettings(), decoder, stream, signals),

@@ -19,7 +19,7 @@ from cort_jax.instruments.report import report
 from cort_jax.runs.checkpoints import Checkpoints
 from tests.tiny_runs import read
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORDED = json.loads((FIXTURES / "format_1_rl" / "recorded.json").read_text())
 RUNS = [*(f"format_1_rl/{name}" for name in RECORDED), "format_1/full", "format_1/lora", "format_1/dpo"]
 
