@@ -44,7 +44,7 @@ class Turns(Protocol):
     def answer(self, room: int) -> Tokens | None:
         """Waits for the answer's tokens, of which there are fewer than `room`.
 
-        None means that the response is complete. With no tokens, it is cut off.
+        None means that the response is complete, and an empty list that it is cut off.
         """
 
 
@@ -87,7 +87,7 @@ class Trajectory:
 
     @property
     def drawn(self) -> np.ndarray:
-        """`[T]`: true for the model's own tokens."""
+        """`[T]`: true for the model's own tokens. This is the loss mask of a response that gets a reward."""
         return ~np.isin(np.arange(len(self.tokens)), self.given)
 
     def first(self, count: int) -> Self:

@@ -48,7 +48,7 @@ class OpenGroup:
 
 
 class Collector:
-    """Refuses a chat template that cannot carry the toolbox's tools or conversations."""
+    """Samples responses to rows, with the run's tools. Making one fails if the chat template lacks those."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Collector:
             with checking_row():
                 offered.append(toolbox.offered_in(row))
         replaced = (row for row in rows if read_tools(row) and row.targets["tools"] != toolbox.schemas(row))
-        if not toolbox.agent:  # which reads the row itself
+        if not toolbox.agent:  # an agent reads the row itself
             remark = "the run's tools take the place of the row's own `tools`."
             warn_about_rows((row.place, remark) for row in replaced)
         return offered
@@ -109,7 +109,7 @@ class Collector:
         failures = describe_failures(rollout.exchanges or ())
         if failures and not self._has_named_a_failure:
             self._has_named_a_failure = True
-            warn(f"Failed roll-outs are left out, and `failed_rollouts` counts it. In one group, {failures}")
+            warn(f"Training skips failed roll-outs; see `failed_rollouts`. In one group, {failures}")
         return rollout
 
     def _sample(
@@ -131,9 +131,10 @@ class Collector:
                 group.cancel()
 
     def begin(self, example: Example, trajectories: list[Trajectory], new_tokens: int) -> OpenGroup:
-        """Resets any environments. Where their observations differ, the prompts' common start is shared.
+        """Resets any environments.
 
-        The rest of each prompt is then given to its response, whose limit grows by as much.
+        If their observations make the prompts differ, the group's prompt is their common start. Each
+        trajectory then begins with the rest of its prompt as given tokens, and its limit grows by as much.
         """
         if not self._setting:
             return OpenGroup(example, trajectories, [])
@@ -169,7 +170,7 @@ class Collector:
         )
 
     def finish(self, group: OpenGroup, sampling: Sampling) -> Rollout:
-        """With episodes, each text is its response's last turn without its calls."""
+        """A response's loss mask is `Trajectory.drawn`. With episodes, its text is that of its last turn."""
         trajectories = group.trajectories
         check_logits([sum(each.logp) for each in trajectories])
         for episode, trajectory in zip(group.episodes, trajectories, strict=False):

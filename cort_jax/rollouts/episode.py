@@ -29,7 +29,7 @@ from cort_jax.verifiers.thinking import visible_text
 
 @dataclass(frozen=True)
 class Setting:
-    """What a policy's episodes share. A format is None if there are no tools, or no conversations."""
+    """What all episodes share. A format is None if the run has no tools, or no `Environment`."""
 
     toolbox: Toolbox
     config: RolloutConfig
@@ -70,6 +70,7 @@ class Episode:
     """The generator's `Turns` for one response, which follows the tokens of `prompt`.
 
     Attributes:
+        exchange: The messages, counts and reward so far, which the reward functions will read.
         last_text: The latest turn, without its calls.
         read_up_to: How many of the response's tokens have been read as turns.
     """
@@ -126,7 +127,8 @@ class Episode:
             self._read_turn(trajectory)
         if self._stepped_turn < self.exchange.turns:
             self.start_step(self.last_text)
-        observed = sum(place == index for index, place in enumerate(trajectory.given))  # the prompt's rest
+        # Given tokens at the very start belong to the prompt.
+        observed = sum(place == index for index, place in enumerate(trajectory.given))
         before = [*self._prompt, *trajectory.tokens[:observed]]
         self.exchange.text = self._text(before, trajectory.tokens[observed:])
 

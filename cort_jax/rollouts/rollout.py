@@ -40,7 +40,7 @@ class Example(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """Ties the response `member` to a further sequence of it, which is a rollout of one response."""
+    """What an agent drew for response `member` before it rewrote its history, as a rollout of its own."""
 
     member: int
     rollout: "Rollout"
@@ -151,7 +151,7 @@ class Rollout:
 
     @property
     def limited_lengths(self) -> list[int]:
-        """The lengths to which `max_new_tokens` applies. An agent has that limit for each call."""
+        """For the overlong penalty: the model's own tokens, or those of an agent's longest call."""
         longest = [each.longest_call for each in self.exchanges or ()] or [None] * len(self.tokens)
         return [whole if call is None else call for whole, call in zip(self.lengths, longest, strict=True)]
 

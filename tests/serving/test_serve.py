@@ -250,8 +250,8 @@ def test_bad_and_abandoned_requests_leave_memory_flat(served, tiny_model, monkey
     with served(tiny_model) as (client, endpoint):
         tracemalloc.start()
         try:
-            before = held_after(40)
-            grown_bytes, new_arrays = held_after(100) - before
+            held = [held_after(40) for _ in range(4)]
         finally:
             tracemalloc.stop()
-    assert grown_bytes < 100 * 1000 and new_arrays <= 0  # one request's objects take several kB
+    grown_bytes, new_arrays = np.diff(held, axis=0).min(0)  # a compile adds to one stretch, and a leak to all
+    assert grown_bytes < 40 * 1000 and new_arrays <= 0, held  # one request's objects take several kB
