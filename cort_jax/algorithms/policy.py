@@ -21,7 +21,6 @@ from cort_jax.data.token_ends import TokenEnds
 from cort_jax.data.wording import PromptConfig
 from cort_jax.engine.devices import Devices
 from cort_jax.engine.divergences import Divergences
-from cort_jax.engine.fused_kernels import compute_for
 from cort_jax.engine.mesh import MeshDevices
 from cort_jax.engine.passes import Passes
 from cort_jax.engine.sampler import Sampler
@@ -177,8 +176,9 @@ class Policy:
 
     @functools.cached_property
     def divergences(self) -> Divergences:
-        compute = compute_for(self._engine, self.files.vocabulary, self.devices)
-        return Divergences(self.passes, compute, self.devices, max(1, self._engine.pass_budget // 4))
+        return Divergences(
+            self.passes, self.passes.compute, self.devices, max(1, self._engine.pass_budget // 4)
+        )
 
     @functools.cached_property
     def token_ends(self) -> TokenEnds:

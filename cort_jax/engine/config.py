@@ -20,11 +20,11 @@ class EngineConfig(Section):
     buckets: PositiveInt = 16
     """How many lengths a micro-batch is padded to. Fewer means fewer compiles and more padding."""
     cache_tokens: PositiveInt | None = None
-    """The most tokens in one device's KV cache; while it is full, responses wait. By default it takes an
-    accelerator's free memory, and on a CPU a quarter of the memory, up to 16,384 tokens."""
+    """One device's KV cache takes at most the memory of this many tokens; while it is full, responses wait.
+    By default that is an accelerator's free memory, or a quarter of a CPU's, up to 16,384 tokens."""
     remat: bool | Literal["auto"] = "auto"
-    """Keep only each layer's input, and compute the rest again in the backward pass. `auto` does so where
-    `cort plan` finds that the update would not fit an accelerator otherwise."""
+    """Keep only each layer's input, and compute the rest again in the backward pass. With `auto`, a
+    training run does so if `cort plan` finds that its update would not fit an accelerator otherwise."""
     attention: Literal["auto", "blockwise", "cudnn", "splash"] = "auto"
     """`auto` uses cuDNN on NVIDIA GPUs and splash attention on TPUs, and says so where it cannot."""
     kernels: Literal["auto", "fused", "plain"] = "auto"

@@ -59,7 +59,8 @@ class Devices:
     def capacity(self) -> int | None:
         """All that the smallest accelerator may allocate; None if JAX does not say, as on a CPU."""
         found = [device_memory(device) for device in self.mesh.local_devices]
-        return min(memory.limit if memory else 0 for memory in found) or None
+        least = min(memory.limit if memory else 0 for memory in found)
+        return int(self.least_of_hosts(least >> 20)) << 20 if least else None
 
     def shared(self, function: Program) -> Program:
         """Compiles a function from weights, which it reads through `gather`, to shared values."""

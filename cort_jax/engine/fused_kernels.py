@@ -41,7 +41,10 @@ def _jobs_of(spec: Spec) -> list[Job]:
 
 
 class KernelChoice:
-    """The first call for a job and a model runs the trials, and says what it chose."""
+    """The first call for a job and a model runs the trials, and says what it chose.
+
+    That call must come outside any trace, since the hosts then exchange their results.
+    """
 
     def __init__(self, config: EngineConfig, devices: Devices) -> None:
         self._config = config
@@ -51,9 +54,9 @@ class KernelChoice:
 
     def __call__(self, job: Job, spec: Spec) -> Kernel | None:
         """`spec` is that of the whole model. None stands for the plain path."""
+        spec = replace(spec, lora=None)
         if (job, spec) not in self._chosen:
-            with jax.core.eval_context():  # the first call may come while a program is being traced
-                self._chosen[job, spec] = self._kernel if self._is_fused(job, spec) else None
+            self._chosen[job, spec] = self._kernel if self._is_fused(job, spec) else None
         return self._chosen[job, spec]
 
     def verdict(self, job: Job, spec: Spec) -> tuple[str | None, Trial]:

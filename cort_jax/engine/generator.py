@@ -9,7 +9,7 @@ import functools
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -19,6 +19,7 @@ from cort_jax.engine import decode
 from cort_jax.engine.cache_shapes import CacheShape, Rung
 from cort_jax.engine.config import EngineConfig
 from cort_jax.engine.devices import Devices, Program, stack
+from cort_jax.engine.forward import Job
 from cort_jax.engine.fused_kernels import compute_for
 from cort_jax.engine.micro_batches import MicroBatching
 from cort_jax.engine.scheduler import Prefill, Request, Scheduler
@@ -52,10 +53,10 @@ class Programs:
         self.seconds_waited = 0.0
         weights = functools.partial(decode.sampling_weights, compute=compute)
         if self.tensor == 1:
-            self.weights = devices.shared(weights)
+            self._weights = devices.shared(weights)
         else:  # each device has weights of its own, and `pmap` needs an argument that counts them
             by_device = devices.on_weights(weights, shared=1)
-            self.weights = lambda decoder: by_device(decoder, np.zeros(devices.count))
+            self._weights = lambda decoder: by_device(decoder, np.zeros(devices.count))
         prefill = functools.partial(decode.prefill, compute=compute)
         self.prefill = devices.on_weights(prefill, shared=1, donated=1)
         self.move = devices.each(decode.move_pages, shared=0, donated=1)
@@ -65,6 +66,11 @@ class Programs:
     @property
     def copies(self) -> int:
         return self.devices.count // self.tensor
+
+    def weights(self, decoder: Decoder) -> decode.SamplingWeights:
+        for job in get_args(Job):  # now, since a kernel cannot be chosen while a program is traced
+            self.compute.fused(job, decoder.spec)
+        return self._weights(decoder)
 
     def _compile_empty_cache(self, spec: Spec) -> Program:
         empty = functools.partial(decode.empty_cache, spec=spec, compute=self.compute)

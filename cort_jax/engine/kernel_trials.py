@@ -18,6 +18,7 @@ from cort_jax.engine.paged_attention import paged_attention
 from cort_jax.engine.scheduler import Scheduler
 from cort_jax.engine.trajectory import Sampling, Trajectory
 from cort_jax.models.grouped import expert_outputs
+from cort_jax.models.int4_product import MOST_ROWS
 from cort_jax.models.linear import project
 from cort_jax.models.quantized import quantize
 from cort_jax.models.spec import Kernel
@@ -45,34 +46,40 @@ def attention_trial(heads: int, kv_heads: int, width: int, window: int, kernel: 
     pool = sum(len(table.first) for table in plain.tables), kv_heads, _PAGE_TOKENS, width
     q, keys, values = _noise((len(plain.position), heads, width), pool, pool)
     inputs = q, plain.position, np.int32(window), (keys, values)
-    interpret = kernel == "interpreted"
-    return _compare(
-        _measure(functools.partial(paged_attention, platform="gpu"), *inputs, plain.tables),
-        _measure(functools.partial(fused_attention, interpret=interpret), *inputs, fused.tables),
-    )
+    sinks = np.linspace(0, 8, heads, dtype=np.float32)
+    paged = functools.partial(paged_attention, platform="gpu", sinks=sinks)
+    tried = functools.partial(fused_attention, sinks=sinks, interpret=kernel == "interpreted")
+    return _compare(_measure(paged, *inputs, plain.tables), _measure(tried, *inputs, fused.tables))
 
 
 def experts_trial(width: int, mlp_width: int, kernel: Kernel) -> Trial:
-    """A few experts' outputs and gradients."""
+    """A few experts' outputs and gradients for a stream, and their outputs for a few rows, as in decoding."""
     x, *weights = _noise((_EXPERTS_TOKENS, width), (_EXPERTS, mlp_width, width), (_EXPERTS, width, mlp_width))
     chosen = np.random.default_rng(0).integers(_EXPERTS, size=(len(x), 2), dtype=np.int32)
 
-    def both_passes(kernel: Kernel | None, x: Array, chosen: Array, weights: Any) -> Any:
+    def results(kernel: Kernel | None, x: Array, chosen: Array, weights: Any) -> Any:
         def outputs(x: Array, weights: Any) -> Array:
-            return expert_outputs(x, chosen, jnp.ones(chosen.shape), weights, jax.nn.silu, kernel)
+            own = chosen[: len(x)]
+            return expert_outputs(x, own, jnp.ones(own.shape), weights, jax.nn.silu, kernel)
 
         y, backward = jax.vjp(outputs, x, weights)
-        return y, backward(x)
+        return y, backward(x), outputs(x[:16], weights)
 
-    runs = (_measure(functools.partial(both_passes, each), x, chosen, weights) for each in (None, kernel))
-    return _compare(*runs)
+    return _compare(
+        *(_measure(functools.partial(results, each), x, chosen, weights) for each in (None, kernel))
+    )
 
 
 def int4_trial(width: int, mlp_width: int, kernel: Kernel) -> Trial:
-    """A layer's last product, for 16 rows."""
-    x, dense = _noise((16, mlp_width), (width, mlp_width))
+    """A layer's last product, for the fewest and the most rows that the kernel takes."""
+    x, dense = _noise((MOST_ROWS, mlp_width), (width, mlp_width))
     weight = quantize(dense, "int4")
-    return _compare(_measure(project, x, weight), _measure(project, x, replace(weight, kernel=kernel)))
+
+    def products(x: Array, weights: Any) -> Any:
+        return project(x[:16], weights[0]), project(x, weights[1])
+
+    # Two copies, or the plain path would widen one for both products.
+    return _compare(*(_measure(products, x, [replace(weight, kernel=each)] * 2) for each in (None, kernel)))
 
 
 def _noise(*shapes: tuple[int, ...]) -> list[np.ndarray]:

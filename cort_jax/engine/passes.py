@@ -36,8 +36,9 @@ class Passes:
 
     def __init__(self, spec: Spec, vocabulary: int, config: EngineConfig, devices: Devices) -> None:
         gc.collect()  # an earlier model's programs and weights lie in cycles, which Python is slow to collect
-        self._compute = compute = compute_for(config, vocabulary, devices)
+        self.compute = compute = compute_for(config, vocabulary, devices)
         announce_attention(config, spec, devices)
+        compute.fused("experts", spec)  # now, since it cannot be chosen while a program is traced
         announce_hardware(config, devices.devices[0])
         self._devices, self._batching = devices, MicroBatching.of(config, spec, compute)
         self._score = devices.on_weights(functools.partial(forward.score, compute=compute), shared=2)
@@ -51,7 +52,7 @@ class Passes:
 
     def use_remat(self) -> None:
         """For `engine.remat: auto`, once the run knows that it needs it."""
-        compute = replace(self._compute, remat=True)
+        compute = replace(self.compute, remat=True)
         self._accumulate = self._devices.accumulating(functools.partial(accumulate, compute=compute))
 
     def new_state(self, decoder: Decoder, rule: UpdateRule) -> State:

@@ -35,7 +35,13 @@ from cort_jax.tools.toolbox import Tool
 
 # A run's values of these were chosen for its own machine and votes.
 _RESET = (
-    *("parallel.devices=null", "parallel.processes=1", "parallel.process=0", "engine.attention=auto"),
+    *(
+        "parallel.devices=null",
+        "parallel.processes=1",
+        "parallel.process=0",
+        "engine.attention=auto",
+        "engine.kernels=auto",
+    ),
     *("parallel.tensor=1", "rollout.votes=null", "rollout.lag=0", "rollout.partial=false"),
 )
 _RESET_FOR_OTHER_ROWS = ("eval.limit=null", "eval.half=null", "data.eval=null")

@@ -134,13 +134,13 @@ class Setup:
 
     def load(self, folder: RunFolder) -> tuple[Model, Optimizer]:
         """Starts the run in `folder`, or resumes it from its newest checkpoint."""
+        self._check_fit()
         config, progress = self.config, self.progress
         policy, examples = self.objective.policy, self.objective.examples
         optimizer = Optimizer(config.optim, config.run.steps, self.given.optimizer)
         described = {"name": f"optim.kind={config.optim.kind}"}
         if self.given.optimizer is not None:
             described = check_and_describe(optimizer.rule(), policy.files.spec)
-        self._check_fit()
         step, changes = folder.open(config, policy.files, examples, self.given.names(), described)
         if folder.path == folder.home:  # not a scratch copy, as for a bucket or a second host
             for chat in self.rewards.chats:
@@ -196,6 +196,7 @@ class Setup:
             if config.engine.remat == "auto" and budget.needs_remat(config):
                 self.progress.say("The update would not fit otherwise, so it uses engine.remat=true.")
                 policy.passes.use_remat()
+                self.config = self.config.changed("engine", remat=True)  # for whoever loads the run
 
     def _training_rows(self) -> list[Row]:
         config = self.config

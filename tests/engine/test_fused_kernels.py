@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.core import Tracer
 from jax.experimental.pallas import triton as plgpu
 from scipy.special import softmax
 
@@ -193,3 +194,19 @@ def test_a_kernel_is_used_only_where_it_matches_and_wins(
     if not trial:
         with pytest.raises(UserError, match=remark):
             KernelChoice(EngineConfig(kernels="fused"), devices)("attention", spec)
+
+
+def test_hosts_agree_on_a_kernel_outside_any_trace(monkeypatch, tmp_path):
+    """`process_allgather` fails inside one."""
+    monkeypatch.setattr(fused_kernels, "fast_kernels_lack", lambda *_: "a GPU")
+    spec = replace(read_spec(write_config(tmp_path, "qwen3_moe")), quantize="int4")
+    devices = plain.on(1, "fsdp")
+    decoder = build_decoder(spec, random_tensors(spec).get, devices.place)
+    traced = []
+    monkeypatch.setattr(
+        devices, "least_of_hosts", lambda x: traced.append(isinstance(jnp.ones(1), Tracer)) or x
+    )
+    monkeypatch.setattr(devices, "devices", [SimpleNamespace(platform="gpu")])
+    Sampler(TOKENS, (), EngineConfig(), devices).programs.weights(decoder)
+    Passes(spec, TOKENS, EngineConfig(), devices)
+    assert traced == [False] * 4

@@ -136,7 +136,7 @@ def test_remat_is_used_only_where_the_update_needs_it(runs, monkeypatch, capsys)
         "accumulate",
         lambda *x, compute: traced.append(compute.remat) or accumulate(*x, compute=compute),
     )
-    runs.train("run.steps=1")
+    assert load_config(runs.train("run.steps=1") / "config.yaml").engine.remat is True
     assert traced == [True] and "engine.remat=true" in capsys.readouterr().out
 
 
