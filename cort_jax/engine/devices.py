@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -112,7 +113,8 @@ class Devices:
         )
 
 
-class _Grouped(NamedTuple):
+@dataclass(frozen=True)
+class _Grouped:
     """Gives `mapped` its arguments in four groups, which end at these places."""
 
     mapped: Any
@@ -127,8 +129,8 @@ class _Grouped(NamedTuple):
         return self.mapped.lower(*self._groups(args))
 
     def _groups(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        _, shared, kept, donated = self
-        return [args[:shared]], args[shared:kept], args[kept:donated], args[donated:]
+        shared = [args[: self.shared]]
+        return shared, args[self.shared : self.kept], args[self.kept : self.donated], args[self.donated :]
 
 
 def _pmap(function: Program, **options: Any) -> Program:

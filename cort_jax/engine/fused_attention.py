@@ -4,7 +4,7 @@ A row attends to two spans of pages, its prompt's and its own. The rows of a gro
 first of them reads the prompt for all. Where rows are few, each span is split between several programs to
 keep the GPU full. Every program writes a softmax over its own tokens, and a second kernel merges those.
 
-It uses Pallas's Triton backend, since Mosaic's matrix products need Hopper or later.
+It uses Pallas's Triton backend, which serves every card from Ampere on.
 """
 
 import functools
@@ -23,14 +23,11 @@ from cort_jax.engine.stream import power_of_two
 
 _LEAST_QUERIES = 16  # that Triton multiplies at once
 _MOST_SHARED_QUERIES = 32
-
-
-class Tuning(NamedTuple):
-    block_bytes: int = 16_384
-    programs: int = 1024
-    most_splits: int = 16
-    warps: int = 4
-    stages: int = 3
+_BLOCK_BYTES = 16_384  # of keys; with three stages of keys and values, that fits a desktop card
+_STAGES = 3
+_WARPS = 4
+_PROGRAMS = 1024  # spans are split until there are about this many
+_MOST_SPLITS = 16
 
 
 class Spans(NamedTuple):
@@ -60,9 +57,9 @@ def most_readers(heads: int, kv_heads: int) -> int:
     return max(1, _MOST_SHARED_QUERIES // (heads // kv_heads))
 
 
-def block_tokens(page_tokens: int, width: int, dtype: Any, block_bytes: int = 16_384) -> int:
+def block_tokens(page_tokens: int, width: int, dtype: Any) -> int:
     """How many of a page's tokens are read together."""
-    return min(page_tokens, max(16, block_bytes // (width * dtype.itemsize)))
+    return min(page_tokens, max(16, _BLOCK_BYTES // (width * dtype.itemsize)))
 
 
 def fused_attention(
@@ -74,14 +71,13 @@ def fused_attention(
     sinks: Array | None = None,
     *,
     interpret: bool = False,
-    tuning: Tuning = Tuning(),
 ) -> Array:
     """`[R, H, E] -> [R, H, E]`. `sinks [H]` are scores with no value."""
     rows, heads, width = q.shape
     _, kv_heads, page_tokens, _ = pools[1].shape
-    splits = min(tuning.most_splits, power_of_two(tuning.programs / (rows * kv_heads)))
+    splits = min(_MOST_SPLITS, power_of_two(_PROGRAMS / (rows * kv_heads)))
     together = math.gcd(rows * heads, max(1, 16 // splits))
-    block = block_tokens(page_tokens, width, pools[1].dtype, tuning.block_bytes)
+    block = block_tokens(page_tokens, width, pools[1].dtype)
     mixed, log_totals = pl.pallas_call(
         functools.partial(_kernel, splits=splits, block=block),
         out_shape=[
@@ -89,7 +85,7 @@ def fused_attention(
             jax.ShapeDtypeStruct((2 * splits, rows * heads), jnp.float32),
         ],
         grid=(kv_heads, rows, 2 * splits),
-        compiler_params=plgpu.CompilerParams(num_warps=tuning.warps, num_stages=tuning.stages),
+        compiler_params=plgpu.CompilerParams(num_warps=_WARPS, num_stages=_STAGES),
         interpret=interpret,
         name="paged_decode",
     )(

@@ -99,8 +99,9 @@ class KernelChoice:
         setting = self._config.kernels
         if job not in _jobs_of(spec) or setting == "plain":
             return False
-        if setting == "auto" and self._devices.devices[0].platform != "gpu":
-            return False
+        platform = self._devices.devices[0].platform
+        if setting == "auto" and (platform == "cpu" or (platform == "tpu" and job != "experts")):
+            return False  # there the plain path is the intended one
         if setting == "fused":
             if lack := self._lack(job, spec):
                 raise UserError(f"The fused kernel for {_NAMES[job]} needs {lack}. Use engine.kernels=auto.")

@@ -46,7 +46,7 @@ def attention_trial(heads: int, kv_heads: int, width: int, window: int, kernel: 
     pool = sum(len(table.first) for table in plain.tables), kv_heads, _PAGE_TOKENS, width
     q, keys, values = _noise((len(plain.position), heads, width), pool, pool)
     inputs = q, plain.position, np.int32(window), (keys, values)
-    sinks = np.linspace(0, 8, heads, dtype=np.float32)
+    sinks = jnp.linspace(0, 8, heads)
     paged = functools.partial(paged_attention, platform="gpu", sinks=sinks)
     tried = functools.partial(fused_attention, sinks=sinks, interpret=kernel == "interpreted")
     return _compare(_measure(paged, *inputs, plain.tables), _measure(tried, *inputs, fused.tables))

@@ -96,7 +96,8 @@ def _by_kernels(
         outputs = grouped_product(rows, matrices, blocks.experts, blocks.ends, interpret)
         return outputs if biases is None else outputs + biases[blocks.experts, None]
 
-    first, last, first_biases, last_biases = (*weights, None, None)[:4]
+    first, last = weights[:2]
+    first_biases, last_biases = weights[2:] or (None, None)
     by_choice = jnp.broadcast_to(x[:, None], (*blocks.places.shape, x.shape[1]))
     rows = _permute(by_choice, blocks.choices, blocks.places)
     outputs = product(activation(product(rows, first, first_biases)), last, last_biases)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,20 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton as plgpu
 
 LEAST_TILE = 16  # that Triton multiplies
-TUNING = {"outputs": 128, "depth": 64, "warps": 8, "stages": 3, "few_outputs": 64, "few_depth": 128}
+_FEW_ROWS = 32
+_STAGES = 3
+
+
+class _Tile(NamedTuple):
+    """A program's outputs for each row, the bytes of a row's inputs that it takes at once, and its warps."""
+
+    outputs: int
+    input_bytes: int
+    warps: int
+
+
+_FOR_FEW_ROWS = _Tile(64, 256, 4)  # reading the weights takes the time
+_FOR_MANY_ROWS = _Tile(128, 128, 8)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
@@ -38,9 +51,9 @@ def _product(
 ) -> Array:
     blocks, height, inputs = rows.shape
     outputs = weights.shape[1 if transposed else 2]
-    few = "few_" * (height <= 32)
-    width = math.gcd(outputs, TUNING[few + "outputs"])
-    depth = math.gcd(inputs, TUNING[few + "depth"] * 2 // rows.dtype.itemsize)
+    tile = _FOR_FEW_ROWS if height <= _FEW_ROWS else _FOR_MANY_ROWS
+    width = math.gcd(outputs, tile.outputs)
+    depth = math.gcd(inputs, tile.input_bytes // rows.dtype.itemsize)
 
     def kernel(rows: Any, weights: Any, experts: Any, ends: Any, out: Any) -> None:
         block = pl.program_id(1)
@@ -49,8 +62,8 @@ def _product(
 
         def add(step: Array, total: Array) -> Array:
             inner = pl.ds(step * depth, depth)
-            tile = weights[expert, columns, inner] if transposed else weights[expert, inner, columns]
-            return total + plgpu.dot(rows[block, :, inner], tile, trans_b=transposed)
+            part = weights[expert, columns, inner] if transposed else weights[expert, inner, columns]
+            return total + plgpu.dot(rows[block, :, inner], part, trans_b=transposed)
 
         steps = (block < ends[ends.shape[0] - 1]).astype(jnp.int32) * (inputs // depth)
         total = lax.fori_loop(0, steps, add, jnp.zeros((height, width), jnp.float32))
@@ -60,9 +73,7 @@ def _product(
         kernel,
         out_shape=jax.ShapeDtypeStruct((blocks, height, outputs), rows.dtype),
         grid=(outputs // width, blocks),
-        compiler_params=plgpu.CompilerParams(
-            num_warps=4 if few else TUNING["warps"], num_stages=TUNING["stages"]
-        ),
+        compiler_params=plgpu.CompilerParams(num_warps=tile.warps, num_stages=_STAGES),
         interpret=interpret,
         name="grouped_product",
     )(rows, weights, experts, ends)
@@ -71,9 +82,10 @@ def _product(
 def _sums_by_expert(left: Array, right: Array, ends: Array, interpret: bool) -> Array:
     """`[M, B, out]` and `[M, B, in]` -> `[X, out, in]`: `left.T @ right`, summed by expert."""
     outputs, inputs = left.shape[2], right.shape[2]
+    tile = _FOR_MANY_ROWS
     height = math.gcd(outputs, 128)
-    width = math.gcd(inputs, TUNING["outputs"])
-    depth = math.gcd(left.shape[1], TUNING["depth"] * 2 // left.dtype.itemsize)
+    width = math.gcd(inputs, tile.outputs)
+    depth = math.gcd(left.shape[1], tile.input_bytes // left.dtype.itemsize)
     bounds = jnp.pad(ends, (1, 0)) * (left.shape[1] // depth)
 
     def kernel(left: Any, right: Any, bounds: Any, out: Any) -> None:
@@ -94,7 +106,7 @@ def _sums_by_expert(left: Array, right: Array, ends: Array, interpret: bool) -> 
         kernel,
         out_shape=jax.ShapeDtypeStruct((len(ends), outputs, inputs), left.dtype),
         grid=(inputs // width, outputs // height, len(ends)),
-        compiler_params=plgpu.CompilerParams(num_warps=TUNING["warps"], num_stages=TUNING["stages"]),
+        compiler_params=plgpu.CompilerParams(num_warps=tile.warps, num_stages=_STAGES),
         interpret=interpret,
         name="grouped_sums",
     )(left.reshape(-1, outputs), right.reshape(-1, inputs), bounds)

@@ -12,7 +12,11 @@ from jax.experimental.pallas import triton as plgpu
 from cort_jax.models.quantized import GROUP, MIDDLE_CODE, TOP_CODE, Quantized
 
 MOST_ROWS = 64  # with more, the arithmetic outweighs the widened copy
-TUNING = {"outputs": 64, "groups": 8, "warps": 4, "stages": 3, "programs": 512}
+_OUTPUTS = 64  # of one program
+_GROUPS = 8  # of inputs, that it widens at once
+_PROGRAMS = 512
+_WARPS = 4
+_STAGES = 3
 
 
 def takes(x: Array, weight: Quantized) -> bool:
@@ -23,15 +27,12 @@ def multiply(x: Array, weight: Quantized, *, interpret: bool) -> Array:
     """`[N, in]` and `[out, in]` -> `[N, out]` in float32."""
     rows = max(16, pl.next_power_of_2(len(x)))
     outputs, all_groups = weight.scales.shape
-    height = math.gcd(outputs, TUNING["outputs"])
-    groups = math.gcd(all_groups, TUNING["groups"])
+    height = math.gcd(outputs, _OUTPUTS)
+    groups = math.gcd(all_groups, _GROUPS)
     steps = all_groups // groups
     # A short matrix is also split along its inputs, to give the GPU enough programs.
-    splits = max(
-        n
-        for n in range(1, steps + 1)
-        if n == 1 or (not steps % n and n * outputs <= TUNING["programs"] * height)
-    )
+    most_splits = max(1, _PROGRAMS * height // outputs)
+    splits = max(count for count in range(1, most_splits + 1) if not steps % count)
     pairs = groups * GROUP // 2
 
     def kernel(halves: Any, codes: Any, scales: Any, offsets: Any, out: Any) -> None:
@@ -57,7 +58,7 @@ def multiply(x: Array, weight: Quantized, *, interpret: bool) -> Array:
         kernel,
         out_shape=jax.ShapeDtypeStruct((splits, rows, outputs), jnp.float32),
         grid=(outputs // height, splits),
-        compiler_params=plgpu.CompilerParams(num_warps=TUNING["warps"], num_stages=TUNING["stages"]),
+        compiler_params=plgpu.CompilerParams(num_warps=_WARPS, num_stages=_STAGES),
         interpret=interpret,
         name="int4_product",
     )(halves, weight.codes, weight.scales, weight.offsets)

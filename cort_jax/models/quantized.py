@@ -141,7 +141,7 @@ def _to_int4(rows: np.ndarray) -> Quantized:
     scales = scales.astype(jnp.bfloat16)
     codes = nearest(scales.astype(np.float32), offsets.astype(np.float32)).astype(np.uint8)
     packed = codes[: size // 2] | (codes[size // 2 :] << 4)
-    return Quantized(*(x.reshape(len(rows), -1) for x in (packed.T, scales, offsets)))
+    return jax.tree.map(lambda x: x.reshape(len(rows), -1), Quantized(packed.T, scales, offsets))
 
 
 def _inverse(x: np.ndarray) -> np.ndarray:
