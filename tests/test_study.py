@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 
@@ -49,8 +50,9 @@ def test_the_study_of_hidden_answers_gives_its_records():
     records = read(ROOT / "docs" / "answers.jsonl")
     names = ("all criteria", "right", "both", "loops", "relevance")
     rows = []
-    for task in {each["task"] for each in records}:
-        runs = [each for each in records if each["task"] == task]
+    arm_of = itemgetter("task", "arm", "overrides")
+    for arm in map(arm_of, records):
+        runs = [each for each in records if arm_of(each) == arm]
         means = [[fmean(each[when][name] for each in runs) for when in ("before", "after")] for name in names]
         rows.append(" | ".join([str(len(runs)), *(f"{before:.2f} → {after:.2f}" for before, after in means)]))
     assert rows and [row for row in rows if row not in page] == []
