@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import jax
 import numpy as np
 import pricing
 from dry_run import Call, DryRun, held
@@ -163,6 +164,7 @@ def compiled(call: Call) -> dict[str, Any]:
     started = time.perf_counter()
     built = call.program.lower(*call.arguments).compile(pricing.QUICK_MACHINE_CODE)
     memory, lines = built.memory_analysis(), built.as_text().splitlines()
+    jax.clear_caches()  # or every program would stay in memory
     needs = memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     print(
         f"compiled {call.name} in {time.perf_counter() - started:.0f} s: {needs / 2**30:.2f} GiB",

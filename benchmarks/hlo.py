@@ -52,6 +52,7 @@ class Kernel(NamedTuple):
     launches: int
     bytes: float
     flops: float
+    origin: str  # the names of the JAX functions that it came from
 
 
 class Program:
@@ -77,6 +78,7 @@ class Program:
         """Of one run."""
         computation = self._computations[name or self._entry]
         for each in computation.values():
+            origin = each.attribute(r'op_name="([^"]*)')
             if each.opcode == "while":
                 trips = int(each.attribute(r'known_trip_count":\{"n":"(\d+)') or self._unknown_trips)
                 yield from self.kernels(each.attribute(r"body=%([\w.-]+)"), launches * trips)
@@ -84,7 +86,7 @@ class Program:
                 yield from self.kernels(each.attribute(r"to_apply=%([\w.-]+)"), launches)
             elif each.opcode == "fusion":
                 fused = _callee(each)
-                yield Kernel(launches, self._bytes_of_fusion(fused), self._flops_of_fusion(fused))
+                yield Kernel(launches, self._bytes_of_fusion(fused), self._flops_of_fusion(fused), origin)
             elif each.opcode not in _NO_KERNEL and not each.opcode.endswith("-done"):
                 operands = [computation[operand] for operand in set(each.inputs)]
                 if "paged_decode" in each.attributes:  # it reads only some of the pools' pages
@@ -93,7 +95,7 @@ class Program:
                 flops = _flops(each, computation)
                 # cuBLAS also returns its workspace.
                 written = each._replace(shape=each.shape.partition("]")[0] + "]") if flops else each
-                yield Kernel(launches, read + written.bytes, flops)
+                yield Kernel(launches, read + written.bytes, flops, origin)
 
     def _bytes_of_fusion(self, name: str) -> float:
         computation = self._computations[name]

@@ -2,13 +2,14 @@
 
 import functools
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import jax
 from dry_run import Call, DryRun
 from hlo import Kernel, Program
 
-from cort_jax.engine.decode import BURST
+from cort_jax.engine.decode import BURST, SamplingWeights
 from cort_jax.kernels.logprobs import ACCELERATOR_TILE
 
 CONSTANTS = {
@@ -31,10 +32,26 @@ def kernels(call: Call) -> list[Kernel]:
         *((x.shape, x.dtype) for x in jax.tree.leaves(call.arguments) if hasattr(x, "shape")),
     )
     if key not in _known:
-        text = call.program.lower(*call.arguments).compile(QUICK_MACHINE_CODE).as_text()
-        # The only loop of unknown length goes over the tiles of a stream's logits.
-        _known[key] = list(Program(text, unknown_trips=-(-call.tokens // ACCELERATOR_TILE[0])).kernels())
+        _known[key] = _of_burst(call) if call.name == "decode_burst" else _compiled(call)
     return _known[key]
+
+
+def _compiled(call: Call) -> list[Kernel]:
+    text = call.program.lower(*call.arguments).compile(QUICK_MACHINE_CODE).as_text()
+    jax.clear_caches()  # or every program would stay in memory
+    # The only loop of unknown length goes over the tiles of a stream's logits.
+    return list(Program(text, unknown_trips=-(-call.tokens // ACCELERATOR_TILE[0])).kernels())
+
+
+def _of_burst(call: Call) -> list[Kernel]:
+    """Unrolled layers compile slowly, so two stand for all. Work that layers share then counts too often."""
+    weights, cache, *others = call.arguments
+    rest, layers = jax.tree.unflatten(weights.structure, weights.leaves)
+    two = SamplingWeights(*jax.tree.flatten((rest, layers[:2]))), cache._replace(pools=cache.pools[:2])
+    return [
+        each._replace(launches=each.launches * len(layers) // 2) if "_attention_step" in each.origin else each
+        for each in _compiled(replace(call, arguments=(*two, *others)))
+    ]
 
 
 def launches(call: Call) -> int:
