@@ -81,7 +81,7 @@ def fused_attention(
     mixed, log_totals = pl.pallas_call(
         functools.partial(_kernel, splits=splits, block=block),
         out_shape=[
-            jax.ShapeDtypeStruct((2 * splits, rows * heads, width), jnp.float32),
+            jax.ShapeDtypeStruct((2 * splits, rows * heads, width), q.dtype),
             jax.ShapeDtypeStruct((2 * splits, rows * heads), jnp.float32),
         ],
         grid=(kv_heads, rows, 2 * splits),
@@ -175,7 +175,8 @@ def _kernel(
         empty = zeros + MASKED, zeros, jnp.zeros(queries.shape, jnp.float32)
         peak, total, mixed = lax.fori_loop(begin, jnp.minimum(end, begin + blocks), add_block, empty)
         total = jnp.maximum(total, 1)  # it is 0 where nothing was visible
-        plgpu.store(mixed_out.at[part, *cells], mixed / total[:, None], mask=is_query[:, None])
+        mixed = (mixed / total[:, None]).astype(mixed_out.dtype)
+        plgpu.store(mixed_out.at[part, *cells], mixed, mask=is_query[:, None])
         plgpu.store(log_totals_out.at[part, places], peak + jnp.log(total), mask=is_query)
 
     pl.when((part < splits) & (spans.readers[0, row] > 0))(lambda: attend(0, most_readers(heads, kv_heads)))
