@@ -40,6 +40,7 @@ LIMITS = {
 }
 CONFIGS = Path(__file__).parents[1] / "configs"
 MEMORY = GPU_SHARE * 79 * 2**30
+STEPS = {"plain": 40, "fused": 12}  # the plain path goes on meeting new shapes for longer
 LORA = "lora.rank=16"
 PMAP = "parallel.kind=pmap"
 # The other shipped configs for accelerators differ from these only in their loss, reward or data.
@@ -214,7 +215,7 @@ def main() -> None:
 
     cases = [(8, 500)] if options.small else list(itertools.product((1, 8), (500, 1500)))
     tables = {
-        kernels: [papers_workload(*case, kernels, 2 if options.small else 12) for case in cases]
+        kernels: [papers_workload(*case, kernels, 2 if options.small else STEPS[kernels]) for case in cases]
         for kernels in ("plain", "fused")
     }
     tables |= {"constants": [pricing.CONSTANTS], "plan": [], "programs": []}

@@ -4,7 +4,6 @@ Both follow from the settings, the memory and one batch's sizes, never from earl
 run repeats them.
 """
 
-import itertools
 import math
 import operator
 import os
@@ -24,9 +23,10 @@ from cort_jax.models.weights import parameter_count
 
 _CPU_CACHE_TOKENS = 16_384  # more would cost time to clear, and feed no more rows than a CPU can use
 _CPU_ROWS = (1, 4, 8, 16, 32, 64)
-_FUSED_ROWS = (16, 64, 128, 256)
+_ACCELERATOR_ROWS = (16, 64, 128, 256)
 _MOST_COUNTS = 16
-_LEAST_RUNG_RATIO = 1.08
+_RESPONSES_RATIO = 1.08
+_PROMPTS_RATIO = 1.05
 # On the plain path, by the H100's compiler: a page's traffic with its intermediates, over the page's size.
 _RESPONSE_PAGE_COST = 1.2
 _PROMPT_PAGE_COST = 2.8
@@ -55,7 +55,7 @@ class Demand(NamedTuple):
 
 @dataclass(frozen=True)
 class CacheShape:
-    """The pool has `pages`, of which `usable` may hold tokens. `rungs` are sorted, and the last holds all.
+    """The pool has `pages`, of which `usable` may hold tokens. The last of `rungs` holds all.
 
     In a `recurrent` model, each row of the top rung also has a slot for its states. With `shared_readers`,
     attention is fused, and reads a prompt for that many rows at once. With `window_pages`, the layers that
@@ -77,7 +77,7 @@ class CacheShape:
         return self.page_tokens * (self.pages * token_bytes(spec, dtype) - saved)
 
     def place_of(self, needs: Sequence[int]) -> int:
-        """That of the first rung with room for these rows and pages, which is the smallest."""
+        """That of the first rung with room for these rows and pages. Smaller rungs come first."""
         return next(place for place, rung in enumerate(self.rungs) if all(map(operator.le, needs, rung)))
 
 
@@ -203,7 +203,7 @@ def cache_shape(
         window_pages = kept = 0
     pages = round_up(usable, chunk)
     if platform == "cpu" or fused:  # both read only the used pages, so their shapes differ only in rows
-        counts = [count for count in (_FUSED_ROWS if fused else _CPU_ROWS) if count < rows] + [rows]
+        counts = [count for count in (_ACCELERATOR_ROWS if fused else _CPU_ROWS) if count < rows] + [rows]
         rungs = tuple(Rung(count, pages, pages) for count in counts)
     else:
         top = Rung(rows, min(responses, usable), min(prompts, usable))
@@ -220,18 +220,22 @@ def _coarse(pages: int) -> int:
 
 
 def _ladder(top: Rung, spec: Spec, page_bytes: int) -> tuple[Rung, ...]:
-    """Every mix of a few counts of rows, of response pages and of prompt pages. Only some get compiled.
-
-    The counts of pages are spaced so that a token's time grows by a constant ratio from each to the next.
-    """
+    """Every mix of a few counts of response pages, of prompt pages and of rows. Only some get compiled."""
     fixed_pages = (2 * parameter_count(spec) + _LAUNCH_BYTES * spec.layers) / page_bytes
+    all_rows = [count for count in _ACCELERATOR_ROWS if count < top.rows] + [top.rows]
+    rungs = []
+    for responses in _spaced(top.response_pages, fixed_pages / _RESPONSE_PAGE_COST, _RESPONSES_RATIO):
+        others = fixed_pages + responses * _RESPONSE_PAGE_COST
+        for prompts in _spaced(top.prompt_pages, others / _PROMPT_PAGE_COST, _PROMPTS_RATIO):
+            rungs += [Rung(rows, responses, prompts) for rows in all_rows]
+    return tuple(rungs)
 
-    def counts(most: int, cost: float) -> list[int]:
-        span = 1 + cost * most / fixed_pages
-        steps = int(np.clip(math.log(span, _LEAST_RUNG_RATIO), 1, _MOST_COUNTS))
-        lower = [math.ceil(fixed_pages * (span ** (step / steps) - 1) / cost) for step in range(1, steps)]
-        return sorted({*lower, most})
 
-    rows = [count for count in (16, 32, 64, 128, 256) if count < top.rows] + [top.rows]
-    pages = counts(top.response_pages, _RESPONSE_PAGE_COST), counts(top.prompt_pages, _PROMPT_PAGE_COST)
-    return tuple(itertools.starmap(Rung, itertools.product(rows, *pages)))
+def _spaced(most: int, others: float, least_ratio: float) -> list[int]:
+    """Counts of pages up to `most`, from each of which to the next a token's time grows by one ratio.
+
+    All its other work takes as long as `others` pages.
+    """
+    span = 1 + most / others
+    steps = int(np.clip(math.log(span, least_ratio), 1, _MOST_COUNTS))
+    return sorted({most, *(math.ceil(others * (span ** (step / steps) - 1)) for step in range(1, steps))})

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -100,10 +101,10 @@ def test_layers_with_a_window_keep_only_its_pages_and_the_others_get_their_memor
 def test_an_accelerators_ladder_is_short_and_its_top_holds_whatever_fits_the_cache(shape, demand, tokens):
     found = cache_shape(SHAPES[shape], demand, tokens, "gpu")
     rows, responses, prompts = found.rungs[-1]
-    assert max(len(set(counts)) for counts in zip(*found.rungs, strict=True)) <= 16
+    assert len({rung.response_pages for rung in found.rungs}) <= 16
     for needs in np.random.default_rng(0).integers(np.add(found.rungs[-1], 1), size=(5, 3)):
         roomy = [rung for rung in found.rungs if (needs <= rung).all()]
-        assert found.rungs[found.place_of(needs)] == tuple(np.min(roomy, 0))
+        assert found.rungs[found.place_of(needs)] == min(roomy, key=itemgetter(1, 2, 0))
     assert found.pages >= demand.response_pages + demand.longest_prompt_pages
     assert found.pages >= responses >= min(found.pages, rows * demand.response_pages)
     assert found.pages >= prompts >= min(found.pages, demand.prompt_pages)
