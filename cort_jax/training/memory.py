@@ -71,10 +71,12 @@ def estimate(
     copies += 4 * layer if cache_shapes.widens(dtype, generation) else 0
     if config.optim.kind == "muon":  # it works on a copy of the momentum, after the activations are freed
         copies = max(copies, 4 * min(trained, spec.attention_layers * layer) / shards - activations)
+    if devices > shards:  # the sum of the devices' gradients, which also comes after the activations
+        copies = max(copies, 4 * trained - activations + (copies if config.optim.kind == "muon" else 0))
     phases = {
         "update": state
         | {
-            "gradients": 4 * trained / shards * (2 if devices > shards else 1),
+            "gradients": 4 * trained / shards,
             "activations": activations,
             "working copies": copies,
         }
