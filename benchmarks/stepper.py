@@ -23,4 +23,5 @@ class Stepper:
         """The step's metrics and rollouts. `lengths` cuts each prompt's responses off at those lengths."""
         self.model.step = step
         self.model.policy.sampling = lambda *args: replace(self._sampling(*args), lengths=lengths)
-        return take_step(self.setup, self.model, self.optimizer)
+        metrics, record = take_step(self.setup, self.model, self.optimizer)
+        return metrics, record.sampled

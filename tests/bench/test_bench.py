@@ -1,5 +1,8 @@
 import json
 import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -72,3 +75,11 @@ def test_an_accelerators_programs_give_the_plain_results(monkeypatch, kernel):
     devices.platform = "gpu"
     found = list(checks.run_checks(SHAPES["small"], SMALL_PASSES, devices))
     assert [check.error < 1e-3 for check in found[:6]] == [True] * 6 and found[6].passed
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_a_step_runs():
+    script = Path(__file__).parents[2] / "benchmarks" / "step.py"
+    command = [sys.executable, script, "--model", "small", "--steps", "1", "--trainers", "cort", "--json"]
+    [row] = json.loads(subprocess.check_output(command))["median_seconds"]
+    assert row["tokens"] == 2 * 8 * 64 and row["step"] > row["replay"] > 0
