@@ -176,9 +176,7 @@ class Policy:
 
     @functools.cached_property
     def divergences(self) -> Divergences:
-        return Divergences(
-            self.passes, self.passes.compute, self.devices, max(1, self._engine.pass_budget // 4)
-        )
+        return Divergences(self.passes, self.devices, max(1, self._engine.pass_budget // 4))
 
     @functools.cached_property
     def token_ends(self) -> TokenEnds:

@@ -17,7 +17,7 @@ from cort_jax.engine.decode import BURST
 from cort_jax.engine.fused_attention import most_readers
 from cort_jax.engine.paged_attention import CPU_CHUNK, pool_type
 from cort_jax.engine.stream import power_of_two, round_up
-from cort_jax.models.spec import NO_WINDOW, Spec
+from cort_jax.models.spec import NO_WINDOW, LayerShape, Spec
 from cort_jax.models.split import part_of_spec
 from cort_jax.models.weights import parameter_count
 
@@ -88,13 +88,16 @@ def page_tokens(platform: str, max_new_tokens: int) -> int:
 
 def token_bytes(spec: Spec, dtype: Any) -> int:
     """One token's keys and values in all layers."""
-    layers = spec.shapes[: spec.cached_layers] or [spec] * spec.attention_layers
-    return 2 * sum(each.kv_heads * each.head_width for each in layers) * np.dtype(dtype).itemsize
+    return _bytes_in(spec.shapes[: spec.cached_layers] or [spec] * spec.attention_layers, dtype)
 
 
 def _windowed_token_bytes(spec: Spec, dtype: Any) -> int:
     """The part of `token_bytes` that lies in layers with a sliding window."""
     layers = [spec.of_layer(n) for n in range(spec.cached_layers) if spec.windows[n] < NO_WINDOW]
+    return _bytes_in(layers, dtype)
+
+
+def _bytes_in(layers: Sequence[Spec | LayerShape], dtype: Any) -> int:
     return 2 * sum(each.kv_heads * each.head_width for each in layers) * np.dtype(dtype).itemsize
 
 

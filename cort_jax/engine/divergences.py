@@ -19,7 +19,8 @@ _HELD_TOKENS = 32_768  # for each device: about as many final states wait on the
 class Divergences:
     """Each distinct prompt and response is computed once. `rows` tokens are compared in one program."""
 
-    def __init__(self, passes: Passes, compute: forward.Compute, devices: Devices, rows: int) -> None:
+    def __init__(self, passes: Passes, devices: Devices, rows: int) -> None:
+        compute = passes.compute
         self._passes, self._devices, self._rows = passes, devices, rows
         self._states = devices.on_weights(functools.partial(forward.final_states, compute=compute), shared=1)
         self._compare = devices.on_weights(functools.partial(forward.divergence, compute=compute), shared=2)
