@@ -30,13 +30,15 @@ class Fitted(NamedTuple):
     """A response that meets every checked criterion if `ends`, and else the start of one that still can.
 
     `lead` is the part of `text` up to the end of the first sentence that is on the question's topic, and
-    `opening` the part of that which comes before the answer.
+    `opening` the part of that which comes before the answer. `sign_off` is an end of `text` that a criterion
+    spells out.
     """
 
     text: str
     ends: bool
     lead: str
     opening: str = ""
+    sign_off: str = ""
 
 
 def fit(
@@ -162,11 +164,12 @@ def _closed(bodies: Sequence[str], finished: bool, checks: _Checks) -> Fitted:
             continue
         # An answer that was cut off would have gone on. Twice its length shows whether a criterion minds.
         unabridged = _joined(bodies[-1] if finished else _joined(bodies[-1], bodies[-1]), ending)
+        sign_off = ending if ending in checks.phrases else ""
         if not checks.all_met(unabridged):
             # A model cannot count words, so keep clear of both limits.
-            return Fitted(whole[(len(whole) - 1) // 2], True, lead)
+            return Fitted(whole[(len(whole) - 1) // 2], True, lead, sign_off=sign_off)
         if finished or (ending and not checks.is_short(unabridged)):
-            return Fitted(whole[-1], True, lead)
+            return Fitted(whole[-1], True, lead, sign_off=sign_off)
         return Fitted(whole[-1].removesuffix(ending).rstrip(), False, lead)  # nothing asks it to end here
     # The policy has to find the rest, so leave it half the room that its best response took.
     room = len(checks.samples[0]) / 2 if checks.samples else 0

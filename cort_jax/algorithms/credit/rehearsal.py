@@ -15,7 +15,7 @@ from cort_jax.rollouts.rollout import Rollout
 from cort_jax.verifiers.thinking import visible_text
 
 _MOST_TOKENS = 128  # of an answer: decoding is serial, and the start of an answer decides what it says
-_OPENING_SHARE = 2.0  # a few tokens, which a small model tends to replace with a synonym
+_SPELLED_SHARE = 2.0  # of an opening or a sign-off: a few tokens, which a small model is unlikely to sample
 _LATER_SHARE = 0.2  # past the first sentence, the reward must be able to overrule the rehearsal
 
 
@@ -58,17 +58,18 @@ def _rehearsal(
         return Rehearsal([], np.zeros(0, np.float32))
 
     tokens = encoded(fitted.text)
-    opening = len(encoded(fitted.opening)) if fitted.opening else 0
-    lead = len(encoded(fitted.lead))
-    shares = [
-        _OPENING_SHARE if at < opening else 1 if at < lead else _LATER_SHARE for at in range(len(tokens))
-    ]
+    shares = np.full(len(tokens), _LATER_SHARE, np.float32)
+    shares[: len(encoded(fitted.lead))] = 1
+    if fitted.opening:
+        shares[: len(encoded(fitted.opening))] = _SPELLED_SHARE
+    if fitted.sign_off:
+        shares[len(encoded(fitted.text.removesuffix(fitted.sign_off).rstrip())) :] = _SPELLED_SHARE
     settings = model.config.rollout
     if fitted.ends and not settings.stop and len(tokens) >= settings.min_new_tokens:
         stop = renderer.template.reply_ending(model.policy.files.stop_ids)
         tokens = [*tokens, *stop]
-        shares += [1] * len(stop)
-    return Rehearsal(tokens, np.array(shares, np.float32))
+        shares = np.pad(shares, (0, len(stop)), constant_values=1)
+    return Rehearsal(tokens, shares)
 
 
 def with_response(rollout: Rollout, tokens: list[int], model: Model) -> Rollout:
