@@ -24,7 +24,6 @@ from cort_jax.engine.stream import (
 )
 from cort_jax.models.spec import Spec
 
-_PREFILL_BUCKETS = 8
 _CHUNK_TOKENS = {"cpu": 32, "accelerator": 64}
 
 
@@ -50,11 +49,12 @@ class MicroBatching:
         return cls(budget, step, compute.kernel(spec) == "cudnn", chunk)
 
     def for_prefill(self, platform: str) -> Self:
-        """With fewer lengths. An accelerator gets one, since it prefills seldom and compiles slowly."""
-        buckets = _PREFILL_BUCKETS if platform == "cpu" else 1
+        """An accelerator gets one length, since it prefills seldom and compiles slowly."""
+        if platform == "cpu":
+            return self
         # Each response forks a recurrent state, and a group with both new and resumed rows forks one more.
-        most = most_forks(self.budget) - 1 if self.chunk and platform != "cpu" else None
-        return replace(self, step=round_up(-(-self.budget // buckets), self.step), most_responses=most)
+        most = most_forks(self.budget) - 1 if self.chunk else None
+        return replace(self, step=round_up(self.budget, self.step), most_responses=most)
 
     def length(self, tokens: int) -> int:
         """The padded length. Past the budget there are four lengths for each doubling."""
