@@ -99,6 +99,7 @@ def test_one_sampled_sentence_may_complete_the_answer_but_an_echo_may_not():
         True,
         "Well, the capital is Paris.",
         "Well,",
+        "",
     )
     assert not fitted(rubric, samples=[echo]).ends
 

@@ -1,5 +1,6 @@
 """The default recipe, its anchor and rehearsal, and rules that build on others."""
 
+import itertools
 from dataclasses import replace
 
 import jax
@@ -152,6 +153,25 @@ def test_rehearsal_adds_the_gradient_of_imitating_the_criteria_free_answer(runs,
     else:
         _, metrics = model.gradients([longer], [advantages])
         assert metrics["loss"] == pytest.approx(-2 * len(added) / sum(map(len, longer.tokens)))
+
+
+def test_an_opening_and_a_sign_off_are_rehearsed_most_and_later_sentences_least(runs, monkeypatch):
+    rubric = [
+        {"text": "Open with Well.", "check": "house:starts_with", "args": {"phrases": ["Well"]}},
+        {"text": "End with Bye.", "check": "house:ends_with", "args": {"phrases": ["Bye."]}},
+    ]
+    rows = [{"prompt": "Task A.", "rubric": rubric}]
+    setup, model, _ = loaded(runs.config(SPEAKS, "credit.rehearsal=5"), rows)
+    [rollout] = model.sample(rows, n=2)
+    rollout = replace(rollout, rewards=np.zeros(2), max_new_tokens=64)
+    monkeypatch.setattr(model.policy, "greedy", lambda *_: [("The task is set. It is easy.", True)])
+    zeros = [[np.zeros(len(ids), np.float32) for ids in rollout.tokens]]
+    [longer], [advantages] = setup.objective.credit.with_rehearsal([rollout], zeros, model)
+
+    stretches = itertools.groupby(zip(advantages[-1], longer.tokens[-1], strict=True), lambda pair: pair[0])
+    found = [(weight, model.tokenizer.decode([token for _, token in pairs])) for weight, pairs in stretches]
+    assert found[:4] == [(10, "Well,"), (5, " the task is set."), (1, " It is easy."), (10, " Bye.")]
+    assert [weight for weight, _ in found[4:]] == [5]  # the stop token
 
 
 @pytest.mark.parametrize(
