@@ -21,7 +21,7 @@ from cort_jax.engine.trajectory import Sampling, Trajectory
 from cort_jax.rollouts.collector import OpenGroup
 from cort_jax.rollouts.partial import PartialRollouts
 
-_STEPS = 8  # that are counted
+_STEPS = 16  # that are counted: an even number of waves, since a short one tends to follow a long one
 
 
 class DryCollector:
@@ -59,7 +59,7 @@ def estimate(count: int, median: int, lag: int) -> dict[str, Any]:
     collector: Any = DryCollector(run)
     in_flight = PartialRollouts(collector, sampling, begin, begun=0, total=10**9)
     steps = itertools.count()
-    for _ in range(2 * lag):  # until the groups' ages are mixed
+    for _ in range(lag):  # the first wave has nothing to finish
         in_flight.take(run.state.decoder, next(steps))
     run.devices.forget_uses()
     batches: Any = [in_flight.take(run.state.decoder, next(steps)) for _ in range(_STEPS)]

@@ -18,7 +18,7 @@ from cort_jax.engine.trajectory import Trajectory
 from cort_jax.rollouts import records
 from cort_jax.rollouts.collector import OpenGroup
 from cort_jax.rollouts.config import RolloutConfig
-from cort_jax.rollouts.partial import Flight, PartialRollouts
+from cort_jax.rollouts.partial import PartialRollouts
 from cort_jax.rollouts.rollout import Example, Rollout
 from cort_jax.terminal import warn
 
@@ -149,11 +149,9 @@ class PartialBatches(Batches):
         step = model.step
         in_flight = self._in_flight = self._in_flight or self._start(model)
         rollouts = in_flight.take(model.decoder, step)
-        flights = [
-            [each.number, each.started, records.group_record(each.group)] for each in in_flight.flights
-        ]
+        groups = [[number, records.group_record(group)] for number, group in in_flight.groups.items()]
         self._records.pop(step - 1, None)
-        self._records[step + 1] = {"begun": in_flight.begun, "flights": flights}
+        self._records[step + 1] = {"begun": in_flight.begun, "groups": groups}
         return [replace(each, stale=bool(each.staleness(step).any())) for each in rollouts]
 
     def close(self) -> None:
@@ -172,13 +170,12 @@ class PartialBatches(Batches):
         in_flight = self._in_flight = self._start(model)
         in_flight.begun = stored["begun"]
         begun_again = 0
-        for number, started, record in stored["flights"]:
-            group = self._begin(model, number)
+        for number, record in stored["groups"]:
+            group = in_flight.groups[number] = self._begin(model, number)
             if record and record["prompt"] == list(group.example.prompt.sampled):
                 records.restore_group(group, record)
             else:
                 begun_again += 1
-            in_flight.flights.append(Flight(number, started, group))
         if begun_again:
             warn(
                 f"{begun_again:,} groups that were in flight start again, since they had an environment, "

@@ -1,33 +1,27 @@
-"""Partial roll-outs: more groups are in flight than a step takes, so no step waits for the longest response.
+"""Partial roll-outs: one wave of sampling serves several steps, and does not wait for its longest responses.
 
-A step takes groups that have ended, and the others go on under the next weights. Every group is taken within
-`rollout.lag` steps of its start, so a long response is never dropped. A step waits only for a group that
-could otherwise miss that deadline.
+A wave holds `rollout.lag` batches and a few spare groups. It stops once enough groups for those batches have
+ended. The rest go on in the next wave, under newer weights, and that wave's first step takes them. So no
+response is dropped or is older than the lag. No cache is kept between waves, and only those few responses
+are prefilled again.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 from cort_jax.engine.trajectory import Sampling
 from cort_jax.models.decoder import Decoder
 from cort_jax.rollouts.collector import Collector, OpenGroup
 from cort_jax.rollouts.rollout import Rollout
 
-
-class Flight(NamedTuple):
-    """`number` counts the run's groups, and `started` is the step that began this one."""
-
-    number: int
-    started: int
-    group: OpenGroup
+_SPARE_SHARE = 1 / 8  # of a wave; more would make tokens staler, and hardly shorten it
 
 
 class PartialRollouts:
     """`begin(number)` opens the run's group of that number, of which the run has `total`.
 
     Attributes:
-        flights: The groups that no step has taken, oldest first.
+        groups: By their numbers, those that no step has taken, oldest first.
         begun: How many groups the run has begun.
     """
 
@@ -43,49 +37,38 @@ class PartialRollouts:
         self._sampling = sampling
         self._begin = begin
         self._total = total
-        self.flights: list[Flight] = []
+        self.groups: dict[int, OpenGroup] = {}
         self.begun = begun
 
     def take(self, decoder: Decoder, step: int) -> list[Rollout]:
-        """That step's batch. `decoder` has the weights from before the step."""
-        config = self._collector.config
-        while len(self.flights) < groups_in_flight(config.prompts, config.lag) and self.begun < self._total:
-            self.flights.append(Flight(self.begun, step, self._begin(self.begun)))
-            self.begun += 1
-        groups = [flight.group for flight in self.flights]
-        slack = [flight.started + config.lag - step for flight in self.flights]
-
-        def choose() -> list[int] | None:
-            return choose_batch([group.ended for group in groups], slack, config.prompts)
-
-        if not choose():
-            # Dropping the iterator frees the cache, whose memory the update needs.
-            any(choose() for _ in self._collector.extend(decoder, groups, self._sampling, step))
-        chosen = choose()
-        assert chosen is not None
-        self.flights = [flight for index, flight in enumerate(self.flights) if index not in chosen]
-        for flight in self.flights:  # a call that is still running could not be saved
-            for trajectory in flight.group.trajectories:
-                if trajectory.paused:
-                    trajectory.resume()
-        return [self._collector.finish(groups[index], self._sampling) for index in chosen]
+        """That step's batch: the oldest groups that have ended. `decoder` has the weights from before it."""
+        size = self._collector.config.prompts
+        if len(self._ended()) < size:
+            self._sample_wave(decoder, step)
+        chosen = self._ended()[:size]
+        return [self._collector.finish(self.groups.pop(number), self._sampling) for number in chosen]
 
     def cancel(self) -> None:
-        for flight in self.flights:
-            flight.group.cancel()
+        for group in self.groups.values():
+            group.cancel()
 
+    def _ended(self) -> list[int]:
+        return [number for number, group in self.groups.items() if group.ended]
 
-def groups_in_flight(prompts: int, lag: int) -> int:
-    """So many that a group is taken after half of the lag on average, which leaves long ones the rest."""
-    return prompts + math.ceil(prompts * lag / 2)
-
-
-def choose_batch(ended: Sequence[bool], slack: Sequence[int], size: int) -> list[int] | None:
-    """The oldest `size` groups that have ended, if later steps can then take the others in time.
-
-    The groups come oldest first, and `slack` is how many steps after this one may still take each.
-    """
-    chosen = [index for index, has_ended in enumerate(ended) if has_ended][:size]
-    left = sorted(set(range(len(ended))) - set(chosen))
-    in_time = all(slack[index] > place // size for place, index in enumerate(left))
-    return chosen if len(chosen) == size and in_time else None
+    def _sample_wave(self, decoder: Decoder, step: int) -> None:
+        config = self._collector.config
+        wanted = config.prompts * max(1, config.lag)
+        spare = min(config.prompts, math.ceil(config.prompts * config.lag * _SPARE_SHARE))
+        carried_over = list(self.groups.values())
+        while len(self.groups) < wanted + spare and self.begun < self._total:
+            self.groups[self.begun] = self._begin(self.begun)
+            self.begun += 1
+        groups = list(self.groups.values())
+        # Leaving the loop frees the cache, whose memory the update needs.
+        for _ in self._collector.extend(decoder, groups, self._sampling, step):
+            if all(group.ended for group in carried_over) and len(self._ended()) >= wanted:
+                break
+        for group in groups:  # a call that is still running could not be saved
+            for trajectory in group.trajectories:
+                if trajectory.paused:
+                    trajectory.resume()

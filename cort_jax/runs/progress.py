@@ -102,7 +102,8 @@ class Progress:
 
     def step(self, step: int, steps: int, metrics: Mapping[str, float]) -> None:
         self._step_seconds.append(metrics["seconds"] - metrics["compile_seconds"])
-        left = timedelta(seconds=round(np.median(self._step_seconds[-10:]) * (steps - step)))
+        # A mean, since partial roll-outs sample for several steps in one.
+        left = timedelta(seconds=round(np.mean(self._step_seconds[-16:]) * (steps - step)))
         headline = "reward" if "reward" in metrics else "loss"
         self._last_step = f"step {step}/{steps}  {headline} {metrics[headline]:.3f}"
         parts = [text.format(metrics[name]) for name, text in _STEP_PARTS.items() if name in metrics]

@@ -1,12 +1,13 @@
 import signal
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import cort_jax
 from cort_jax.config import load_config
-from cort_jax.rollouts.partial import choose_batch, groups_in_flight
+from cort_jax.rollouts.partial import PartialRollouts
 from tests.rollouts.test_conversations import Echo
 from tests.tiny_runs import Runs, column, lengths, on_call, read, same_tensors, saved
 from tests.tool_model import add, turns, write_tool_model
@@ -28,20 +29,60 @@ def responses(run):
     return {group["place"]: group["responses"] for group in read(run / "samples.jsonl")}
 
 
-@pytest.mark.parametrize(("size", "lag"), [(1, 1), (3, 1), (4, 2), (5, 7)])
-def test_every_group_is_taken_within_the_lag_however_long_it_is(size, lag):
-    rng, steps = np.random.default_rng(lag), 60
-    work, flights, ages = list(rng.lognormal(3, 1.5, steps * size).astype(int)), [], []
-    for step in range(steps):
-        while len(flights) < groups_in_flight(size, lag) and work:
-            flights.append([step, work.pop()])
-        slack = [started + lag - step for started, _ in flights]
-        while (chosen := choose_batch([left <= 0 for _, left in flights], slack, size)) is None:
-            assert any(left > 0 for _, left in flights)
-            flights = [[started, left - 1] for started, left in flights]
-        ages += [step - flights[index][0] for index in chosen]
-        flights = [each for index, each in enumerate(flights) if index not in chosen]
-    assert len(ages) == steps * size and not flights and max(ages) == lag
+class Work:
+    """Stands for a group, which needs `left` more tokens."""
+
+    trajectories = ()
+
+    def __init__(self, left):
+        self.left = left
+        self.versions = []
+
+    @property
+    def ended(self):
+        return self.left == 0
+
+
+class CountingCollector:
+    def __init__(self, size, lag):
+        self.config = SimpleNamespace(prompts=size, lag=lag)
+        self.tokens_in_turn = 0
+
+    def extend(self, decoder, groups, sampling, version):
+        while live := [(index, each) for index, each in enumerate(groups) if not each.ended]:
+            self.tokens_in_turn += 1
+            for _, each in live:
+                each.left -= 1
+                each.versions.append(version)
+            yield from (index for index, each in live if each.ended)
+
+    def finish(self, group, sampling):
+        assert group.ended
+        return group
+
+
+def taken(lengths, size, lag):
+    """Each step's batch, and how many tokens were drawn one after another."""
+    collector = CountingCollector(size, lag)
+    in_flight = PartialRollouts(collector, None, lambda number: Work(lengths[number]), 0, len(lengths))
+    return [in_flight.take(None, step) for step in range(len(lengths) // size)], collector.tokens_in_turn
+
+
+@pytest.mark.parametrize(("size", "lag"), [(1, 1), (3, 1), (4, 2), (5, 7), (2, 20)])
+def test_every_group_is_taken_whole_within_the_lag_however_long_it_is(size, lag):
+    lengths = (1 + np.random.default_rng(lag).lognormal(3, 1.5, 61 * size).astype(int)).tolist()
+    batches, _ = taken(lengths, size, lag)
+    assert {len(batch) for batch in batches} == {size}
+    assert sorted(len(each.versions) for batch in batches for each in batch) == sorted(lengths)
+    assert max(step - each.versions[0] for step, batch in enumerate(batches) for each in batch) == lag
+
+
+def test_a_long_group_is_drawn_beside_two_waves():
+    lengths = [19, *[10] * 7]
+    batches, tokens_in_turn = taken(lengths, size=2, lag=2)
+    assert batches[2][0].versions == [0] * 10 + [2] * 9
+    assert tokens_in_turn == 20
+    assert taken(lengths, size=2, lag=0)[1] == 49
 
 
 def test_with_fixed_weights_it_trains_on_the_responses_of_a_synchronous_run_in_another_order(runs):
