@@ -28,8 +28,6 @@ from cort_jax.judges.secrets import without_request_secrets
 from cort_jax.rewards.config import RewardConfig
 from cort_jax.section import Location, Section, parse_section
 
-_RAMPS_IN_A_RUN = 5  # CoRT's own configs ramp for 100 of 500 steps
-
 
 class EvalConfig(Section):
     every: PositiveInt | None = None
@@ -149,14 +147,14 @@ class Config(AlgorithmConfig):
         return self.model_copy(update=sections)
 
     def with_steps_for(self, rows: int) -> Self:
-        """With `run.epochs` turned into steps, and CoRT's ramp suited to them unless it was set."""
+        """With `run.epochs` turned into steps, and the credit rule's unset keys suited to them."""
         config = self
         if self.run.epochs is not None:
             steps = round(self.run.epochs * rows / self.rollout.prompts, 6)
             config = self.changed("run", steps=max(1, math.ceil(min(steps, MAX_STEPS))), epochs=None)
-        if self.credit.built_in == "cort" and "ramp_steps" not in self.credit.model_fields_set:
-            ramp_steps = min(self.credit.ramp_steps, config.run.steps // _RAMPS_IN_A_RUN)
-            config = config.changed("credit", ramp_steps=ramp_steps)
+        for key, value in self.credit.defaults_for(config.run.steps).items():
+            if key not in self.credit.model_fields_set:
+                config = config.changed("credit", **{key: value})
         return config
 
     def with_implied_reward(self, rows: Sequence[Row]) -> Self:

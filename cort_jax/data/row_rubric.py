@@ -6,11 +6,11 @@ from typing import Any
 
 from cort_jax.data.criteria import parse_instruction_ids, parse_rubric
 from cort_jax.data.fields import is_blank
-from cort_jax.data.instruction_sets import Constraints, find_constraints, without_examples
 from cort_jax.data.layout import Columns
 from cort_jax.data.rows import Prompt, Row, Uncheckable
 from cort_jax.data.stated import states, without_wording
 from cort_jax.errors import UserError
+from cort_jax.recipes.public_sets.constraints import Constraints, find_constraints, without_examples
 from cort_jax.verifiers.constraints import OwnCheckers
 
 

@@ -110,7 +110,7 @@ def _as_the_model_sees(example: Example, tokenizer: Any) -> Iterator[str]:
 
 
 def _both_prompts(examples: Sequence[Example], tokenizer: Any) -> Iterator[str]:
-    """The two prompts that CoRT compares, for the first row that has them, and their faults."""
+    """The prompts with and without criteria, for the first row that has both, and their faults."""
     paired = [each for each in examples if each.prompt.without_criteria is not None]
     if paired or any(each.row.rubric for each in examples):
         yield f"Rows with a criteria-free prompt: {len(paired):,} of {len(examples):,}"
@@ -126,7 +126,7 @@ def _both_prompts(examples: Sequence[Example], tokenizer: Any) -> Iterator[str]:
         if fault := contrast_fault(row, prompt.with_criteria, prompt.without_criteria):
             places.setdefault(fault.title, []).append(row.place)
     for title, found in places.items():
-        yield from _listed(f"Warning for CoRT, {title}", found)
+        yield from _listed(f"Warning, {title}", found)
 
 
 def _listed(title: str, places: Sequence[str]) -> Iterator[str]:

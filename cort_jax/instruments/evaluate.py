@@ -181,7 +181,7 @@ def _describe_own_set(name: str, config: Config, rows: int) -> str:
 
 
 def _can_be_scored(rows: Sequence[Row]) -> bool:
-    """MulDimIF's demonstrations list their constraints, but a supervised run is measured by its loss."""
+    """Demonstrations may list their constraints, but a supervised run is measured by its loss."""
     return any(row.answer or (row.rubric and not (row.rubric_is_implied and row.responses)) for row in rows)
 
 

@@ -106,8 +106,9 @@ def with_stored_settings(
         if chosen.intersection(deciding):
             skipped.update(deciding, dependent)
     kept = {key: value for key, value in _left_open(given, stored) if not _is_within(key, skipped)}
-    if stored.credit.built_in == "cort" and "credit.ramp_steps" not in chosen:
-        kept["credit.ramp_steps"] = stored.credit.ramp_steps  # left unset, it would follow a new length
+    for name in stored.credit.defaults_for(stored.run.steps):
+        if f"credit.{name}" not in chosen:  # left unset, it would follow a new length
+            kept[f"credit.{name}"] = getattr(stored.credit, name)
     # Anyone may have written the folder, so only `given` says where a key goes.
     kept = {key: without_keys(value) for key, value in kept.items() if key != "reward.judge.key_env"}
     judge = given.reward.judge

@@ -12,7 +12,9 @@ _ONE_UPDATE = (
     "with one update a step the policy ratio is always 1, so nothing is clipped and gspo equals grpo. "
     "Raise optim.mini_batches or optim.epochs"
 )
-_BY_CRITERION = "each criterion has its own advantage, and their total is only logged"
+_BY_CRITERION = (
+    "under reward.standardize, each criterion has its own advantage, and their total is only logged"
+)
 _SAMPLING = ("min_new_tokens", "temperature", "top_p", "top_k", "stop", "include_stop")
 _ADAM = ("b1", "b2", "eps")
 _FOR_TRAINING = re.compile(
@@ -63,16 +65,15 @@ def unused_settings(
     for kind, rule in RULES.items():
         others = rule.model_fields.keys() - used
         flag("credit", others, f"that is for credit.kind={kind}")
-    if credit.built_in == "cort" and credit.eta == 0:
-        reasons["credit.kind=cort"] = "credit.eta is 0, which gives uniform credit"
     if config.reward.standardize and config.reward.kind == "rubric":
-        flag("reward", ("aggregate", "clip"), f"under reward.standardize, {_BY_CRITERION}")
-    if credit.built_in == "mrtpo":
-        flag("reward", ("aggregate", "clip"), f"under credit.kind=mrtpo, {_BY_CRITERION}")
-        flag("reward", ("standardize",), "credit.kind=mrtpo standardises each criterion itself")
-        flag("loss", ("normalize", "advantage_eps"), "credit.kind=mrtpo standardises each criterion itself")
-    if credit.built_in == "splice":
-        flag("loss", ("advantage_eps",), "credit.kind=splice has its own floor under the std")
+        flag("reward", ("aggregate", "clip"), _BY_CRITERION)
+    if credit.built_in in RULES:
+        chosen_rule = credit.rule(credit.built_in)
+        if chosen_rule.why_idle:
+            reasons[f"credit.kind={credit.built_in}"] = chosen_rule.why_idle
+        for dotted, reason in chosen_rule.ignores.items():
+            section, key = dotted.split(".")
+            flag(section, [key], reason)
     for name in rewarded:
         if config.for_eval_set(name).reward.kind == "none":
             reasons[f"data.eval.{name}".rstrip(".")] = (

@@ -49,6 +49,10 @@ class CreditConfig(_Keys):
         """The kind of the rule that reads the rewards: the function's `base`, if it has one."""
         return self.base or self.kind
 
+    def defaults_for(self, steps: int) -> dict[str, Any]:
+        """That rule's defaults that follow the run's length. `auto` chooses no rule that has any."""
+        return RULES.get(self.built_in, CreditRule).defaults_for(steps)
+
     def composed(self) -> ComposedCredit:
         """The whole section as one rule. `auto` must have been resolved."""
         if self.base and self.kind != "function":

@@ -46,6 +46,18 @@ class CreditRule(Section):
     aggregate: ClassVar[str | None] = None
     # False for a rule that can train under `reward.kind: none`.
     needs_reward: ClassVar[bool] = True
+    # The dotted keys of other sections that have no effect under this rule, and why.
+    ignores: ClassVar[dict[str, str]] = {}
+
+    @classmethod
+    def defaults_for(cls, steps: int) -> dict[str, Any]:
+        """Those of its defaults that follow the run's length."""
+        return {}
+
+    @property
+    def why_idle(self) -> str | None:
+        """Why its settings leave it with no effect, if they do."""
+        return None
 
     def start(self, run: RunParts) -> None:
         """Takes what it needs of the run, and refuses one that it cannot serve, before any weights load."""

@@ -14,6 +14,9 @@ from cort_jax.kernels.credit import margin_weights, smoothstep
 from cort_jax.rewards.base import padded_size
 from cort_jax.rollouts.rollout import Rollout
 
+_RAMP_STEPS = 100
+_RAMPS_IN_A_RUN = 5  # the paper's configs ramp for 100 of 500 steps
+
 
 class Credit(CreditRule):
     """Tokens that the criteria make likelier take more of the advantage."""
@@ -24,10 +27,18 @@ class Credit(CreditRule):
     """The sharpness of CoRT's sigmoid."""
     bias: float = 0.0
     """The gain in log-probability from the criteria at which a token's weight is neutral."""
-    ramp_steps: int = Field(default=100, ge=0, le=MAX_STEPS)
+    ramp_steps: int = Field(default=_RAMP_STEPS, ge=0, le=MAX_STEPS)
     """Steps over which CoRT's strength rises from 0. Left out, it is a fifth of the run, and at most 100."""
     missing: Literal["error", "uniform"] = "error"
     """A row with no criteria-free prompt is an `error`, or is trained with `uniform` credit."""
+
+    @classmethod
+    def defaults_for(cls, steps: int) -> dict[str, Any]:
+        return {"ramp_steps": min(_RAMP_STEPS, steps // _RAMPS_IN_A_RUN)}
+
+    @property
+    def why_idle(self) -> str | None:
+        return None if self.eta else "credit.eta is 0, which gives uniform credit"
 
     @property
     def criteria_free_prompts(self) -> Literal["optional", "required"]:

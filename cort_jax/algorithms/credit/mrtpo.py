@@ -31,6 +31,13 @@ class Credit(CreditRule):
     """MRTPO: steps over which that share rises from 0."""
 
     aggregate: ClassVar[str] = "token"
+    ignores: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("reward.aggregate", "reward.clip"),
+        "under credit.kind=mrtpo, each criterion has its own advantage, and their total is only logged",
+    ) | dict.fromkeys(
+        ("reward.standardize", "loss.normalize", "loss.advantage_eps"),
+        "credit.kind=mrtpo standardises each criterion itself",
+    )
     _rubric: RubricReward
 
     def start(self, run: RunParts) -> None:

@@ -31,6 +31,9 @@ class Credit(CreditRule):
 
     # A mean by response would give the stop token of a short response many times the weight of a long one's.
     aggregate: ClassVar[str] = "token"
+    ignores: ClassVar[dict[str, str]] = {
+        "loss.advantage_eps": "credit.kind=splice has its own floor under the std"
+    }
     _splicer: Splicer
 
     def start(self, run: RunParts) -> None:

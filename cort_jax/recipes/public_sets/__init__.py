@@ -1,0 +1,1 @@
+"""The layouts of public data sets, behind functions that name none of them."""
