@@ -1,6 +1,5 @@
 """Scores responses with a sequence-classification reward model, in this process."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,33 +8,20 @@ from cort_jax.data.prompts import PromptRenderer
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import PromptConfig, as_messages, frame, prompt_forms
 from cort_jax.engine.config import EngineConfig
-from cort_jax.engine.devices import Devices
-from cort_jax.engine.passes import Passes
-from cort_jax.engine.startup import cache_compiles, claim_gpu_memory
 from cort_jax.engine.stream import Tokens, share_prefix
 from cort_jax.errors import UserError
-from cort_jax.models.decoder import Decoder
 from cort_jax.models.families import text_config
-from cort_jax.models.hub import load_decoder, open_model
 from cort_jax.rewards.base import Group, Reward, Scores
+from cort_jax.rewards.scoring_model import ScoringModel
 from cort_jax.terminal import warn
 from cort_jax.verifiers.thinking import visible_text
 
 
-class Classifier:
-    """Reads the tokenizer at once, and the weights when it first scores."""
-
+class Classifier(ScoringModel):
     def __init__(self, name: str, engine: EngineConfig) -> None:
-        claim_gpu_memory()
-        cache_compiles()
-        self.files, self._engine, self._devices = open_model(name, classifier=True), engine, Devices()
+        super().__init__(name, engine, classifier=True)
         self.renderer = PromptRenderer(self.files.tokenizer, PromptConfig())
-        self._passes = Passes(self.files.spec, self.files.vocabulary, engine, self._devices)
         self._padding, self._warned = text_config(self.files.folder).pad_token_id, False
-
-    @functools.cached_property
-    def _decoder(self) -> Decoder:
-        return load_decoder(self.files, self._devices.place, self._engine.compute_type)
 
     def __call__(self, texts: Sequence[Sequence[str]], *, templated: bool) -> list[np.ndarray]:
         """Each group's scores, NaN for a text that is too long. A group's common start is computed once."""

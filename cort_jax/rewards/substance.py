@@ -3,7 +3,6 @@
 It needs no judge and no labels, only a language model's probabilities. docs/rewards.md defines it.
 """
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -12,14 +11,9 @@ import numpy as np
 from cort_jax.data.prompts import PromptRenderer
 from cort_jax.data.rows import Criterion, Prompt, Row
 from cort_jax.data.wording import PromptConfig, as_plain_text, prompt_forms
-from cort_jax.engine.config import EngineConfig
-from cort_jax.engine.devices import Devices
-from cort_jax.engine.passes import Passes
-from cort_jax.engine.startup import cache_compiles, claim_gpu_memory
 from cort_jax.engine.stream import TokenGroup
-from cort_jax.models.decoder import Decoder
-from cort_jax.models.hub import load_decoder, open_model
 from cort_jax.rewards.base import Group, Reward, Scores
+from cort_jax.rewards.scoring_model import ScoringModel
 from cort_jax.verifiers.constraints.as_worded.text import folded_words, without_words
 from cort_jax.verifiers.constraints.lexicon import STOP_WORDS
 from cort_jax.verifiers.loops import loops
@@ -37,22 +31,7 @@ _CUT_OFF_SHARE = 0.25
 Reading = tuple[str, str]  # a rendered question, and a text that follows it
 
 
-class LanguageModel:
-    """Reads the tokenizer at once, and the weights when it first scores."""
-
-    def __init__(self, name: str, engine: EngineConfig) -> None:
-        claim_gpu_memory()
-        cache_compiles()
-        self.files = open_model(name)
-        self._engine = engine
-        self._devices = Devices()
-        self._passes = Passes(self.files.spec, self.files.vocabulary, engine, self._devices)
-
-    @functools.cached_property
-    def _decoder(self) -> Decoder:
-        dtype = self._engine.compute_type
-        return load_decoder(self.files, self._devices.place, dtype)
-
+class LanguageModel(ScoringModel):
     def logprobs(self, renderer: PromptRenderer, readings: Iterable[Reading]) -> dict[Reading, np.ndarray]:
         """`[T]` for the first tokens of each text, which is not blank. A question is computed once."""
         texts: dict[str, list[str]] = defaultdict(list)
