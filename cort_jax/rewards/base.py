@@ -85,11 +85,13 @@ class Reward:
         is_math: It grades final answers or steps against a row's `answer`. False for a sum.
         reads_gold: It parses a row's `answer` as math, for the reward or for metrics. False for a sum.
         functions: The user's functions in a sum. None for any other reward.
+        weights_by_part: The weight of each of `parts` and `functions`.
     """
 
     is_math = False
     reads_gold = False
     functions: "Functions | None" = None
+    weights_by_part: Mapping[str, float] = {"": 1.0}
 
     def __call__(self, groups: Sequence[Group]) -> list[Scores]:
         """Scores each group."""
@@ -99,11 +101,6 @@ class Reward:
     def parts(self) -> Mapping[str, "Reward"]:
         """A sum's built-in rewards by name. Any other reward is its own only part, with an empty name."""
         return {"": self}
-
-    @property
-    def weights_by_part(self) -> Mapping[str, float]:
-        """The weight of each of `parts` and `functions`."""
-        return {"": 1.0}
 
     @property
     def rubric(self) -> "RubricReward | None":

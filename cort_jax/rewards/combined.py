@@ -29,15 +29,11 @@ class CombinedReward(Reward):
     ) -> None:
         self._parts = parts
         self.functions = functions
-        self._weights = weights
+        self.weights_by_part = weights
 
     @property
     def parts(self) -> Mapping[str, Reward]:
         return self._parts
-
-    @property
-    def weights_by_part(self) -> Mapping[str, float]:
-        return self._weights
 
     @property
     def rubric(self) -> RubricReward | None:
@@ -55,7 +51,7 @@ class CombinedReward(Reward):
 
     def for_held_out(self, rows: Sequence[Row], samples: int) -> Reward:
         parts = {name: part.for_held_out(rows, samples) for name, part in self.parts.items()}
-        return CombinedReward(parts, self.functions, self._weights)
+        return CombinedReward(parts, self.functions, self.weights_by_part)
 
     def start(self, group: Group) -> None:
         for part in self.parts.values():
@@ -82,10 +78,11 @@ class CombinedReward(Reward):
 
     def _combine(self, group: Group, parts: Mapping[str, Scores]) -> Scores:
         values = np.array([scores.rewards for scores in parts.values()], float)  # [parts, G]
-        weights, skipped = np.array([self._weights[name] for name in parts]), np.isnan(values)
+        weights = self.weights_by_part
+        skipped = np.isnan(values)
         # A process reward does not fail on a gold solution without steps: it has nothing to score there.
         needed = [
-            name in self.parts and self._weights[name] != 0 and scores.metrics.get("no_gold_steps") != [1]
+            name in self.parts and weights[name] != 0 and scores.metrics.get("no_gold_steps") != [1]
             for name, scores in parts.items()
         ]
         failed = [each.has_failed for each in group.responses]
@@ -103,10 +100,10 @@ class CombinedReward(Reward):
                     items = [old | new for old, new in zip(details[key], items, strict=True)]
                 details[key] = items
         terms = [
-            (self._weights[name], np.where(unscorable, np.nan, own).tolist(), scores.gate, scores.std_floor)
+            (weights[name], np.where(unscorable, np.nan, own).tolist(), scores.gate, scores.std_floor)
             for (name, scores), own in zip(parts.items(), values, strict=True)
         ]
-        total = np.where(unscorable, np.nan, weights @ np.where(skipped, 0, values))
+        total = np.where(unscorable, np.nan, [weights[name] for name in parts] @ np.where(skipped, 0, values))
         notable = any(scores.notable for scores in parts.values())
         return Scores(total, details, metrics, parts=terms, notable=notable)
 
