@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from cort_jax.data.rows import Criterion, Row
+from cort_jax.data.rows import Row
 from cort_jax.data.wording import as_plain_text
 from cort_jax.rewards import sentence_edits as edits
 from cort_jax.rewards.rubric import RubricReward
@@ -91,7 +91,7 @@ class _Checks:
         self.question = as_plain_text(row.base_prompt or row.prompt or "")
         self.is_short = is_short
         self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
-        self._tests = [_test(reward, row, each) for each in criteria]
+        self._tests = [functools.cache(reward.test_of(row, each)) for each in criteria]
         pieces = (piece.strip() for text in samples for piece in edits.sentences_of(text, finished=False))
         self._sampled = list(dict.fromkeys(pieces))[:_MOST_PIECES]
         self._continuations = [
@@ -175,12 +175,6 @@ def _closed(bodies: Sequence[str], finished: bool, checks: _Checks) -> Fitted:
     room = len(checks.samples[0]) / 2 if checks.samples else 0
     start = max((body for body in bodies if len(body) <= room), key=len, default=lead)
     return Fitted(start.rstrip(), False, lead)
-
-
-def _test(reward: RubricReward, row: Row, criterion: Criterion) -> Callable[[str], bool]:
-    """A penalty is met by avoiding it."""
-    verdict = reward.verdict_of(row, criterion)
-    return functools.cache(lambda text: verdict(text) == (criterion.weight > 0))
 
 
 def _marks_after(phrase: str) -> tuple[str, ...]:

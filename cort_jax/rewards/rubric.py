@@ -185,6 +185,11 @@ class RubricReward(Reward):
 
         return count
 
+    def test_of(self, row: Row, criterion: Criterion) -> Callable[..., bool]:
+        """As `verdict_of`, but to whether the criterion is met. A penalty is met by avoiding it."""
+        verdict = self.verdict_of(row, criterion)
+        return lambda text, truncated=False: verdict(text, truncated) == (criterion.weight > 0)
+
     def rewards_of(self, row: Row, counted: np.ndarray) -> np.ndarray:
         """`[N, C] -> [N]`."""
         return self._reward_and_totals(row, counted.astype(np.float32))[0]

@@ -58,12 +58,8 @@ def checks_of(rubric: RubricReward | None, row: Row) -> list[Check]:
     """The row's criteria that code decides, and that count."""
     if rubric is None:
         return []
-
-    def check(criterion: Criterion) -> Check:
-        verdict = rubric.verdict_of(row, criterion)
-        return Check(criterion, lambda text, truncated: verdict(text, truncated) == (criterion.weight > 0))
-
-    return [check(each) for each in rubric.criteria(row) if each.check and each.weight]
+    counting = [each for each in rubric.criteria(row) if each.check and each.weight]
+    return [Check(each, rubric.test_of(row, each)) for each in counting]
 
 
 def fitted(text: str, checks: Sequence[Check], *, truncated: bool = False) -> str:
