@@ -36,7 +36,7 @@ class Rewards:
         for_scoring: bool = False,
     ) -> None:
         self._for_scoring = for_scoring
-        self._engine, self._report, self._toolbox = engine, report, toolbox
+        self._engine, self._report, self._toolbox = engine or EngineConfig(), report, toolbox
         self._opened: dict[str, Any] = {}
         self.state = TrainerState()
         self.chats: list[Chat] = []
@@ -67,10 +67,8 @@ class Rewards:
                 was given.
             prompt: The `prompt` section, so that functions and judges get the prompt as the policy saw it.
         """
-        prompt, given = (
-            prompt or PromptConfig(),
-            [functions] if callable(functions) else list(functions or ()),
-        )
+        prompt = prompt or PromptConfig()
+        given = [functions] if callable(functions) else list(functions or ())
         kind = "function" if given and "kind" not in config.model_fields_set else config.kind
         if config.parts and kind != "sum":
             raise UserError(f"reward.parts is for reward.kind=sum, but the kind is '{kind}'. Leave one out.")
@@ -127,13 +125,13 @@ class Rewards:
             return PreferenceReward(self._opened[config.model], config.comparisons, prompt)
         if config.kind == "classifier" and config.model is not None:
             if config.model not in self._opened:
-                self._opened[config.model] = Classifier(config.model, self._engine or EngineConfig())
+                self._opened[config.model] = Classifier(config.model, self._engine)
             return ClassifierReward(self._opened[config.model], prompt)
         if config.kind == "substance" and config.substance_model is not None:
             from cort_jax.rewards.substance import LanguageModel, SubstanceReward
 
             if (key := f"substance {config.substance_model}") not in self._opened:
-                self._opened[key] = LanguageModel(config.substance_model, self._engine or EngineConfig())
+                self._opened[key] = LanguageModel(config.substance_model, self._engine)
             shared = parse_rubric(config.global_rubric, in_prompt=False, own=config.own_checkers())
             return SubstanceReward(self._opened[key], prompt, shared)
         if config.votes:

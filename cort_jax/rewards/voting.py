@@ -130,11 +130,15 @@ class VotingReward(Reward):
         metrics = answer_metrics(answers, ballots.failures)
         metrics["majority_share"] = [float(np.mean(classes == majority)) if majority >= 0 else 0.0]
         metrics["no_label"] = [float(label < 0)]
-        if self._config.kind == "consensus":
+        details: dict[str, list] = {"final_answer": answers}
+        is_consensus = self._config.kind == "consensus"
+        if is_consensus:
             gates = {"coherence": gate, "coherence_share": gate * float(agrees.mean()), "none": label >= 0}
             gate = float(gates[self._config.gate])
             metrics["gate"] = [gate]
             metrics["label_differs"] = [float(label not in (majority, -1))]
+            details["in_label"] = agrees.tolist()
+            details["in_majority"] = ((classes == majority) & (majority >= 0)).tolist()
 
         if gold := gold_answer(ballots.group.row.answer or ""):
             correct = [compare_answers(gold, answer) is Verdict.SAME for answer in answers]
@@ -142,18 +146,12 @@ class VotingReward(Reward):
             metrics["accuracy"] = [float(right) for right in correct]
             metrics["label_accuracy"] = [float(label_right)]
             metrics["reward_accuracy"] = (agrees == correct).astype(float).tolist()
-            if self._config.kind == "consensus":
+            if is_consensus:
                 metrics["majority_accuracy"] = [float(majority_right)]
                 metrics["minority_rescued"] = [float(label_right and not majority_right)]
                 metrics["majority_overturned"] = [float(majority_right and label >= 0 and not label_right)]
 
-        details: dict[str, list] = {"final_answer": answers}
-        if self._config.kind == "consensus":
-            details |= {
-                "in_label": agrees.tolist(),
-                "in_majority": ((classes == majority) & (majority >= 0)).tolist(),
-            }
-        floor = self._config.std_floor if self._config.kind == "consensus" else 0.0
+        floor = self._config.std_floor if is_consensus else 0.0
         overturned = any(metrics.get("label_differs", ()))
         scores = Scores(
             rewards[: len(answers)].astype(float), details, metrics, gate, floor, notable=overturned
