@@ -41,11 +41,9 @@ def check(config: Config) -> None:
             setup = Setup(here, given, datetime.now, progress, split)
         for judge in setup.rewards.judges:
             judge.check_threshold()
-        examples, steps, files = (
-            setup.objective.examples,
-            setup.config.run.steps,
-            setup.objective.policy.files,
-        )
+        examples = setup.objective.examples
+        steps = setup.config.run.steps
+        files = setup.objective.policy.files
         lines = [*_listed("Dropped by the transform", setup.dropped)]
         for name in config.data.training_sources or [""]:  # an environment may give every prompt
             rows = [row for row in setup.rows if not name or row.source == name]

@@ -68,9 +68,8 @@ def compare(
             raise UserError(
                 f"--tune needs two values or more, a seed or more, and at most {MOST_RUNS:,} runs."
             )
-        if {each.partition("=")[0].strip() for each in (*vary, *overrides, "run.seed")} & {
-            choices[0].partition("=")[0]
-        }:
+        taken = {each.partition("=")[0].strip() for each in (*vary, *overrides, "run.seed")}
+        if choices[0].partition("=")[0] in taken:
             raise UserError(
                 f"--tune {tune}: that key is set or varied too, or is the seed. Give it only once."
             )

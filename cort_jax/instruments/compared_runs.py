@@ -67,8 +67,7 @@ def read_arms(
         if config.parallel.processes > 1:
             raise UserError(f"{path}: a comparison runs on one host. Leave parallel.processes out.")
         if arms and not any(each.startswith("run.seed=") for each in chosen):
-            seed = next(iter(arms.values())).run.seed
-            config = config.model_copy(update={"run": config.run.model_copy(update={"seed": seed})})
+            config = config.changed("run", seed=next(iter(arms.values())).run.seed)
         parts = [Path(path).stem] if len(paths) > 1 or not chosen else []
         name = folder_name("+".join([*parts, *chosen]))
         arms[f"{name}+{len(arms) + 1}" if name in arms else name] = config
@@ -110,8 +109,7 @@ def as_stored(config: Config, folder: Path) -> Config:
 
 def seeded(config: Config, folder: Path, offset: int) -> Config:
     seed = config.run.seed + offset
-    own = config.run.model_copy(update={"seed": seed, "dir": str(folder / f"seed_{seed}")})
-    return config.model_copy(update={"run": own})
+    return config.changed("run", seed=seed, dir=str(folder / f"seed_{seed}"))
 
 
 def require_same_settings(config: Config) -> None:

@@ -107,14 +107,12 @@ class Chat:
                 replies.update(new)
                 if self._cache:
                     self._cache.store({k: r for k, r in new.items() if r.failure in (None, *keep)})
-                for index, (key, reply) in zip(
-                    (missing[place] for place in arrived), new.items(), strict=True
-                ):
+                for place, (key, reply) in zip(arrived, new.items(), strict=True):
                     self._count(reply)
                     if reply.failure not in (None, "too_long", *keep):
                         failed.add(key)
                     # One response that upsets the model fails on all its criteria, and counts once.
-                    if (outcome := (requests[index].family or key, key in failed)) not in counted:
+                    if (outcome := (requests[missing[place]].family or key, key in failed)) not in counted:
                         counted.add(outcome)
                         self._recent.append(key in failed)
                 self.report(f"{len(replies):,} of {total:,} replies from {self.config.model}")

@@ -68,9 +68,8 @@ def _symptoms(run: History, fewest: int, first_step: int) -> dict[str, str]:
         if len(points) < fewest:
             return 0, ""
         first, last = points[0][0], points[-1][0]
-        return fmean(
-            value for _, value in points
-        ), f"steps {first} to {last}" if first < last else f"step {last}"
+        steps = f"steps {first} to {last}" if first < last else f"step {last}"
+        return fmean(value for _, value in points), steps
 
     unscorable, steps = recent("unscorable")
     if unscorable > _MOSTLY:
