@@ -33,6 +33,8 @@ class Budget:
     generation: int = 9
 
     def phases(self, config: Config) -> Phases:
+        if config.engine.remat == "auto":
+            config = config.changed("engine", remat=self.needs_remat(config))
         return estimate(
             config, self.spec, self.count, self.memory, self.platform, self.generation, self.others
         )
@@ -102,9 +104,9 @@ def _layouts(config: Config, budget: Budget) -> Iterator[Settings]:
     """How the state and the cache may be spread over the devices."""
     spec = config.applied_to(budget.spec)
     can_shard = budget.count > 1 and not (spec.width % budget.count or spec.mlp_width % budget.count)
-    kinds: list[Settings] = [{}] + [{"parallel.kind": "fsdp"}] * (
-        can_shard and config.parallel.kind != "fsdp"
-    )
+    kinds: list[Settings] = [{}]
+    if can_shard and config.parallel.kind != "fsdp":
+        kinds.append({"parallel.kind": "fsdp"})
     caches: list[Settings] = [{}] + [{"engine.cache_tokens": None}] * bool(config.engine.cache_tokens)
     layouts = [cache | kind for cache, kind in itertools.product(caches, kinds)]
     if can_split(spec, config.parallel.tensor):
@@ -120,9 +122,8 @@ def _passes(config: Config) -> list[Settings]:
     """Ever smaller micro-batches, and then the same with `remat`."""
     tokens = config.engine.on("gpu").pass_budget
     sizes: list[Settings] = [{}]
-    while tokens > (
-        least := max(_LEAST_MICRO_BATCH, config.prompt.max_tokens + config.rollout.max_new_tokens)
-    ):
+    least = max(_LEAST_MICRO_BATCH, config.prompt.max_tokens + config.rollout.max_new_tokens)
+    while tokens > least:
         tokens = max(least, tokens // 2)
         sizes.append({"engine.micro_batch_tokens": tokens})
     return sizes if config.engine.remat else sizes + [size | {"engine.remat": True} for size in sizes]

@@ -13,7 +13,6 @@ from cort_jax.models.decoder import Decoder
 from cort_jax.runs import hosts
 from cort_jax.runs.logs import Logs, set_records, starting_records
 from cort_jax.runs.records import Evaluation
-from cort_jax.training.evaluation import Evaluator
 from cort_jax.training.setup import Setup
 
 _MEASURING = re.compile(r"reward\.|loss\.beta|eval\.(?!every)")
@@ -61,10 +60,7 @@ class HeldOutSets:
         load_start = (lambda: decoder) if is_start else self._model.starting_weights
         results = {}
         for name, evaluator in self._setup.evaluators.items():
-            if isinstance(evaluator, Evaluator):
-                results[name] = evaluator(decoder, report, load_start)
-            else:
-                results[name] = evaluator(decoder, report)
+            results[name] = evaluator(decoder, report, load_start)
             if places := self._setup.trained_on.get(name):
                 results[name] = results[name].with_trained_rows(places)
         return results

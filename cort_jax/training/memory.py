@@ -32,19 +32,15 @@ def estimate(
     spec: Spec,
     devices: int,
     memory: float,
-    platform: str = "gpu",
-    generation: int = 9,
-    others: Sequence[OtherModel] = (),
+    platform: str,
+    generation: int,
+    others: Sequence[OtherModel],
 ) -> Phases:
     """Bytes by phase and part on an accelerator that may use `memory`, at the longest lengths allowed.
 
     `generation` is that of an NVIDIA GPU, and `others` are the models that it holds beside the trained one.
+    `engine.remat` must be true or false: `Budget.phases` decides `auto`.
     """
-    if config.engine.remat == "auto":
-        plain, lean = (config.changed("engine", remat=remat) for remat in (False, True))
-        machine = spec, devices, memory, platform, generation, others
-        phases = estimate(plain, *machine)
-        return phases if sum(phases["update"].values()) <= memory else estimate(lean, *machine)
     config = config.model_copy(update={"engine": config.engine.on("gpu")})
     spec = config.applied_to(spec)
     dtype = config.engine.compute_type
@@ -73,14 +69,8 @@ def estimate(
         copies = max(copies, 4 * min(trained, spec.attention_layers * layer) / shards - activations)
     if devices > shards:  # the sum of the devices' gradients, which also comes after the activations
         copies = max(copies, 4 * trained - activations + (copies if config.optim.kind == "muon" else 0))
-    phases = {
-        "update": state
-        | {
-            "gradients": 4 * trained / shards,
-            "activations": activations,
-            "working copies": copies,
-        }
-    }
+    update = {"gradients": 4 * trained / shards, "activations": activations, "working copies": copies}
+    phases = {"update": state | update}
     if config.objective == "rl":
         copy = weight_bytes(part_of_spec(spec, config.parallel.tensor), dtype)
         held = state | {"sampling weights": copy}

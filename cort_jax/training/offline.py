@@ -45,7 +45,7 @@ class LossEvaluator(NamedTuple):
     method: "Offline"
     examples: Sequence[Example]
 
-    def __call__(self, decoder: Decoder, _report: Callable[[str], None]) -> Evaluation:
+    def __call__(self, decoder: Decoder, _report: object, _load_start: object = None) -> Evaluation:
         return Evaluation.of(list(self.method.records(self.examples, decoder)))
 
 

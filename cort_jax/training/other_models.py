@@ -40,11 +40,9 @@ def other_models(config: Config) -> list[OtherModel]:
             card = read_card(folder)
             for name in filter(None, (card.generator, card.verifier)):
                 found[folder, name] = OtherModel("reward model", open_spec(locate(name, folder)), writes=True)
-    teaches = config.credit.built_in == "distill"
-    return [
-        *found.values(),
-        *([_teacher(config, config.credit.teacher)] if teaches and config.credit.teacher else []),
-    ]
+    if config.credit.built_in == "distill" and config.credit.teacher:
+        return [*found.values(), _teacher(config, config.credit.teacher)]
+    return list(found.values())
 
 
 def _teacher(config: Config, name: str) -> OtherModel:

@@ -11,11 +11,11 @@ from cort_jax.config import load_config
 from cort_jax.engine import passes
 from cort_jax.engine.update import accumulate
 from cort_jax.training.fitting import Budget, check_fit
-from cort_jax.training.memory import estimate
 
 ROOT = Path(__file__).parents[2]
 CONFIG = ROOT / "configs" / "cort" / "qwen3_14b.yaml"
 ONE_CARD = "prompt.max_tokens=1024", "rollout.max_new_tokens=2048", "engine.remat=false"
+SIXTEEN_CARDS = Budget(SHAPES["qwen3-14b"], (), 16, 70 * 2**30)
 
 
 def write_shape(parent, name):
@@ -32,7 +32,7 @@ def qwen3_14b(tmp_path):
 
 def test_the_state_of_the_published_parameter_count():
     config = load_config(CONFIG, ["engine.dtype=bfloat16", "loss.kl_coef=0.1"])
-    parts = estimate(config, SHAPES["qwen3-14b"], 16, 70 * 2**30)["sampling"]
+    parts = SIXTEEN_CARDS.phases(config)["sampling"]
     assert parts["sampling weights"] == pytest.approx(2 * 14.8e9, rel=0.005)
     assert parts["weights"] + parts["Adam"] + parts["KL reference"] == pytest.approx(
         14 * 14.8e9 / 16, rel=0.005
@@ -42,7 +42,7 @@ def test_the_state_of_the_published_parameter_count():
 def test_each_optimisers_state_is_counted():
     def state(kind):
         config = load_config(CONFIG, [f"optim.kind={kind}"])
-        return 16 * estimate(config, SHAPES["qwen3-14b"], 16, 70 * 2**30)["update"][kind.title()]
+        return 16 * SIXTEEN_CARDS.phases(config)["update"][kind.title()]
 
     assert state("muon") == pytest.approx(4 * 13.2e9 + 8 * 1.56e9, rel=0.005)  # the layers, and both tables
     assert 0 < state("adafactor") < 0.002 * 4 * 14.8e9
