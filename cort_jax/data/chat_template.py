@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from cort_jax.data.control_tokens import CUT, ControlTokens
@@ -190,10 +189,8 @@ def _sources(tokenizer: Any, config: PromptConfig) -> dict[str, str]:
     if config.chat_template == "model":
         own = tokenizer.chat_template or {}
         return own if isinstance(own, dict) else {"default": own}
-    if config.chat_template == "none":
-        return {}
     try:
-        return {"default": Path(config.chat_template).expanduser().read_text(encoding="utf-8-sig")}
+        return {} if (text := config.template_file_text()) is None else {"default": text}
     except (OSError, UnicodeDecodeError) as error:
         raise UserError(
             f"prompt.chat_template must be `model`, `none` or the path of a UTF-8 Jinja file: {error}"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cort_jax.data.fields import is_blank
 from cort_jax.data.layout import nested
 from cort_jax.data.pairs import demonstration, earlier_replies, turns_after_last_reply
-from cort_jax.data.row_problems import checking_row
+from cort_jax.data.row_problems import checking_row, naming_place
 from cort_jax.data.rows import Row
 from cort_jax.data.turns import is_wanted
 from cort_jax.data.wording import as_messages
@@ -46,10 +46,8 @@ def replies_to_learn(rows: Sequence[Row], *, all_turns: bool) -> tuple[list[Row]
 
 
 def _is_wanted(row: Row) -> bool:
-    try:
+    with naming_place(row.place):
         return is_wanted(row.replies[0][0])
-    except UserError as error:
-        raise UserError(f"{row.place}: {error}") from None
 
 
 def _unwanted_mark(row: Row) -> str | None:

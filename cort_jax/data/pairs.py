@@ -14,7 +14,7 @@ import numpy as np
 from cort_jax.data.fields import as_number, as_prompt, as_text, is_blank, plain_name
 from cort_jax.data.layout import PROMPT_ALIASES, nested
 from cort_jax.data.records import missing_field, with_system
-from cort_jax.data.row_problems import checking_row
+from cort_jax.data.row_problems import checking_row, naming_place
 from cort_jax.data.rows import Message, Prompt, Row
 from cort_jax.data.turns import is_wanted, reply_text, tidy_turn
 from cort_jax.data.wording import as_messages
@@ -57,7 +57,7 @@ def read_pair(row: Row) -> Pair:
     for name in names:
         if not _has(given, name):
             raise missing_field(row, name if any(_has(given, each) for each in names) else "chosen")
-    try:
+    with naming_place(row.place):
         if start := shared_start(row):
             row, given = dataclasses.replace(row, prompt=start), {n: given[n][len(start) :] for n in names}
         history, first, second = _diverging(*(_turns(name, given[name]) for name in names))
@@ -72,8 +72,6 @@ def read_pair(row: Row) -> Pair:
             )
         label = (TIE if _marked_as_tie(row) else 1) if ranked else _label(given.get("label"))
         prompt, outputs = _prompt(row, history), (reply_text(first), reply_text(second))
-    except UserError as error:
-        raise UserError(f"{row.place}: {error}") from None
     return Pair(dataclasses.replace(_with_prompt(row, prompt), replies=(first, second)), outputs, label)
 
 
@@ -128,7 +126,7 @@ def demonstration(row: Row) -> Row:
     name = next((name for name in ("completion", "chosen", "messages") if _has(row.targets, name)), "")
     if not name and len(row.responses) != 1:
         raise missing_field(row, "response")
-    try:
+    with naming_place(row.place):
         if after := turns_after_last_reply(row):
             turns = as_messages(as_prompt("messages", row.targets["messages"]) or [])
             if isinstance(row.prompt, list) and row.prompt[-1] == turns[-1]:  # the whole log was the prompt
@@ -139,8 +137,6 @@ def demonstration(row: Row) -> Row:
                 [_own_reply(row)] if len(row.responses) == 1 else _turns(name, row.targets[name])
             )
         prompt, text = _prompt(row, history), reply_text([reply])
-    except UserError as error:
-        raise UserError(f"{row.place}: {error}") from None
     return dataclasses.replace(_with_prompt(row, prompt), responses=(text,), replies=([reply],))
 
 
@@ -225,13 +221,8 @@ def _prompt(row: Row, history: list[Message]) -> Prompt | None:
     if prompt is None and "instruction" not in map(plain_name, row.columns):
         prompt = as_prompt("input", row.targets.get("input"))
     said = {turn["content"].strip() for turn in history}
-    if (
-        history
-        and prompt is not None
-        and any(
-            turn["content"].strip() not in said for turn in as_messages(prompt) if turn["role"] != "system"
-        )
-    ):
+    asked = {turn["content"].strip() for turn in as_messages(prompt or []) if turn["role"] != "system"}
+    if history and prompt is not None and not asked <= said:
         if history[0]["role"] != "assistant":
             raise UserError(
                 "the responses come with turns of their own that leave out `prompt`. Keep only one."

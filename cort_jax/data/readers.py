@@ -7,7 +7,7 @@ import json
 import lzma
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
@@ -16,7 +16,7 @@ from cort_jax.data.csv_header import SEARCHED_LINES, Header, find_header
 from cort_jax.data.layout import Columns, column_names
 from cort_jax.data.limits import MAX_JSON_ARRAY_BYTES, MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LARGE
 from cort_jax.data.row_problems import checking_row
-from cort_jax.data.shards import KNOWN_FORMATS, find_files, format_of
+from cort_jax.data.shards import FORMATS, KNOWN_FORMATS, find_files, format_of
 from cort_jax.data.spreadsheets import CsvPlace
 from cort_jax.errors import UserError
 from cort_jax.terminal import warn
@@ -41,18 +41,15 @@ def read_records(source: str | Path, columns: Columns | None = None) -> Records:
 
 
 def _read_file(path: Path, columns: Columns) -> Records:
-    readers: dict[str, Callable[[Path], Records]] = {
-        **dict.fromkeys((".jsonl", ".ndjson", ".json"), _read_json),
-        **dict.fromkeys((".csv", ".tsv"), lambda path: _read_csv(path, columns)),
-        ".parquet": _read_parquet,
-    }
-    reader = readers.get(format_of(path))
-    if reader is None:
+    if (kind := format_of(path)) not in FORMATS:
         raise UserError(f"{path}: unknown file type. Save it as one of {KNOWN_FORMATS}.")
     if not path.is_file():
         raise UserError(f"{path} is a broken link, a pipe or a device. Name a regular file.")
     try:
-        yield from reader(path)
+        if kind in (".csv", ".tsv"):
+            yield from _read_csv(path, columns)
+        else:
+            yield from _read_parquet(path) if kind == ".parquet" else _read_json(path)
     except UnicodeDecodeError:
         raise UserError(
             f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8'), "

@@ -75,9 +75,8 @@ def _warn_of_look_alike_sources(rows: Iterable[Row]) -> None:
     """A stray capital or full stop would split one source's metrics in two."""
     first: dict[str, str] = {}
     for name, place in {row.source: row.place for row in rows if row.source}.items():
-        if (
-            other := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        ) != name:
+        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
             warn(
                 f"{place}: `data_source` is '{name}' here and '{other}' in other rows, so their metrics are "
                 "reported apart. If they are one source, spell them alike."

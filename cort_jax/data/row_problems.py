@@ -33,6 +33,15 @@ def checking_row(place: str | None = None) -> Iterator[None]:
             raise
 
 
+@contextmanager
+def naming_place(place: str) -> Iterator[None]:
+    """Puts `place` before the message of a `UserError`. Unlike `checking_row`, it always raises that."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from None
+
+
 def list_bad_rows(problems: Iterable[tuple[Hashable, str]]) -> bool:
     """Under `listing_bad_rows`, records `(kind, message)` pairs. Elsewhere it returns False."""
     if (found := _found.get()) is not None:

@@ -10,6 +10,7 @@ import numpy as np
 from cort_jax.data.channels import GemmaThoughts
 from cort_jax.data.control_tokens import CUT
 from cort_jax.data.prompts import PromptRenderer, RenderedPrompt
+from cort_jax.data.row_problems import naming_place
 from cort_jax.data.rows import Message, Row
 from cort_jax.data.turns import (
     REASONING_KEYS,
@@ -61,12 +62,10 @@ class Targets:
     def encode(self, row: Row, prompt: RenderedPrompt) -> tuple[Target, ...] | None:
         """Each reply's tokens, which end in a stop token. None if no tokenisation could fit the model."""
         replies = [list(map(self._without_spelled_stop, reply)) for reply in row.replies]
-        try:
+        with naming_place(row.place):
             printer = _ReplyPrinter(self._renderer, row, prompt)
             texts = [printer.print(reply).removesuffix(self._after_end) for reply in replies]
             others = [printer.spans_of_others(reply, self._stop_texts) for reply in replies]
-        except UserError as error:
-            raise UserError(f"{row.place}: {error}") from None
         for reply, text in zip(replies, texts, strict=True):
             printer.remarks += self._remarks(reply, text.replace(CUT, ""), row)
         if not row.responses[0].strip():
@@ -257,10 +256,8 @@ class _ReplyPrinter:
             return None
         begun = history[-1:] if begun_turn(history) else []
         if begun:
-            reply = [
-                {**begun[0], **reply[0], "content": begun[0]["content"] + reply[0]["content"]},
-                *reply[1:],
-            ]
+            whole_text = begun[0]["content"] + reply[0]["content"]
+            reply = [{**begun[0], **reply[0], "content": whole_text}, *reply[1:]]
         # Some templates print earlier turns differently once a reply follows, as Mistral's does with a
         # system prompt. The reply is then printed after a lone question.
         for earlier in (history[: len(history) - len(begun)], self._template.trial_prompt[-1:]):
@@ -269,11 +266,8 @@ class _ReplyPrinter:
                 prompt = prompt[:-_TAIL] + re.sub(rf"{_EMPTY_TAGS}\Z", "", prompt[-_TAIL:])
             whole = self._template.render([*earlier, *reply], self._variables)
             if whole.startswith(prompt):
-                return (
-                    re.sub(rf"\A{_EMPTY_TAGS}", "", whole[len(prompt) :])
-                    if skip_tags
-                    else whole[len(prompt) :]
-                )
+                rest = whole[len(prompt) :]
+                return re.sub(rf"\A{_EMPTY_TAGS}", "", rest) if skip_tags else rest
         return None
 
 
