@@ -74,6 +74,10 @@ class PipelineFolder:
             records.append(record)
         return records
 
+    def kept(self, stage: str, **needs: Any) -> list[Record]:
+        """`records`, without those that are dropped."""
+        return [record for record in self.records(stage, **needs) if not record.get("dropped")]
+
     def start(self) -> None:
         """Marks the folder as this pipeline's. It comes before anything else is written there."""
         write_jsonl(

@@ -59,10 +59,8 @@ class _Pipeline:
 
     def __init__(self, config: C2Config, progress: Progress) -> None:
         self._config, self._progress = config, progress
-        self.folder, self._prompts = (
-            PipelineFolder(config.dir, "c2"),
-            PairPrompts(config.prompts, config.system),
-        )
+        self.folder = PipelineFolder(config.dir, "c2")
+        self._prompts = PairPrompts(config.prompts, config.system)
         self._training = {
             name: training.training_config(config, name) for name in ("cold_start", "generator", "verifier")
         }
@@ -141,27 +139,27 @@ class _Pipeline:
 
     def _synthesis(self, _: str) -> list[Record]:
         chat, config = self._chat(self._start()), self._config
-        records = synthesize(chat, self._prompts, self._live("pairs", PAIR), config.synthesis, config.seed)
+        pairs = self.folder.kept("pairs", **PAIR)
+        records = synthesize(chat, self._prompts, pairs, config.synthesis, config.seed)
         self._progress.usage([chat])
         found = sum(bool(record["helpful"]) for record in records)
         self._progress.say(f"{found:,} of {len(records):,} pairs have a helpful and a misleading rubric.")
         return records
 
     def _generator(self, fingerprint: str) -> list[Record]:
-        rows, held_out = training.generator_rows(
-            self._live("synthesis", WITH_RUBRICS), self._prompts, self._config
-        )
+        records = self.folder.kept("synthesis", **WITH_RUBRICS)
+        rows, held_out = training.generator_rows(records, self._prompts, self._config)
         return self._train("generator", fingerprint, self._start(), rows, held_out)
 
     def _verifier(self, fingerprint: str) -> list[Record]:
-        records, misleading = self._live("synthesis", WITH_RUBRICS), self._config.ablation.misleading_rubrics
-        rows = training.plain_rows(records, self._prompts) + training.rubric_rows(
-            records, self._prompts, misleading=misleading
-        )
+        records = self.folder.kept("synthesis", **WITH_RUBRICS)
+        misleading = self._config.ablation.misleading_rubrics
+        rows = training.plain_rows(records, self._prompts)
+        rows += training.rubric_rows(records, self._prompts, misleading=misleading)
         return self._train("verifier", fingerprint, self._start(), rows)
 
     def _grpo_judge(self, fingerprint: str) -> list[Record]:
-        rows = training.plain_rows(self._live("pairs", PAIR), self._prompts)
+        rows = training.plain_rows(self.folder.kept("pairs", **PAIR), self._prompts)
         return self._train("grpo_judge", fingerprint, self._start(), rows)
 
     def _reward_model(self, _: str) -> list[Record]:
@@ -253,9 +251,6 @@ class _Pipeline:
             top_p=config.synthesis.top_p,
             seed=config.seed,
         )
-
-    def _live(self, stage: str, needs: dict[str, Any]) -> list[Record]:
-        return [record for record in self.folder.records(stage, **needs) if not record.get("dropped")]
 
     def _start(self) -> str:
         return self._model("cold_start") if self._has_cold_start else self._config.model.name

@@ -46,10 +46,8 @@ def training_config(config: C2Config, stage: str) -> Config:
     settings: dict[str, Any] = {
         **_DEFAULTS[stage],
         "objective": objective[stage],
-        "prompt": {
-            "chat_template_args": config.chat_template_args,
-            "max_tokens": 1 << 20,
-        },  # checked with the pairs
+        # The length is checked with the pairs.
+        "prompt": {"chat_template_args": config.chat_template_args, "max_tokens": 1 << 20},
         "engine": config.engine.model_dump(),
         "run": {**_DEFAULTS[stage]["run"], "seed": config.seed, "keep": 1, "keep_best": False},
     }

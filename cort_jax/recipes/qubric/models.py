@@ -38,7 +38,7 @@ _ROWS_NAMED = 10
 class QubricModels:
     """Roles that name one model share its weights."""
 
-    def __init__(self, config: QubricConfig) -> None:
+    def __init__(self, config: QubricConfig, report: Callable[[str], None]) -> None:
         self.config = config
         self.templates = load_templates(Path(__file__).with_name("prompts"), config.prompts, _TEMPLATES)
         self._backends: dict[str, Backend] = {}
@@ -55,9 +55,6 @@ class QubricModels:
         self.chats |= {f"teacher {number}": chat for number, chat in enumerate(self.teachers, 1)}
         for chat in self.chats.values():
             chat.cache_in(Path(config.dir) / CACHE_FILE)
-
-    def report_to(self, report: Callable[[str], None]) -> None:
-        for chat in self.chats.values():
             chat.report = report
 
     def request(

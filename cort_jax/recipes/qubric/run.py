@@ -38,14 +38,8 @@ def qubric(config: ConfigSource, *, overrides: Sequence[str] = (), stage: str | 
     with Progress() as progress:
         progress.doing("downloading or reading the tokenizers")
         folder.start()
-        models = QubricModels(settings)
-        models.report_to(progress.working)
-        stages: list[Stage] = []
-        for name, (work, depends_on) in _plan(models).items():
-            before = [stages[-1].name] if stages else []
-            step = functools.partial(_run_stage, models, folder, queries, name, work, before)
-            stages.append(Stage(name, step, [depends_on, [] if before else queries], before))
-        stages.append(Stage("train", lambda _: _training_rows(folder), None, ["filter"]))
+        models = QubricModels(settings, progress.working)
+        stages = _stages(models, folder, queries)
         try:
             folder.run(stages, stage, progress.say)
         finally:
@@ -109,33 +103,32 @@ def _read_queries(config: QubricConfig) -> list[Record]:
     return records
 
 
-def _run_stage(
-    models: QubricModels,
-    folder: PipelineFolder,
-    queries: list[Record],
-    name: str,
-    work: Work,
-    before: list[str],
-    _: str,
-) -> list[Record]:
-    """Every row goes through every stage's file. One that was dropped is only carried along."""
-    records = folder.records(before[0], **NEEDS[name]) if before else queries
-    if live := [record for record in records if not record.get("dropped")]:
-        work(models, live)
-    for record in live:
-        if record.get("dropped"):
-            record["dropped"]["stage"] = name
-    return records
+def _stages(models: QubricModels, folder: PipelineFolder, queries: list[Record]) -> list[Stage]:
+    def run(name: str, work: Work, before: list[str], _: str) -> list[Record]:
+        """Every row goes through every stage's file. One that was dropped is only carried along."""
+        records = folder.records(before[0], **NEEDS[name]) if before else queries
+        if live := [record for record in records if not record.get("dropped")]:
+            work(models, live)
+        for record in live:
+            if record.get("dropped"):
+                record["dropped"]["stage"] = name
+        return records
+
+    stages: list[Stage] = []
+    for name, (work, depends_on) in _plan(models).items():
+        before = [stages[-1].name] if stages else []
+        step = functools.partial(run, name, work, before)
+        stages.append(Stage(name, step, [depends_on, [] if before else queries], before))
+    return [*stages, Stage("train", lambda _: _training_rows(folder), None, ["filter"])]
 
 
 def _training_rows(folder: PipelineFolder) -> list[Record]:
-    kept = (record for record in folder.records("filter", **NEEDS["train"]) if not record.get("dropped"))
     return [
         with_results(
             r.get("columns", {}),
             {**rubrics.training_row(r), "source_row": r.get("row"), "pass_rate": r.get("pass_rate")},
         )
-        for r in kept
+        for r in folder.kept("filter", **NEEDS["train"])
     ]
 
 
