@@ -156,9 +156,8 @@ def write_adapter(
     targets: str | list[str] = modules
     if model_type in MULTIMODAL:
         inner = {name.replace("model.", "model.language_model.", 1): x for name, x in tensors.items()}
-        if model_type.startswith(
-            "gemma"
-        ):  # it is always loaded with its vision tower, which has a `q_proj` too
+        if model_type.startswith("gemma"):
+            # It is always loaded with its vision tower, which has a `q_proj` too.
             tensors = inner
             targets = rf".*language_model.*\.({'|'.join(modules)})"
         else:

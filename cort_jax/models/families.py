@@ -88,19 +88,7 @@ def _gemma4(config: Any) -> Settings:
         return LayerShape(*heads, mlp_width, query_scale, projected)
 
     shapes = tuple(map(shape, range(len(kinds))))
-    if (
-        len(
-            set(
-                zip(
-                    kinds,
-                    (each.head_width for each in shapes),
-                    (each.kv_heads for each in shapes),
-                    strict=True,
-                )
-            )
-        )
-        > 2
-    ):
+    if len({(kind, each.head_width, each.kv_heads) for kind, each in zip(kinds, shapes, strict=True)}) > 2:
         raise UserError("per_layer_config must give all layers of one type the same heads.")
     return {
         "shapes": shapes,

@@ -17,6 +17,8 @@ from cort_jax.models.linear import Adapted, Linear, project
 from cort_jax.models.mlp import Mlp
 from cort_jax.models.quantized import combined, is_quantized
 
+_NOT_JOINED = "head_width", "query_scale", "qk_norm", "gated", "q_norm", "k_norm", "value_eps", "sinks"
+
 
 class Joined(nnx.Module):
     """Holds the parts' weights and then their LoRA A matrices, one above the other.
@@ -49,23 +51,13 @@ def _lora_B(part: Linear) -> Array:
     """`[out, rank]`, of rank 0 if the part has no adapter."""
     if isinstance(part, Adapted):
         return part.lora_B.weight[...]
-    return jnp.zeros(
-        (len(part.weight[...]), 0), jnp.bfloat16
-    )  # the narrowest type, so that it widens nothing
+    # The narrowest type, so that it widens nothing.
+    return jnp.zeros((len(part.weight[...]), 0), jnp.bfloat16)
 
 
 class JoinedAttention(Attention):
     def __init__(self, apart: Attention) -> None:
-        for name in (
-            "head_width",
-            "query_scale",
-            "qk_norm",
-            "gated",
-            "q_norm",
-            "k_norm",
-            "value_eps",
-            "sinks",
-        ):
+        for name in _NOT_JOINED:
             setattr(self, name, getattr(apart, name))
         self.first, self.last = Joined(*apart.projections), Joined(apart.o_proj)
 

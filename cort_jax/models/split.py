@@ -76,11 +76,8 @@ def part_of_layer(layer: Layer, spec: Spec, group: TensorGroup) -> Layer:
     """`spec` is that of this layer's shape."""
 
     def part(path: tuple[Any, ...], whole: Array) -> Array:
-        names, axis, pieces = (
-            set(jax.tree_util.keystr(path, simple=True, separator=" ").split()),
-            0,
-            group.size,
-        )
+        names = set(jax.tree_util.keystr(path, simple=True, separator=" ").split())
+        axis, pieces = 0, group.size
         starts: Any = 1  # as `jnp.split` takes it: where the matrices begin that are stored as one
         if "down_proj_bias" in names:
             return whole / group.size

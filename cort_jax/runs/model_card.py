@@ -65,17 +65,14 @@ class ModelCard:
         if prompting.base:
             metadata["base_model"] = prompting.base
         base = prompting.base or public_name(self._config.model.name)
+        quantize = self._config.model.quantize
+        rounding = f" {describe_quantized_base(quantize, adapter=adapter)}" if quantize else ""
         paragraphs = [
             f"---\n{yaml.safe_dump(metadata)}---",
             f"# {'An adapter for' if adapter else 'A model trained from'} {self._code(base)}",
             f"These are the weights at step {self._step:,} of a run, exported by cort_jax {__version__}. The "
             f"base is {'on the Hugging Face Hub' if prompting.base else 'a local model'}, and its licence "
-            "applies."
-            + (
-                f" {describe_quantized_base(kind, adapter=adapter)}"
-                if (kind := self._config.model.quantize)
-                else ""
-            ),
+            f"applies.{rounding}",
             *self._results(chosen_as_best),
             *self._rule_list(prompting),
             *self._use(prompting),
@@ -121,12 +118,7 @@ class ModelCard:
         lines = ["| | Before | After | Change | 95% interval | Rows |", "|---|---|---|---|---|---|"]
         for name in main_metrics(metric_names(after)):
             if found := difference(before, after, name):
-                cells = [
-                    figure(found.first),
-                    figure(found.second),
-                    figure(found.change, True),
-                    found.interval,
-                ]
+                cells = figure(found.first), figure(found.second), figure(found.change, True), found.interval
                 lines.append(f"| {self._label(name)} | {' | '.join(cells)} | {found.rows:,} |")
         yield "\n".join(lines)
         if trained := sum(record["metrics"].get("trained_on", 0) for record in after):
