@@ -3,8 +3,6 @@
 A floor counts no padding, and each prompt once.
 """
 
-import statistics
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cort_jax.bench.measuring import measure
 from cort_jax.engine.cache_shapes import token_bytes
 from cort_jax.models.spec import Spec
 from cort_jax.models.weights import active_layer_parameters, parameter_count
@@ -40,12 +39,7 @@ def measure_rates(dtype: Any) -> Rates:
 
 
 def _seconds(function: Callable[[], jax.Array]) -> float:
-    times = []
-    for _ in range(4):  # the first compiles
-        started = time.perf_counter()
-        jax.block_until_ready([function() for _ in range(4)])
-        times.append((time.perf_counter() - started) / 4)
-    return statistics.median(times[1:])
+    return measure(lambda: [function() for _ in range(4)], repeats=3).median / 4
 
 
 def forward_costs(spec: Spec, groups: Lengths) -> list[Cost]:

@@ -55,10 +55,8 @@ def run_timings(
         for size, own in zip(sizes, lengths, strict=True)
     ]
     counted = [(size - 1, own) for size, own in zip(sizes, lengths, strict=True)]
-    sampler, passes = (
-        Sampler(spec.vocabulary, (), config, devices),
-        Passes(spec, spec.vocabulary, config, devices),
-    )
+    sampler = Sampler(spec.vocabulary, (), config, devices)
+    passes = Passes(spec, spec.vocabulary, config, devices)
     dtype = config.on(devices.platform).compute_type
     adamw = UpdateRule(Partial(optax.adamw, np.float32(1e-6)), np.float32(1))
     state, tokens = passes.new_state(random_decoder(spec, devices, dtype), adamw), int(np.sum(lengths))
@@ -80,10 +78,8 @@ def run_timings(
         grads, _ = passes.gradients(state.decoder, groups, signals, LossSettings())
         state, _ = passes.apply(state, adamw, grads)
 
-    prompts, sampling = (
-        [group.prompt for group in groups],
-        Sampling(work.max_new_tokens, top_p=0.99, lengths=lengths),
-    )
+    prompts = [group.prompt for group in groups]
+    sampling = Sampling(work.max_new_tokens, top_p=0.99, lengths=lengths)
     costs = sampling_costs(spec, counted, dtype, devices.count)
     yield timed("sample", lambda: sampler.sample(state.decoder, prompts, shape[1], sampling, [0]), costs)
     yield timed("replay", lambda: passes.score(state.decoder, groups, 1.0), forward_costs(spec, counted))
