@@ -3,7 +3,7 @@
 import functools
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -15,14 +15,17 @@ from cort_jax.background import Background
 from cort_jax.data.writers import to_json
 from cort_jax.engine.stream import power_of_two
 from cort_jax.engine.trajectory import Trajectory
+from cort_jax.errors import TrainingError
 from cort_jax.rollouts import records
 from cort_jax.rollouts.collector import OpenGroup
 from cort_jax.rollouts.config import RolloutConfig
+from cort_jax.rollouts.exchange import Exchange, require_a_success
 from cort_jax.rollouts.partial import PartialRollouts
 from cort_jax.rollouts.rollout import Example, Rollout
 from cort_jax.terminal import warn
+from cort_jax.tools.outage import ToolOutage
 
-_SAME_DRAW = {"lag", "group_size", "votes"}  # these are compared apart
+_NOT_COMPARED = {"lag", "group_size", "votes", "failing_tools", "environment_seconds"}
 
 Saved = dict[str, np.ndarray]
 
@@ -115,16 +118,38 @@ class Batches:
                     f"The checkpoint has no batch for step {step + 1} that suits these settings, so the run "
                     "samples without the lag until it is ahead again."
                 )
-                return
+                break
             self._ahead[step] = list(map(records.stored_rollout, batch, examples))
+        if self._would_stop_the_run(
+            [each.exchanges or () for batch in self._ahead.values() for each in batch]
+        ):
+            self._ahead.clear()
 
     def _steps_ahead(self, first: int) -> range:
         return range(first, min(first + self._config.lag, self._steps))
 
     def _draws_as(self, earlier: RolloutConfig) -> bool:
         """Whether responses that were drawn under those settings are still wanted, and not too stale."""
-        same = earlier.model_dump(exclude=_SAME_DRAW) == self._config.model_dump(exclude=_SAME_DRAW)
+        same = earlier.model_dump(exclude=_NOT_COMPARED) == self._config.model_dump(exclude=_NOT_COMPARED)
         return same and earlier.lag <= self._config.lag and earlier.responses == self._config.responses
+
+    def _would_stop_the_run(self, groups: Sequence[Sequence[Exchange]]) -> bool:
+        """Whether stored groups, in the order of their steps, hold an outage of the tools or of an agent.
+
+        They would stop every resumed run, even once the outage is over.
+        """
+        size = self._config.prompts
+        outage = ToolOutage()
+        try:
+            for first in range(0, len(groups), size):
+                exchanges = [each for group in groups[first : first + size] for each in group]
+                require_a_success(exchanges)
+                if self._config.failing_tools == "stop":
+                    outage.check_exchanges(exchanges)
+        except TrainingError:
+            warn("The stored responses met an outage of the tools or the agent, so they are drawn again.")
+            return True
+        return False
 
     def _draw(self, model: Model, step: int, round_: int) -> list[Rollout]:
         examples = self._prompts(step, round_)
@@ -181,6 +206,10 @@ class PartialBatches(Batches):
                 f"{begun_again:,} groups that were in flight start again, since they had an environment, "
                 "which cannot be saved, or their rows have changed."
             )
+        in_turn = sorted(in_flight.groups.values(), key=lambda group: not group.ended)
+        if self._would_stop_the_run([[each.exchange for each in group.episodes] for group in in_turn]):
+            in_flight.cancel()
+            in_flight.groups = {number: self._begin(model, number) for number in in_flight.groups}
 
     def _steps_ahead(self, first: int) -> range:
         return range(0)

@@ -22,7 +22,9 @@ class ToolOutage:
 
     def check(self, groups: Iterable[Any]) -> None:
         """Takes the `Group`s of one batch. Raises `TrainingError` if too many calls in a row have failed."""
-        exchanges = [response.exchange for group in groups for response in group.responses]
+        self.check_exchanges([response.exchange for group in groups for response in group.responses])
+
+    def check_exchanges(self, exchanges: Iterable[Any]) -> None:
         outcomes = [outcome for each in exchanges if each for outcome in each.outcomes]
         working = {name for name, error in outcomes if error is None}
         failed = [(name, error) for name, error in outcomes if name not in working]

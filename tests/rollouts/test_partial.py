@@ -1,3 +1,4 @@
+import functools
 import signal
 from collections import Counter
 from types import SimpleNamespace
@@ -138,6 +139,26 @@ def test_exchanges_with_tools_resume_exactly_on_several_devices(tmp_path):
     resumed = runs.train(*settings, **given)
     assert same_tensors(saved(resumed), saved(whole)) and min(column(whole, "tools/calls")) > 0
     assert read(resumed / "samples.jsonl") == read(whole / "samples.jsonl")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("partial", [True, False])
+def test_a_run_goes_on_after_an_outage_that_its_stored_responses_met(tmp_path, partial, caplog):
+    runs = Runs(write_tool_model(tmp_path / "model"), tmp_path)
+    sizes = "rollout.group_size=8", "rollout.max_new_tokens=192", "run.steps=3", "data.holdout=0"
+    settings = *sizes, "rollout.temperature=1", "rollout.lag=2", f"rollout.partial={partial}"
+    given = {"rows": ROWS, "functions": [turns]}
+
+    @functools.wraps(add)
+    def down(a, b):
+        raise OSError("down")
+
+    runs.train(
+        *settings, "rollout.failing_tools=continue", tools=[down], callbacks=[lambda *_: True], **given
+    )
+    run = runs.train(*settings, "rollout.failing_tools=stop", tools=[add], **given)
+    assert "met an outage" in caplog.text and "may repeat or skip" not in caplog.text
+    assert [bool(count) for count in column(run, "tools/raised")] == [True, False, False]
 
 
 @pytest.mark.slow
