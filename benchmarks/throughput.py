@@ -59,7 +59,7 @@ def estimate(count: int, median: int, lag: int) -> dict[str, Any]:
     collector: Any = DryCollector(run)
     in_flight = PartialRollouts(collector, sampling, begin, begun=0, total=10**9)
     steps = itertools.count()
-    for _ in range(lag):  # the first wave has nothing to finish
+    for _ in range(lag):  # skips the first wave, which carries no groups over
         in_flight.take(run.state.decoder, next(steps))
     run.devices.forget_uses()
     batches: Any = [in_flight.take(run.state.decoder, next(steps)) for _ in range(_STEPS)]

@@ -1,5 +1,6 @@
 """The one place that prints. Text from rows, models and exceptions cannot steer the terminal from here."""
 
+import functools
 import logging
 import re
 import sys
@@ -29,6 +30,9 @@ def say(text: str = "", file: TextIO | None = None, end: str = "\n") -> None:
 def warn(text: str) -> None:
     """Warns through the logger `cort_jax`, which prints to stderr."""
     _log.warning(text)
+
+
+warn_once = functools.cache(warn)  # for what a process meets again with each model that it loads
 
 
 @contextmanager

@@ -171,7 +171,7 @@ def test_hardware_that_is_used_badly_is_named_once(monkeypatch, tmp_path, caplog
     capability = machine.get("capability")
     platform = "gpu" if capability else "cpu"
     device = SimpleNamespace(platform=platform, compute_capability=capability, device_kind="card")
-    hardware._warn_once.cache_clear()
+    hardware.warn_once.cache_clear()
     for _ in range(2):
         hardware.announce_hardware(EngineConfig(dtype=machine.get("dtype", "auto")), device)
     assert [expected in message for message in caplog.messages] == [True] * bool(expected)

@@ -26,7 +26,7 @@ from cort_jax.engine.passes import Passes
 from cort_jax.engine.sampler import Sampler
 from cort_jax.engine.startup import cache_compiles, claim_gpu_memory
 from cort_jax.engine.stream import TokenGroup, Tokens
-from cort_jax.engine.trajectory import Sampling, seeds_for
+from cort_jax.engine.trajectory import Sampling
 from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import ModelFiles
@@ -160,9 +160,8 @@ class Policy:
     def greedy(self, decoder: Decoder, prompts: Sequence[Tokens], limit: int) -> list[tuple[str, bool]]:
         """For each prompt, the likeliest response's text, and whether it ended within `limit` tokens."""
         sampling = replace(self.sampling(0, limit), min_new_tokens=min(self._rollout.min_new_tokens, limit))
-        found = dict(self.sampler.as_finished(decoder, prompts, seeds_for(len(prompts), 1, (0,)), sampling))
-        responses = [found[index][0] for index in range(len(prompts))]
-        return [(self.collector.detokenizer.text(each.tokens), each.stopped) for each in responses]
+        groups = self.sampler.sample(decoder, prompts, 1, sampling, (0,))
+        return [(self.collector.detokenizer.text(each.tokens), each.stopped) for [each] in groups]
 
     def logprobs(
         self, decoder: Decoder, groups: Sequence[TokenGroup], temperature: float

@@ -27,6 +27,7 @@ class Request(NamedTuple):
 
     number: int
     group: int
+    prompt: Tokens
     trajectory: Trajectory
     sampling: Sampling
 
@@ -38,6 +39,7 @@ class Prefill(NamedTuple):
     """
 
     group: int
+    prompt: Tokens
     new_prompt: bool
     resumed: list[Request]
     fresh: list[Request]
@@ -53,9 +55,7 @@ class Scheduler:
         """No response has more than `limit` tokens."""
         self._limit = limit
         self._shape = shape
-        self._prompts: dict[int, Tokens] = {}  # by group, while it has a response here
-        self._unfinished: Counter[int] = Counter()
-        self._readers: Counter[int] = Counter()  # the running ones among those
+        self._readers: Counter[int] = Counter()  # by group, how many of its responses are running
         self._request_numbers = itertools.count()
         self._group_numbers = itertools.count()
         self._waiting: deque[Request] = deque()
@@ -74,18 +74,13 @@ class Scheduler:
     def add(self, prompt: Tokens, trajectories: Sequence[Trajectory], sampling: Sampling) -> None:
         """Queues a group, of at most the shape's `group_size`."""
         group = next(self._group_numbers)
-        self._prompts[group] = prompt
-        self._unfinished[group] = len(trajectories)
         self._waiting += (
-            Request(next(self._request_numbers), group, each, sampling) for each in trajectories
+            Request(next(self._request_numbers), group, prompt, each, sampling) for each in trajectories
         )
 
     def cancel(self, trajectories: Collection[Trajectory]) -> None:
         """Takes these out, whether they run or wait."""
         self._remove_running(lambda each: each in trajectories)
-        for request in self._waiting:
-            if request.trajectory in trajectories:
-                self._forget(request)
         self._waiting = deque(each for each in self._waiting if each.trajectory not in trajectories)
 
     @property
@@ -115,25 +110,25 @@ class Scheduler:
         for _ in range(self._admissible()):
             request = self._waiting.popleft()
             group = request.group
-            prefill = prefills.setdefault(group, Prefill(group, group not in self._prompt_zone, [], []))
+            is_new = group not in self._prompt_zone
+            prefill = prefills.setdefault(group, Prefill(group, request.prompt, is_new, [], []))
             (prefill.resumed if request.trajectory.tokens else prefill.fresh).append(request)
             self._state_zone.grow(request.number, self._shape.recurrent)
             for pool in self._pools:
-                pool.prompts.grow(group, self._prompt_pages(group))
+                pool.prompts.grow(group, self._prompt_pages(request))
                 pool.responses.grow(request.number, self._pages(request))
             self._readers[group] += 1
             self.running.append(request)
         return [
             each
             for each in prefills.values()
-            if each.resumed
-            or ((each.new_prompt or self._shape.recurrent) and len(self._prompts[each.group]) > 1)
+            if each.resumed or ((each.new_prompt or self._shape.recurrent) and len(each.prompt) > 1)
         ]
 
     def token_group(self, prefill: Prefill) -> TokenGroup:
         """A stream holds no prompt without a response, so a new one gets a response that is thrown away."""
         responses = [request.trajectory.tokens for request in prefill.resumed]
-        return TokenGroup(self._prompts[prefill.group], responses or [[0]])
+        return TokenGroup(prefill.prompt, responses or [[0]])
 
     def prefill_slots(self, prefills: Sequence[Prefill], packed: Packed) -> list[np.ndarray]:
         """For each pool, `[N]` where each token of a stream of these prefills' groups goes."""
@@ -163,8 +158,8 @@ class Scheduler:
         token, position, length, room = np.zeros((4, rung.rows), np.int32)
         key = np.zeros((rung.rows, 2), np.uint32)
         given = np.full((rung.rows, BURST), -1, np.int32)
-        for row, (_, group, trajectory, _) in enumerate(self.running):
-            drawn, prompt = len(trajectory.tokens), self._prompts[group]
+        for row, (_, _, prompt, trajectory, _) in enumerate(self.running):
+            drawn = len(trajectory.tokens)
             token[row], key[row] = (trajectory.tokens or prompt)[-1], trajectory.key
             position[row], length[row], room[row] = len(prompt) - 1 + drawn, drawn, trajectory.limit - drawn
             room[row] *= not trajectory.paused
@@ -184,9 +179,7 @@ class Scheduler:
             written = pool.responses.slots(request.number, drawn, min(drawn + BURST, self._limit))
             slots[row, : len(written)] = written
         # Requests start in order and only the youngest are preempted, so their numbers are sorted.
-        readers = [
-            Reader(each.number, each.group, len(self._prompts[each.group]) - 1) for each in self.running
-        ]
+        readers = [Reader(each.number, each.group, len(each.prompt) - 1) for each in self.running]
         return slots, pool.tables(readers, rung)
 
     def retire(self) -> list[Request]:
@@ -198,13 +191,7 @@ class Scheduler:
         self.running = [request for request in self.running if not leaves(request.trajectory)]
         for request in removed:
             self._release(request)
-            self._forget(request)
         return removed
-
-    def _forget(self, request: Request) -> None:
-        self._unfinished[request.group] -= 1
-        if not self._unfinished[request.group]:
-            del self._unfinished[request.group], self._prompts[request.group]
 
     def _admissible(self) -> int:
         """How many waiting responses fit while each running one keeps a page to grow into."""
@@ -213,9 +200,7 @@ class Scheduler:
         size, count, groups = self._shape.page_tokens, 0, set(self._readers)
         pages = self._prompt_zone.used + sum(self._pages(request, size) for request in self.running)
         for request in self._waiting:
-            pages += self._pages(request, size) + self._prompt_pages(request.group) * (
-                request.group not in groups
-            )
+            pages += self._pages(request, size) + self._prompt_pages(request) * (request.group not in groups)
             groups.add(request.group)
             if pages > self._shape.usable or len(self.running) + count == self._shape.rungs[-1].rows:
                 break
@@ -248,8 +233,8 @@ class Scheduler:
         """What it needs for one more burst, and for `spare` tokens after that."""
         return -(-min(len(request.trajectory.tokens) + BURST + spare, self._limit) // self._shape.page_tokens)
 
-    def _prompt_pages(self, group: int) -> int:
-        return -(-(len(self._prompts[group]) - 1) // self._shape.page_tokens)
+    def _prompt_pages(self, request: Request) -> int:
+        return -(-(len(request.prompt) - 1) // self._shape.page_tokens)
 
     def _release(self, request: Request) -> None:
         for pool in self._pools:

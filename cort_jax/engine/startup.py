@@ -28,7 +28,8 @@ def restart_with_huge_pages() -> None:
     """glibc reads its settings only when a process starts."""
     arguments = sys.argv[1:]
     is_own_process = sys.orig_argv[-len(arguments) :] == arguments  # not so under a notebook's %run
-    # The option marks a restart, since glibc removes the variable from a Python that has capabilities.
+    # The -X option shows that this is the restart. The variable cannot: glibc removes it if the interpreter
+    # has Linux file capabilities.
     if is_own_process and _HUGE_PAGES not in sys._xoptions and ask_for_huge_pages():
         os.execv(sys.executable, [sys.executable, "-X", _HUGE_PAGES, *sys.orig_argv[1:]])
 

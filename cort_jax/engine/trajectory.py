@@ -60,7 +60,7 @@ class Trajectory:
         versions: For each token, the version of the weights that drew it.
         alternatives: For each token, the likeliest ids with their log-probabilities, if they were asked for.
         given: The places of the tokens that it was given. Their log-probability and entropy are 0.
-        paused: It waits for `turns`, and keeps its row and its pages meanwhile.
+        paused: It waits for `turns`, and keeps its place in the batch and its cache meanwhile.
     """
 
     key: np.ndarray
@@ -87,7 +87,7 @@ class Trajectory:
 
     @property
     def drawn(self) -> np.ndarray:
-        """`[T]`: true for the model's own tokens. This is the loss mask of a response that gets a reward."""
+        """`[T]`: true for the model's own tokens. Only these count in the loss."""
         return ~np.isin(np.arange(len(self.tokens)), self.given)
 
     def first(self, count: int) -> Self:

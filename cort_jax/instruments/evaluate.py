@@ -16,6 +16,7 @@ from cort_jax.instruments.given_rows import find_own_set, read_rows_for, same_pl
 from cort_jax.judges.chat import cache_beside
 from cort_jax.rewards.build import Rewards
 from cort_jax.rewards.config import COMPOSITION, RewardConfig
+from cort_jax.rollouts.given_code import NO_CODE, GivenCode
 from cort_jax.runs.folder import RunFolder, StepChoice
 from cort_jax.runs.load import WeightSource, open_source
 from cort_jax.runs.progress import Progress
@@ -77,9 +78,7 @@ def evaluate(
             step,
             progress,
             reward_functions=reward_functions,
-            tools=tools or (),
-            environment_factory=environment_factory,
-            agent=agent,
+            code=GivenCode(tools or (), environment_factory, agent),
             outputs=(out, responses),
         )
         result = measure(plan, progress, out or responses)
@@ -112,9 +111,7 @@ def prepare_evaluation(
     progress: Progress,
     *,
     reward_functions: Sequence[Callable[..., Any]] | None = None,
-    tools: Sequence[Callable[..., Any]] = (),
-    environment_factory: Any = None,
-    agent: Callable[..., Any] | None = None,
+    code: GivenCode = NO_CODE,
     outputs: Sequence[FilePath | None] = (),
 ) -> EvaluationPlan:
     """Reads the rows and chooses the reward, with no weights. The arguments are those of `evaluate`."""
@@ -130,15 +127,7 @@ def prepare_evaluation(
     progress.doing("downloading or reading the tokenizer")
     if data is None:
         rows = _held_back(folder, reshaped=bool(columns or transform))
-    saved, step = open_source(
-        model,
-        overrides,
-        step,
-        own_set=own_set,
-        tools=tools,
-        environment_factory=environment_factory,
-        agent=agent,
-    )
+    saved, step = open_source(model, overrides, step, own_set=own_set, code=code)
     if data is not None:
         rows = read_rows_for(saved, data, columns, transform, progress.say, own_set)
     rows = half_of(rows, saved.config.eval.half, Split.stored_in(folder) or Split())
@@ -159,7 +148,7 @@ def prepare_evaluation(
 def measure(plan: EvaluationPlan, progress: Progress, out: FilePath | None) -> Evaluation:
     """A judge's replies are cached beside `out`."""
     if plan.samples:
-        return _sample_and_score(plan.config, plan.saved, plan.step, plan.rows, plan.functions, progress, out)
+        return _sample_and_score(plan, progress, out)
     return _measure_loss(plan.saved, plan.step, plan.rows, progress)
 
 
@@ -194,19 +183,12 @@ def _logged_reward(saved: WeightSource, own: EvalSet | None) -> Config:
     return saved.config
 
 
-def _sample_and_score(
-    config: Config,
-    saved: WeightSource,
-    step: int,
-    rows: Sequence[Row],
-    functions: Sequence[Callable[..., Any]] | None,
-    progress: Progress,
-    out: FilePath | None,
-) -> Evaluation:
+def _sample_and_score(plan: EvaluationPlan, progress: Progress, out: FilePath | None) -> Evaluation:
+    config, saved, step = plan.config, plan.saved, plan.step
     rewards = Rewards(config.engine, progress.working, saved.policy.toolbox)
     rewards.state.global_step, rewards.state.max_steps = step, config.run.steps
-    reward = rewards.build(config.reward, functions, config.prompt)
-    evaluator = Evaluator(config, saved.policy, rows, reward, rewards, "rows")
+    reward = rewards.build(config.reward, plan.functions, config.prompt)
+    evaluator = Evaluator(config, saved.policy, plan.rows, reward, rewards, "rows")
     cache_beside(out, rewards.chats)
     progress.doing("downloading or reading the weights")
     model = saved.model(saved.weights(step), step)

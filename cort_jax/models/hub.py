@@ -28,7 +28,7 @@ from cort_jax.models.families import MULTIMODAL, read_json, read_spec, text_conf
 from cort_jax.models.spec import Spec
 from cort_jax.models.stored_names import NOT_TEXT, as_stored, is_leftover, own_name, stored_form
 from cort_jax.models.weights import build_decoder, tensor_shapes
-from cort_jax.terminal import warn
+from cort_jax.terminal import warn_once
 
 _INDEX = "model.safetensors.index.json"
 _WEIGHTS = ["model.safetensors", "model*.safetensors", _INDEX]
@@ -168,11 +168,11 @@ def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
             )
         unused = sorted(name for name in stored.keys() - {*wanted, _HEAD} if not is_leftover(spec, name))
         if others := sum(bool(NOT_TEXT.match(name)) for name in unused):
-            _warn_once(
+            warn_once(
                 f"{model}: only the text model is loaded. An export will lack the {others:,} other tensors."
             )
         if unused := [name for name in unused if not NOT_TEXT.match(name)]:
-            _warn_once(
+            warn_once(
                 f"{model}: config.json has no place for {len(unused):,} of the stored tensors, so they are "
                 f"not used: {', '.join(map(repr, unused[:5]))}. Check that the two belong to one model."
             )
@@ -188,11 +188,6 @@ def open_weights(model: str, spec: Spec) -> Iterator[Weights]:
 
 def _hash(arrays: Iterable[np.ndarray]) -> str:
     return hashlib.sha256(b"".join(array.astype(np.float32).tobytes() for array in arrays)).hexdigest()
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    warn(message)
 
 
 def load_decoder(files: ModelFiles, place: Callable[[np.ndarray], Any], dtype: Any = np.float32) -> Decoder:

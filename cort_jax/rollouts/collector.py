@@ -1,7 +1,9 @@
 """From a row to its `Rollout`: `begin` a group, let the sampler `extend` it, and `finish` it.
 
-With tools or an environment, each response has an `Episode`, which answers its turns. With an agent, the
-user's code asks for the responses instead.
+A row comes as an `Example`: `offered_in` has given it the tools' schemas, and the model's chat template has
+turned its messages and those schemas into the prompt's tokens. The sampler opens a generator, which draws the
+tokens. With tools or an environment, each response has an `Episode`, which answers its turns. With an agent,
+the user's code asks for the responses instead.
 """
 
 import functools
@@ -21,7 +23,7 @@ from cort_jax.errors import UserError
 from cort_jax.models.decoder import Decoder
 from cort_jax.models.hub import ModelFiles
 from cort_jax.rollouts.config import RolloutConfig
-from cort_jax.rollouts.episode import Episode, Setting, begin_exchanges
+from cort_jax.rollouts.episode import Episode, EpisodeParts, begin_exchanges
 from cort_jax.rollouts.exchange import describe_failures
 from cort_jax.rollouts.observations import ObservationFormat
 from cort_jax.rollouts.rollout import Example, Rollout
@@ -48,7 +50,7 @@ class OpenGroup:
 
 
 class Collector:
-    """Samples responses to rows, with the run's tools. Making one fails if the chat template lacks those."""
+    """Samples responses to rows, with the run's tools. It refuses a chat template that cannot show tools."""
 
     def __init__(
         self,
@@ -66,12 +68,12 @@ class Collector:
         self._has_named_a_failure = False
         self.warn_once = functools.cache(warn)
         self.detokenizer = Detokenizer(renderer, files.stop_ids, config.stop, config.include_stop)
-        self._setting = None
+        self._episode_parts = None
         if toolbox and not toolbox.agent:
             template = renderer.template
             calls = ToolFormat(files.tokenizer, template, files.stop_ids) if toolbox.has_tools else None
             observations = ObservationFormat(files.tokenizer, template) if toolbox.has_conversations else None
-            self._setting = Setting(toolbox, config, self.detokenizer, calls, observations)
+            self._episode_parts = EpisodeParts(toolbox, config, self.detokenizer, calls, observations)
 
     def offered_in(self, rows: Sequence[Row]) -> Sequence[Row]:
         """The rows with the run's tools, as the chat template needs them."""
@@ -101,25 +103,8 @@ class Collector:
         if self.toolbox and self.toolbox.agent:
             from cort_jax.rollouts.agents import run_agents  # it imports the web framework
 
-            return run_agents(self, decoder, examples, seeds, sampling, version)
-        return self._sample(decoder, examples, seeds, sampling, version)
-
-    def name_first_failure(self, rollout: Rollout) -> Rollout:
-        """Warns once that roll-outs fail, and returns its argument."""
-        failures = describe_failures(rollout.exchanges or ())
-        if failures and not self._has_named_a_failure:
-            self._has_named_a_failure = True
-            warn(f"Training skips failed roll-outs; see `failed_rollouts`. In one group, {failures}")
-        return rollout
-
-    def _sample(
-        self,
-        decoder: Decoder,
-        examples: Sequence[Example],
-        seeds: Sequence[Sequence[Sequence[int]]],
-        sampling: Sampling,
-        version: int,
-    ) -> Iterator[tuple[int, Rollout]]:
+            yield from run_agents(self, decoder, examples, seeds, sampling, version)
+            return
         groups: list[OpenGroup] = []
         try:
             for example, trajectories in zip(examples, new_trajectories(seeds, sampling), strict=True):
@@ -130,16 +115,24 @@ class Collector:
             for group in groups:
                 group.cancel()
 
+    def name_first_failure(self, rollout: Rollout) -> Rollout:
+        """Warns once that roll-outs fail, and returns its argument."""
+        failures = describe_failures(rollout.exchanges or ())
+        if failures and not self._has_named_a_failure:
+            self._has_named_a_failure = True
+            warn(f"Training skips failed roll-outs; see `failed_rollouts`. In one group, {failures}")
+        return rollout
+
     def begin(self, example: Example, trajectories: list[Trajectory], new_tokens: int) -> OpenGroup:
         """Resets any environments.
 
         If their observations make the prompts differ, the group's prompt is their common start. Each
         trajectory then begins with the rest of its prompt as given tokens, and its limit grows by as much.
         """
-        if not self._setting:
+        if not self._episode_parts:
             return OpenGroup(example, trajectories, [])
         row = example.row
-        exchanges = begin_exchanges(self._setting.toolbox, row, len(trajectories))
+        exchanges = begin_exchanges(self._episode_parts.toolbox, row, len(trajectories))
         prompts = [
             example.prompt if each.row is row else self._render(each.row, new_tokens) for each in exchanges
         ]
@@ -149,7 +142,7 @@ class Collector:
             prompt = replace(prompt, sampled=tuple(shared.prompt), with_criteria=None, without_criteria=None)
         else:
             row = exchanges[0].row
-        episodes = [Episode(each, self._setting, prompt.sampled) for each in exchanges]
+        episodes = [Episode(each, self._episode_parts, prompt.sampled) for each in exchanges]
         for trajectory, episode, rest in zip(trajectories, episodes, shared.responses, strict=True):
             trajectory.turns = episode
             trajectory.pending = list(rest)

@@ -1,4 +1,7 @@
-"""One roll-out of several turns. Tools answer a turn with calls, and an `Environment` answers any other."""
+"""One roll-out of several turns. Tools answer a turn with calls, and an `Environment` answers any other.
+
+Calls run on other threads, while the generator goes on with other responses.
+"""
 
 import copy
 import functools
@@ -28,7 +31,7 @@ from cort_jax.verifiers.thinking import visible_text
 
 
 @dataclass(frozen=True)
-class Setting:
+class EpisodeParts:
     """What all episodes share. A format is None if the run has no tools, or no `Environment`."""
 
     toolbox: Toolbox
@@ -75,13 +78,13 @@ class Episode:
         read_up_to: How many of the response's tokens have been read as turns.
     """
 
-    def __init__(self, exchange: Exchange, setting: Setting, prompt: Tokens) -> None:
+    def __init__(self, exchange: Exchange, parts: EpisodeParts, prompt: Tokens) -> None:
         self.exchange = exchange
-        self.setting = setting
+        self.parts = parts
         self.last_text = ""
         self.read_up_to = 0
         self._prompt = prompt
-        self._toolbox = setting.toolbox
+        self._toolbox = parts.toolbox
         self._converses = isinstance(exchange.environment, Environment)
         self._calls: list[tuple[Call, Job | str]] = []
         self._step: Job | None = None
@@ -101,33 +104,39 @@ class Episode:
         return True
 
     def answer(self, room: int) -> Tokens | None:
-        """Waits for results or an observation. If they leave no `room` for a reply, they are dropped."""
-        answerer: Any
+        """Waits for the calls' results or an observation, and returns the tokens that the model reads next.
+
+        Those are what the chat template prints from the end of the model's turn to the start of its next.
+        They are cut from a short made-up conversation, so the model's own tokens are never tokenised again.
+        None means that the roll-out is complete. If they leave no `room` for a reply, it is cut off with ().
+        """
+        message_format: ToolFormat | ObservationFormat | None
         if self._calls:
-            turns = [self._result_turn(call, job) for call, job in self._calls]
+            messages = [self._result_turn(call, job) for call, job in self._calls]
             self._calls = []
-            answerer = self.setting.tool_format
+            message_format = self.parts.tool_format
         else:
-            turns = self._take_step()
-            if not turns or self._is_out_of_turns:
+            messages = self._take_step()
+            if not messages or self._is_out_of_turns:
                 return None
-            answerer = self.setting.observation_format
-        tokens = answerer.tokens(turns, self.exchange.row)
+            message_format = self.parts.observation_format
+        assert message_format is not None
+        tokens = message_format.tokens(messages, self.exchange.row)
         if len(tokens) >= room:
             return ()
-        self.exchange.messages += turns
+        self.exchange.messages += messages
         return tokens
 
     def read_rest(self, trajectory: Trajectory) -> None:
         """Reads the whole response, and a last turn that the length limit cut off.
 
-        The environment steps on the last turn however it ended. A cut-off turn would else escape penalties.
+        The environment steps on the last turn however it ended, or running on would avoid a negative reward.
         """
         if self.read_up_to < len(trajectory.tokens):
             self._read_turn(trajectory)
         if self._stepped_turn < self.exchange.turns:
             self.start_step(self.last_text)
-        # Given tokens at the very start belong to the prompt.
+        # Counts the given tokens at the very start, which belong to the prompt.
         observed = sum(place == index for index, place in enumerate(trajectory.given))
         before = [*self._prompt, *trajectory.tokens[:observed]]
         self.exchange.text = self._text(before, trajectory.tokens[observed:])
@@ -156,7 +165,7 @@ class Episode:
 
     @property
     def _is_out_of_turns(self) -> bool:
-        return self.exchange.turns >= self.setting.config.max_turns
+        return self.exchange.turns >= self.parts.config.max_turns
 
     def _close(self) -> Job | None:
         was_open = self._is_open
@@ -164,10 +173,10 @@ class Episode:
         return self._toolbox.call_method(self.exchange.environment, "close") if was_open else None
 
     def _text(self, before: Tokens, tokens: Tokens) -> str:
-        setting = self.setting
-        markers = setting.tool_format.markers if setting.tool_format else ()
-        return setting.detokenizer.text(
-            tokens, in_thinking=setting.detokenizer.opens_thinking(before), markers=markers
+        parts = self.parts
+        markers = parts.tool_format.markers if parts.tool_format else ()
+        return parts.detokenizer.text(
+            tokens, in_thinking=parts.detokenizer.opens_thinking(before), markers=markers
         )
 
     def _read_turn(self, trajectory: Trajectory) -> Turn:
@@ -175,8 +184,8 @@ class Episode:
         before = [*self._prompt, *trajectory.tokens[:first]]
         tokens = trajectory.tokens[first:]
         text = self._text(before, tokens)
-        if self.setting.tool_format and self.exchange.row.targets["tools"]:
-            turn = self.setting.tool_format.read(tokens, text, before, self.exchange.row)
+        if self.parts.tool_format and self.exchange.row.targets["tools"]:
+            turn = self.parts.tool_format.read(tokens, text, before, self.exchange.row)
         else:
             turn = Turn({"role": "assistant", "content": text}, [], text)
         self.exchange.messages.append(turn.message)
@@ -219,7 +228,7 @@ class Episode:
 
     def _result_turn(self, call: Call, job: Job | str) -> Message:
         text = self._result(call, job) if isinstance(job, Job) else str({"error": job})
-        most = self.setting.config.tool_characters
+        most = self.parts.config.tool_characters
         if len(text) > most:
             self.exchange.counts["results_cut"] += 1
             text = f"{text[:most]}\n[{len(text) - most:,} more characters were cut.]"

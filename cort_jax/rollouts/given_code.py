@@ -1,7 +1,7 @@
 """Gathers a run's tools, environment or agent, from its config and from Python."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cort_jax.errors import UserError
 from cort_jax.rollouts.config import RolloutConfig
@@ -9,13 +9,20 @@ from cort_jax.tools.toolbox import Factory, Tool, Toolbox
 from cort_jax.user_code import load_function, load_object
 
 
-def open_toolbox(
-    config: RolloutConfig,
-    tools: Sequence[Tool] = (),
-    factory: Factory | Mapping[str, Factory] | None = None,
-    agent: Callable[..., Any] | None = None,
-) -> Toolbox | None:
+class GivenCode(NamedTuple):
+    """The arguments of `train` and `evaluate` that a roll-out calls."""
+
+    tools: Sequence[Tool] = ()
+    environment_factory: Factory | Mapping[str, Factory] | None = None
+    agent: Callable[..., Any] | None = None
+
+
+NO_CODE = GivenCode()
+
+
+def open_toolbox(config: RolloutConfig, given: GivenCode = NO_CODE) -> Toolbox | None:
     """None if there is nothing to call."""
+    tools, factory, agent = given
     if factory and config.environment:
         raise UserError("rollout.environment and `environment_factory` are both given. Keep one.")
     if agent and config.agent:

@@ -8,6 +8,7 @@ are prefilled again.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from cort_jax.engine.trajectory import Sampling
 from cort_jax.models.decoder import Decoder
@@ -17,6 +18,7 @@ from cort_jax.rollouts.rollout import Rollout
 _SPARE_SHARE = 1 / 8  # of a wave; more would make tokens staler, and hardly shorten it
 
 
+@dataclass(eq=False)
 class PartialRollouts:
     """`begin(number)` opens the run's group of that number, of which the run has `total`.
 
@@ -25,28 +27,20 @@ class PartialRollouts:
         begun: How many groups the run has begun.
     """
 
-    def __init__(
-        self,
-        collector: Collector,
-        sampling: Sampling,
-        begin: Callable[[int], OpenGroup],
-        begun: int,
-        total: int,
-    ) -> None:
-        self._collector = collector
-        self._sampling = sampling
-        self._begin = begin
-        self._total = total
-        self.groups: dict[int, OpenGroup] = {}
-        self.begun = begun
+    collector: Collector
+    sampling: Sampling
+    begin: Callable[[int], OpenGroup]
+    begun: int
+    total: int
+    groups: dict[int, OpenGroup] = field(default_factory=dict)
 
     def take(self, decoder: Decoder, step: int) -> list[Rollout]:
         """That step's batch: the oldest groups that have ended. `decoder` has the weights from before it."""
-        size = self._collector.config.prompts
+        size = self.collector.config.prompts
         if len(self._ended()) < size:
             self._sample_wave(decoder, step)
         chosen = self._ended()[:size]
-        return [self._collector.finish(self.groups.pop(number), self._sampling) for number in chosen]
+        return [self.collector.finish(self.groups.pop(number), self.sampling) for number in chosen]
 
     def cancel(self) -> None:
         for group in self.groups.values():
@@ -56,16 +50,16 @@ class PartialRollouts:
         return [number for number, group in self.groups.items() if group.ended]
 
     def _sample_wave(self, decoder: Decoder, step: int) -> None:
-        config = self._collector.config
+        config = self.collector.config
         wanted = config.prompts * max(1, config.lag)
         spare = min(config.prompts, math.ceil(config.prompts * config.lag * _SPARE_SHARE))
         carried_over = list(self.groups.values())
-        while len(self.groups) < wanted + spare and self.begun < self._total:
-            self.groups[self.begun] = self._begin(self.begun)
+        while len(self.groups) < wanted + spare and self.begun < self.total:
+            self.groups[self.begun] = self.begin(self.begun)
             self.begun += 1
         groups = list(self.groups.values())
         # Leaving the loop frees the cache, whose memory the update needs.
-        for _ in self._collector.extend(decoder, groups, self._sampling, step):
+        for _ in self.collector.extend(decoder, groups, self.sampling, step):
             if all(group.ended for group in carried_over) and len(self._ended()) >= wanted:
                 break
         for group in groups:  # a call that is still running could not be saved

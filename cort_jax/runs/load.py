@@ -25,24 +25,18 @@ from cort_jax.models.lora import new_adapter
 from cort_jax.models.weights import build_decoder
 from cort_jax.rewards.unused_settings import as_warnings
 from cort_jax.rollouts.config import RolloutConfig
-from cort_jax.rollouts.given_code import open_toolbox
+from cort_jax.rollouts.given_code import NO_CODE, GivenCode, open_toolbox
 from cort_jax.runs import hosts
 from cort_jax.runs.checkpoints import DamagedCheckpoint
 from cort_jax.runs.folder import RunFolder, StepChoice
 from cort_jax.runs.optimizer_state import restore_optimizer
 from cort_jax.terminal import warn
-from cort_jax.tools.toolbox import Tool
 
 # A run's values of these were chosen for its own machine and votes.
 _RESET = (
-    *(
-        "parallel.devices=null",
-        "parallel.processes=1",
-        "parallel.process=0",
-        "engine.attention=auto",
-        "engine.kernels=auto",
-    ),
-    *("parallel.tensor=1", "rollout.votes=null", "rollout.lag=0", "rollout.partial=false"),
+    *("parallel.devices=null", "parallel.processes=1", "parallel.process=0", "parallel.tensor=1"),
+    *("engine.attention=auto", "engine.kernels=auto"),
+    *("rollout.votes=null", "rollout.lag=0", "rollout.partial=false"),
 )
 _RESET_FOR_OTHER_ROWS = ("eval.limit=null", "eval.half=null", "data.eval=null")
 _READ_BY_MODEL = re.compile(
@@ -98,9 +92,7 @@ def open_source(
     step: StepChoice,
     *,
     own_set: str | None = None,
-    tools: Sequence[Tool] = (),
-    environment_factory: Any = None,
-    agent: Callable[..., Any] | None = None,
+    code: GivenCode = NO_CODE,
     needs_tools: bool = True,
     defaults: Mapping[str, Any] | None = None,
 ) -> tuple[WeightSource, int]:
@@ -118,8 +110,7 @@ def open_source(
     if folder.is_run():
         step = folder.saved_step(step)
         config = _config_of_run(folder, overrides, own_set)
-        given = {"tools": bool(tools), "environment_factory": bool(environment_factory), "agent": bool(agent)}
-        for problem in _missing_tools(folder, overrides, given):
+        for problem in _missing_tools(folder, overrides, code):
             if needs_tools:
                 raise UserError(problem)
             warn(problem)
@@ -127,7 +118,7 @@ def open_source(
         config = load_config({**(defaults or {}), "model": {"name": name}}, overrides)
     else:
         raise UserError(f"{source} is not a run, so it has no step {step}. Leave the step out.")
-    toolbox = open_toolbox(config.rollout, tools, environment_factory, agent)
+    toolbox = open_toolbox(config.rollout, code)
     files = open_model(os.fspath(folder.base) if step else name)
     policy = Policy(files, config, folder.started, toolbox)
     return WeightSource(config, policy, folder if step else None), step or 0
@@ -149,7 +140,7 @@ def _config_of_run(folder: RunFolder, overrides: Sequence[str], own_set: str | N
     return config
 
 
-def _missing_tools(folder: RunFolder, overrides: Sequence[str], given: Mapping[str, bool]) -> Iterator[str]:
+def _missing_tools(folder: RunFolder, overrides: Sequence[str], code: GivenCode) -> Iterator[str]:
     """What the run had from Python that is neither given again nor replaced by a setting."""
     typed = {override.partition("=")[0].strip() for override in overrides}
     for argument, key, nothing in (
@@ -157,7 +148,7 @@ def _missing_tools(folder: RunFolder, overrides: Sequence[str], given: Mapping[s
         ("environment_factory", "rollout.environment", "null"),
         ("agent", "rollout.agent", "null"),
     ):
-        if (names := folder.from_python().get(argument)) and not given[argument] and key not in typed:
+        if (names := folder.from_python().get(argument)) and not getattr(code, argument) and key not in typed:
             yield (
                 f"{folder.home} had `{argument}` from Python ({', '.join(names)}), which a run does not "
                 f"store. Name that code in {key}, or set {key}={nothing} to do without it."

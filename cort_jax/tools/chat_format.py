@@ -74,7 +74,10 @@ class ToolFormat:
         return Turn({"role": "assistant", **message, "content": content}, calls, content if calls else text)
 
     def tokens(self, results: Sequence[Message], row: Row) -> list[int]:
-        """All that stands between the stop token of a turn with calls and the model's next turn."""
+        """All that stands between the stop token of a turn with calls and the model's next turn.
+
+        It is cut from the trial, a made-up conversation that ends in a call, printed with these results.
+        """
         controls = self._template.controls
         turns = [{key: controls.as_inert_text(text) for key, text in each.items()} for each in results]
         trial = self._trial

@@ -13,20 +13,13 @@ from cort_jax.terminal import warn
 from cort_jax.training.data_order import row_offset
 from cort_jax.training.from_python import FromPython
 
-# The arguments of `train` that change what is learned, and the keys that can name the same code.
-_KEYS = {
-    "reward_functions": "reward.functions",
-    "credit": "credit.function",
-    "tools": "rollout.tools",
-    "environment_factory": "rollout.environment",
-    "agent": "rollout.agent",
-}
-_WHAT = {
-    "reward_functions": "the reward functions",
-    "credit": "the credit function",
-    "tools": "the tools",
-    "environment_factory": "the environment",
-    "agent": "the agent",
+# The arguments of `train` that change what is learned: the key that can name the same code, and what it is.
+_CODE = {
+    "reward_functions": ("reward.functions", "the reward functions"),
+    "credit": ("credit.function", "the credit function"),
+    "tools": ("rollout.tools", "the tools"),
+    "environment_factory": ("rollout.environment", "the environment"),
+    "agent": ("rollout.agent", "the agent"),
 }
 
 
@@ -36,7 +29,7 @@ def resumed(config: Config, given: FromPython, folder: RunFolder, say: Callable[
     if not steps:
         return config
     stored, before, now = folder.config(), folder.from_python(), given.names()
-    replaced = [key for argument, key in _KEYS.items() if now[argument] and not before.get(argument)]
+    replaced = [key for argument, (key, _) in _CODE.items() if now[argument] and not before.get(argument)]
     config, kept = with_stored_settings(config, stored, str(folder.home), replaced)
     _require_same_code(folder, stored, config, now)
     # Code from Python implies these kinds, so they are no news.
@@ -61,11 +54,12 @@ def describe_kept(kept: Mapping[str, Any]) -> str:
 def _require_same_code(folder: RunFolder, stored: Config, config: Config, now: dict[str, list[str]]) -> None:
     """A run stores no code, so it cannot call the functions that it was given last time."""
     for argument, names in folder.from_python().items():
-        given, key = now.get(argument, []), _KEYS.get(argument)
+        given = now.get(argument, [])
+        key, what = _CODE.get(argument, ("", ""))
         had = ", ".join(names)
         if key and names and len(given) + _count(config, key) < len(names) + _count(stored, key):
             raise UserError(
-                f"{folder.home} was trained with {_WHAT[argument]} '{had}' from Python, which a run does not "
+                f"{folder.home} was trained with {what} '{had}' from Python, which a run does not "
                 f"store. Pass `{argument}` again, or name the same code in {key}. To train without it, "
                 "export the run and train that model in a new run.dir."
             )

@@ -22,7 +22,7 @@ from cort_jax.judges.cache import CACHE_FILE
 from cort_jax.judges.keys import check_key_has_one_server
 from cort_jax.models.hub import open_model
 from cort_jax.rewards.build import Rewards
-from cort_jax.rollouts.given_code import open_toolbox
+from cort_jax.rollouts.given_code import GivenCode, open_toolbox
 from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.load import WeightSource, resume_newest
 from cort_jax.runs.progress import Progress
@@ -64,9 +64,8 @@ class Setup:
         config.check_trainable()
         config = given.applied_to(config)
         self.config, self.given, self.progress = config, given, progress
-        self.toolbox = toolbox = open_toolbox(
-            config.rollout, given.tools, given.environment_factory, given.agent
-        )
+        code = GivenCode(given.tools, given.environment_factory, given.agent)
+        self.toolbox = toolbox = open_toolbox(config.rollout, code)
         if toolbox and (config.objective != "rl" or config.parallel.processes > 1):
             raise UserError(
                 "Tools, environments and agents need objective=rl, on one host. "

@@ -180,7 +180,7 @@ def test_gpt_oss_calls_a_tool_and_reads_a_result_under_its_name(template, header
     episode = play(turns, [note], tokenizer)
     assert (results(episode), episode.last_text) == (["<|end<|end"], "Done.")
     assert episode.exchange.messages[0]["reasoning_content"] == "Ask."
-    given = episode.setting.tool_format.tokens([said("<|end|>", "tool", name="note")], episode.exchange.row)
+    given = episode.parts.tool_format.tokens([said("<|end|>", "tool", name="note")], episode.exchange.row)
     expected = f'<|start|>functions.note to=assistant<|channel|>commentary<|message|>"<|end|>"{NEXT}'
     assert tokenizer.decode(given) == expected
     assert given.count(tokenizer.convert_tokens_to_ids("<|end|>")) == 1
@@ -194,7 +194,7 @@ def test_gemma_calls_tools_and_reads_results_under_their_names(template):
     turn = f"{THOUGHT}Ask.<channel|>" + "".join(f"<|tool_call>call:{each}<tool_call|>" for each in calls)
     episode = play([turn, "Done."], [note, count], tokenizer)
     assert (results(episode), episode.last_text) == (["a,b:}a,b:}", "2"], "Done.")
-    given = episode.setting.tool_format.tokens(episode.exchange.messages[1:3], episode.exchange.row)
+    given = episode.parts.tool_format.tokens(episode.exchange.messages[1:3], episode.exchange.row)
     assert tokenizer.decode(given) == (
         f"response:note{{value:{quoted('a,b:}a,b:}')}}}<tool_response|>"
         f"<|im_end|>response:count{{value:{quoted('2')}}}<tool_response|>"

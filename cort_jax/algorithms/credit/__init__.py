@@ -50,7 +50,7 @@ class CreditConfig(_Keys):
         return self.base or self.kind
 
     def defaults_for(self, steps: int) -> dict[str, Any]:
-        """That rule's defaults that follow the run's length. `auto` chooses no rule that has any."""
+        """The built-in rule's defaults that follow the run's length. `auto` chooses no rule that has any."""
         return RULES.get(self.built_in, CreditRule).defaults_for(steps)
 
     def composed(self) -> ComposedCredit:
