@@ -146,6 +146,12 @@ class Config(AlgorithmConfig):
             sections["prompt"] = parse_section(PromptConfig, settings, where=where, prefix="prompt")
         return self.model_copy(update=sections)
 
+    @property
+    def eval_temperature(self) -> float:
+        """Unless it is set, one sample is greedy, and several are drawn as in training."""
+        default = self.rollout.temperature if self.eval.samples > 1 else 0.0
+        return default if self.eval.temperature is None else self.eval.temperature
+
     def with_steps_for(self, rows: int) -> Self:
         """With `run.epochs` turned into steps, and the credit rule's unset keys suited to them."""
         config = self

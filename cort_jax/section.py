@@ -128,10 +128,8 @@ def _types_at(schema: Any, path: Iterable[str | int]) -> list[Any]:
 
 
 def _explain(cls: type[Section], problem: Mapping[str, Any], prefix: str) -> str:
-    path, given = (
-        tuple(name for name in problem["loc"] if name not in (SHORT.tag, LONG.tag)),
-        problem["input"],
-    )
+    path = tuple(name for name in problem["loc"] if name not in (SHORT.tag, LONG.tag))
+    given = problem["input"]
     key = ".".join(str(name) for name in (prefix, *path) if name != "")
     shown = f"{given!r:.80}"
     match problem["type"]:

@@ -110,10 +110,8 @@ def state_bytes(spec: Spec, dtype: Any) -> int:
     """One row's states in all recurrent layers."""
     if not (shape := spec.recurrence):
         return 0
-    memory, recent = (
-        shape.value_heads * shape.key_width * shape.value_width,
-        (shape.taps - 1) * shape.channels,
-    )
+    memory = shape.value_heads * shape.key_width * shape.value_width
+    recent = (shape.taps - 1) * shape.channels
     return (spec.layers - spec.attention_layers) * (4 * memory + np.dtype(dtype).itemsize * recent)
 
 

@@ -189,8 +189,6 @@ def pack(groups: Sequence[TokenGroup], slices: Sequence[Slice], length: int) -> 
     for index in dict.fromkeys(part.group for part in slices):
         packed.prompts[index] = append(groups[index].prompt[:-1], 0)
     for (index, _), span in packed.responses.items():
-        stream.prompt_start[span], stream.prompt_end[span] = (
-            packed.prompts[index].start,
-            packed.prompts[index].stop,
-        )
+        stream.prompt_start[span] = packed.prompts[index].start
+        stream.prompt_end[span] = packed.prompts[index].stop
     return packed

@@ -9,6 +9,7 @@ from sklearn import metrics
 
 from cort_jax.data.fields import as_flag, as_list, is_blank, plain_name
 from cort_jax.data.layout import Columns
+from cort_jax.data.row_problems import naming_place
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, read_rows
 from cort_jax.data.wording import PromptConfig, frame, prompt_forms
@@ -100,7 +101,7 @@ def agreement(labels: np.ndarray, yes: np.ndarray, threshold: float) -> dict[str
 
 def _labels(row: Row, name: str) -> Sequence[bool | None]:
     value = next((v for key, v in row.columns.items() if plain_name(key) == plain_name(name)), None)
-    try:
+    with naming_place(row.place):
         if len(row.responses) != 1 or not row.rubric or is_blank(value):
             raise UserError(
                 f"it needs one `response`, a `rubric`, and `{name}`: true or false for each criterion. "
@@ -114,6 +115,4 @@ def _labels(row: Row, name: str) -> Sequence[bool | None]:
             raise UserError(
                 f"it has {len(row.rubric)} criteria and {len(labels)} `{name}`. Use null for none."
             )
-    except UserError as error:
-        raise UserError(f"{row.place}: {error}") from None
     return labels

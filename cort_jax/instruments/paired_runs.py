@@ -163,10 +163,7 @@ def _sampling_of(config: Config) -> tuple[int, float, int] | None:
     if config.objective != "rl":
         return None
     settings = config.eval
-    temperature = settings.temperature
-    if temperature is None:
-        temperature = config.rollout.temperature if settings.samples > 1 else 0.0
-    return settings.samples, temperature, settings.max_new_tokens or config.rollout.max_new_tokens
+    return settings.samples, config.eval_temperature, settings.max_new_tokens or config.rollout.max_new_tokens
 
 
 def _scored_apart(one: dict[str, Any], other: dict[str, Any]) -> bool:

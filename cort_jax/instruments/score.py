@@ -11,6 +11,7 @@ import numpy as np
 from cort_jax.data.fields import as_flag, as_list, is_blank, plain_name
 from cort_jax.data.layout import Columns
 from cort_jax.data.records import missing_field
+from cort_jax.data.row_problems import naming_place
 from cort_jax.data.rows import Row
 from cort_jax.data.sources import Data, Transform, read_rows
 from cort_jax.data.wording import PromptConfig
@@ -120,7 +121,7 @@ def _truncated(row: Row) -> list[bool]:
     name = next((name for name in ("truncated", "finish_reason") if not is_blank(columns.get(name))), None)
     if name is None:
         return [False] * len(row.responses)
-    try:
+    with naming_place(row.place):
         values = as_list(name, columns[name]) if row.responses_listed else [columns[name]]
         if len(values) != len(row.responses):
             raise UserError(
@@ -129,8 +130,6 @@ def _truncated(row: Row) -> list[bool]:
         if name == "finish_reason":
             return [str(value).lower() in ("length", "max_tokens") for value in values]
         return [as_flag(name, value) for value in values]
-    except UserError as error:
-        raise UserError(f"{row.place}: {error}") from None
 
 
 def _record(row: Row, scores: Scores, gated: bool) -> dict[str, Any]:

@@ -55,11 +55,8 @@ class Evaluator:
         self._stops_for_tools = config.rollout.failing_tools == "stop"
         self._checkers = config.reward.own_checkers()
         check_rows(reward, rows)
-        temperature = settings.temperature
-        if temperature is None:
-            temperature = config.rollout.temperature if settings.samples > 1 else 0.0
         limit = settings.max_new_tokens or config.rollout.max_new_tokens
-        self._sampling = policy.sampling(temperature, limit)
+        self._sampling = policy.sampling(config.eval_temperature, limit)
         self.examples = policy.examples(rows, limit, what=what)
         self._policy, self._reward = policy, reward
         self._samples, self._seed = settings.samples, config.run.seed

@@ -9,9 +9,10 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from cort_jax.config import Config
+from cort_jax.data.config import Source
 from cort_jax.data.pairs import demonstration, read_pair
 from cort_jax.data.rows import Prompt, Row
-from cort_jax.data.sources import load_rows
+from cort_jax.data.sources import Data, load_rows
 from cort_jax.data.wording import as_messages
 from cort_jax.data.writers import write_jsonl
 from cort_jax.errors import UserError
@@ -142,6 +143,21 @@ def divide_rows(
     return DividedRows(split, training, held_out, trained_on)
 
 
+def read_source(data: Data, source: Source | None, config: Config) -> tuple[list[Row], list[str]]:
+    """Its rows as a run reads them, and the places of those that the transform dropped."""
+    layout = config.data.layout_of(source)
+    dropped: list[str] = []
+    rows = load_rows(
+        data,
+        columns=layout.columns,
+        transform=layout.transform,
+        checkers=config.reward.own_checkers(),
+        dropped=dropped.append,
+        skipping=config.reward.skipping,
+    )
+    return rows, dropped
+
+
 def held_back_rows(folder: RunFolder) -> list[Row]:
     """The rows that a run held back and evaluated, read again from its `data.train`. Empty if it had none."""
     split, config = Split.stored_in(folder), folder.config()
@@ -151,15 +167,7 @@ def held_back_rows(folder: RunFolder) -> list[Row]:
         raise UserError(f"{folder.home} got its rows from Python, and does not store them. Name the data.")
     rows = []
     for name, source in config.data.training_sources.items():
-        layout = config.data.layout_of(source)
-        own = load_rows(
-            source.path,
-            columns=layout.columns,
-            transform=layout.transform,
-            checkers=config.reward.own_checkers(),
-            dropped=lambda _: None,
-            skipping=config.reward.skipping,
-        )
+        own, _ = read_source(source.path, source, config)
         rows += [replace(row, source=name) if name else row for row in own]
     if missing := set(split.held_back) - set(map(split.question_key, rows)):
         raise UserError(

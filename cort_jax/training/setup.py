@@ -14,7 +14,7 @@ from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config
 from cort_jax.data.config import Source
 from cort_jax.data.rows import Row
-from cort_jax.data.sources import Data, describe_dropped, load_rows
+from cort_jax.data.sources import Data, describe_dropped
 from cort_jax.engine.attention_kernel import gpu_generation
 from cort_jax.engine.startup import cache_compiles
 from cort_jax.errors import UserError
@@ -32,7 +32,7 @@ from cort_jax.training.evaluation import Evaluator
 from cort_jax.training.fitting import Budget, check_fit
 from cort_jax.training.from_python import FromPython
 from cort_jax.training.halves import half_of
-from cort_jax.training.holdout import Split, divide_rows
+from cort_jax.training.holdout import Split, divide_rows, read_source
 from cort_jax.training.offline import LossEvaluator, Offline
 from cort_jax.training.other_models import other_models
 from cort_jax.training.recipe import with_rate, with_recipe
@@ -214,15 +214,7 @@ class Setup:
         ]
 
     def _read(self, data: Data, source: Source | None, config: Config, what: str) -> list[Row]:
-        layout, dropped = config.data.layout_of(source), list[str]()
-        rows = load_rows(
-            data,
-            columns=layout.columns,
-            transform=layout.transform,
-            checkers=config.reward.own_checkers(),
-            dropped=dropped.append,
-            skipping=config.reward.skipping,
-        )
+        rows, dropped = read_source(data, source, config)
         if dropped:
             self.dropped += dropped
             self.progress.say(describe_dropped(dropped, len(rows), what))
