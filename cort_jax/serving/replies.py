@@ -88,11 +88,9 @@ class ChatChoice(Choice):
         tokens = self.trajectory.tokens
         text = self._text(tokens)
         turn = self._format and self._format.read(tokens, text, self.prompt, self.chat.row)
-        return (
-            turn.message
-            if turn and turn.message.get("tool_calls")
-            else {"role": "assistant", "content": text}
-        )
+        if turn and turn.message.get("tool_calls"):
+            return turn.message
+        return {"role": "assistant", "content": text}
 
     @property
     def _streams(self) -> bool:
@@ -100,9 +98,8 @@ class ChatChoice(Choice):
 
     def _text(self, tokens: Tokens) -> str:
         markers = self._format.markers if self._format else ()
-        return self.chat.lead + self._detokenizer.text(
-            tokens, in_thinking=self.chat.in_thinking, markers=markers
-        )
+        drawn = self._detokenizer.text(tokens, in_thinking=self.chat.in_thinking, markers=markers)
+        return self.chat.lead + drawn
 
     def _content(self, tokens: Tokens, places: range, ended: bool) -> Json:
         message: Message = {"role": "assistant"} if not places.start else {}
@@ -124,11 +121,8 @@ class ChatChoice(Choice):
         # Some templates print the id, so it is repeatable. Mistral's want nine letters or digits.
         digest = hashlib.sha256(repr((self.prompt, self.trajectory.tokens, index)).encode()).hexdigest()
         arguments = json.dumps(function["arguments"], ensure_ascii=False)
-        call = {
-            "id": digest[:9],
-            "type": "function",
-            "function": {"name": function["name"], "arguments": arguments},
-        }
+        called = {"name": function["name"], "arguments": arguments}
+        call = {"id": digest[:9], "type": "function", "function": called}
         return {"index": index, **call} if self.body.stream else call
 
     def _logprobs(self, place: int) -> Json:

@@ -55,8 +55,16 @@ def checked_call(written: Any, tools: Sequence[dict[str, Any]]) -> Call:
         name, arguments = _name_and_arguments(written)
         _check_values({"name": name})
         _check_values(arguments)
+        arguments = _typed_arguments(name, arguments, tools)
+        _check_values(arguments)  # text may have become a list
     except Malformed as error:
         return faulty(error)
+    given_id = written.get("id")
+    is_usable = isinstance(given_id, str) and _ID.fullmatch(given_id)
+    return Call(name, arguments, id=given_id if is_usable else None)
+
+
+def _typed_arguments(name: str, arguments: dict[str, Any], tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
     functions = {each["function"]["name"]: each["function"] for each in tools}
     properties = functions.get(name, {}).get("parameters", {}).get("properties", {})
     converted = {}
@@ -64,15 +72,8 @@ def checked_call(written: Any, tools: Sequence[dict[str, Any]]) -> Call:
         try:
             converted[key] = typed(value, properties.get(key, {}))
         except ValueError as wanted:
-            return faulty(f"The argument {key} of {name} must be {wanted}, not {value!r:.60}.")
-    try:
-        _check_values(converted)  # text may have become a list
-    except Malformed as error:
-        return faulty(error)
-    given_id = written.get("id")
-    return Call(
-        name, converted, id=given_id if isinstance(given_id, str) and _ID.fullmatch(given_id) else None
-    )
+            raise Malformed(f"The argument {key} of {name} must be {wanted}, not {value!r:.60}.") from None
+    return converted
 
 
 def _name_and_arguments(written: Any) -> tuple[str, dict[str, Any]]:

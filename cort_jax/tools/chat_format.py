@@ -40,7 +40,7 @@ class ToolFormat:
         self._turn_end = re.compile("|".join(map(re.escape, tokenizer.convert_ids_to_tokens(list(stop_ids)))))
         # The templates of SmolLM3 and Granite 3 print no calls, but expect them in the text of a turn.
         self._prints_calls = template.mentions("tool_calls")
-        calls = [{"id": _TRIAL_ID, "type": "function", "function": _TRIAL_CALL}]
+        calls = [_trial_call(_TRIAL_ID, "f")]
         reply: Message = {"content": "", "tool_calls": calls} if self._prints_calls else {"content": _IN_CALL}
         self._trial: list[Message] = [
             {"role": "user", "content": _IN_QUESTION},
@@ -54,9 +54,8 @@ class ToolFormat:
                 f"The chat template cannot do tools: {lack}. Use a model that calls tools."
             ) from None
         self.markers = self._form.markers if self._form else ()
-        self.opening = (
-            self.markers[0] if self._form and self._form.opening.fullmatch(self.markers[0]) else None
-        )
+        marker_opens = self._form and self._form.opening.fullmatch(self.markers[0])
+        self.opening = self.markers[0] if marker_opens else None
 
     def read(self, tokens: Sequence[int], text: str, before: Sequence[int], row: Row) -> Turn:
         """`before` are the tokens that precede the turn."""
@@ -83,14 +82,7 @@ class ToolFormat:
         trial = self._trial
         if self._form and self._form.names_results:
             turns = [{**turn, "tool_call_id": str(index)} for index, turn in enumerate(turns)]
-            calls = [
-                {
-                    "id": turn["tool_call_id"],
-                    "type": "function",
-                    "function": _TRIAL_CALL | {"name": turn["name"]},
-                }
-                for turn in turns
-            ]
+            calls = [_trial_call(turn["tool_call_id"], turn["name"]) for turn in turns]
             trial = [trial[0], {**trial[1], "tool_calls": calls}]
         printed = self._printed(trial, turns, template_variables(row))
         end = self._end_of_call(printed)
@@ -119,9 +111,8 @@ class ToolFormat:
         if not self._template.exists:
             raise UserError("there is none")
         variables = {"tools": _TRIAL_TOOLS}
-        printed = self._printed(
-            self._trial, [{"role": "tool", "name": "f", "content": _IN_RESULT}], variables
-        )
+        result: Message = {"role": "tool", "name": "f", "content": _IN_RESULT}
+        printed = self._printed(self._trial, [result], variables)
         if _IN_SCHEMA not in printed:
             raise UserError("it does not print `tools`")
         end = self._end_of_call(printed)
@@ -158,6 +149,10 @@ class ToolFormat:
             ) from None
         if not _is_trial(calls):
             raise UserError("the tokenizer's `response_template` does not read the calls that it prints")
+
+
+def _trial_call(call_id: str, name: str) -> dict[str, Any]:
+    return {"id": call_id, "type": "function", "function": _TRIAL_CALL | {"name": name}}
 
 
 def _is_trial(calls: Sequence[Call]) -> bool:

@@ -7,7 +7,7 @@ import asyncio
 import inspect
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from queue import SimpleQueue
@@ -170,7 +170,7 @@ class EventLoop:
                 result = job.call()
                 while inspect.isawaitable(result):
                     result = await result
-                result = await _collect(result) if inspect.isasyncgen(result) else result
+                result = [item async for item in result] if inspect.isasyncgen(result) else result
         except BaseException as error:
             failure = error
         timer.cancel()
@@ -181,7 +181,3 @@ class EventLoop:
         if task and not task.done():
             with suppress(RuntimeError):  # a retired loop may have closed
                 self._loop.call_soon_threadsafe(task.cancel)
-
-
-async def _collect(items: AsyncIterator[Any]) -> list[Any]:
-    return [item async for item in items]

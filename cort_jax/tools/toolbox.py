@@ -103,12 +103,8 @@ class Toolbox:
         if self._by_name:
             del columns["environment"]
         jobs = [self.call_method(each, "reset", **private_copy(columns)) for each in environments]
-        try:
-            with reporting_errors(f"{row.place}: {jobs[0].title}"):
-                observations = [_needed_result(self.runner, job, row.place) for job in jobs]
-        finally:
-            for job in jobs:
-                job.future.cancel()
+        with reporting_errors(f"{row.place}: {jobs[0].title}"):
+            observations = _needed_results(self.runner, jobs, row.place)
         return list(zip(environments, observations, strict=True))
 
     def call_method(self, environment: Any, name: str, /, *arguments: Any, **named: Any) -> Job:
@@ -173,6 +169,15 @@ def _needed_result(runner: Runner, job: Job, place: str = "") -> Any:
         raise job.limit.overdue(job.title, place) from None
 
 
+def _needed_results(runner: Runner, jobs: Sequence[Job | None], place: str = "") -> list[Any]:
+    """None where there is no job. If one fails, the rest are given up."""
+    try:
+        return [job and _needed_result(runner, job, place) for job in jobs]
+    finally:
+        for job in filter(None, jobs):
+            job.future.cancel()
+
+
 def _reward_function(kind: Any, runner: Runner, limit: TimeLimit) -> Callable[..., Any]:
     title = f"{kind.__name__}.get_reward"
 
@@ -181,11 +186,7 @@ def _reward_function(kind: Any, runner: Runner, limit: TimeLimit) -> Callable[..
             runner.submit(each.get_reward, title, limit) if type(each) is kind else None
             for each in environments
         ]
-        try:
-            return [job and _needed_result(runner, job) for job in jobs]
-        finally:
-            for job in filter(None, jobs):
-                job.future.cancel()
+        return _needed_results(runner, jobs)
 
     get_reward.__name__ = kind.__name__
     return get_reward
