@@ -73,9 +73,8 @@ class PolicyLoss:
         rollouts, computed = [group.rollout for group in groups], [group.computed for group in groups]
         preset = self._preset
         inputs = {}
-        for (index, member), weights in _token_weights(
-            rollouts, preset.aggregate, self._max_new_tokens
-        ).items():
+        token_weights = _token_weights(rollouts, preset.aggregate, self._max_new_tokens)
+        for (index, member), weights in token_weights.items():
             _, _, advantages, old, ref = groups[index]
             inputs[index, member] = LossInputs(advantages[member], weights, old[member], ref[member])
         clipping = preset.clip_low, preset.clip_high, preset.sequence_ratio

@@ -75,13 +75,8 @@ def as_prompt_tokens(
                 row = replace(row, columns=rollout.row.columns, targets=rollout.row.targets)
             # prompt.max_tokens chooses the rows to train on. A replay may add to a prompt that just fits it.
             prompt = policy.renderer.encode([policy.renderer.texts(row)])[0].sampled
-        ids = [
-            token
-            for tokens in (prompt, *rollout.tokens)
-            if len(tokens)
-            for token in (min(tokens), max(tokens))
-        ]
-        if min(ids) < 0 or max(ids) >= policy.files.vocabulary:
+        sequences = [tokens for tokens in (prompt, *rollout.tokens) if len(tokens)]
+        if min(map(min, sequences)) < 0 or max(map(max, sequences)) >= policy.files.vocabulary:
             raise UserError(
                 f"Rollout {index} or its prompt has a token id that this model's tokenizer lacks."
             )

@@ -158,9 +158,8 @@ class Collector:
     ) -> Iterator[int]:
         """Yields the index of each group that ends. The caller may stop, and go on under other weights."""
         prompts = [group.example.prompt.sampled for group in groups]
-        return self.sampler.extend(
-            decoder, prompts, [group.trajectories for group in groups], sampling, version
-        )
+        trajectories = [group.trajectories for group in groups]
+        return self.sampler.extend(decoder, prompts, trajectories, sampling, version)
 
     def finish(self, group: OpenGroup, sampling: Sampling) -> Rollout:
         """A response's loss mask is `Trajectory.drawn`. With episodes, its text is that of its last turn."""
@@ -173,9 +172,8 @@ class Collector:
         texts = [episode.last_text for episode in group.episodes]
         texts = texts or [self.response_text(group.example.prompt, each.tokens) for each in trajectories]
         exchanges = [episode.exchange for episode in group.episodes]
-        return self.name_first_failure(
-            Rollout.of(group.example, trajectories, texts, sampling, exchanges or None)
-        )
+        rollout = Rollout.of(group.example, trajectories, texts, sampling, exchanges or None)
+        return self.name_first_failure(rollout)
 
     def response_text(self, prompt: RenderedPrompt, tokens: Tokens) -> str:
         """What rewards see: up to any stop string, and with the `<think>` that the prompt may have opened."""

@@ -51,9 +51,8 @@ def begin_exchanges(toolbox: Toolbox, row: Row, count: int) -> list[Exchange]:
             )
         exchange = Exchange(row, environment)
         if observation:
-            prompt, base_prompt = (
-                with_observation(each, observation) for each in (row.prompt, row.base_prompt)
-            )
+            prompt = with_observation(row.prompt, observation)
+            base_prompt = with_observation(row.base_prompt, observation)
             exchange.row = replace(row, prompt=prompt, base_prompt=base_prompt)
         if environment is not None and not isinstance(environment, Environment):
             # As in TRL, it is used again once the rewards are done with it.
@@ -175,9 +174,8 @@ class Episode:
     def _text(self, before: Tokens, tokens: Tokens) -> str:
         parts = self.parts
         markers = parts.tool_format.markers if parts.tool_format else ()
-        return parts.detokenizer.text(
-            tokens, in_thinking=parts.detokenizer.opens_thinking(before), markers=markers
-        )
+        in_thinking = parts.detokenizer.opens_thinking(before)
+        return parts.detokenizer.text(tokens, in_thinking=in_thinking, markers=markers)
 
     def _read_turn(self, trajectory: Trajectory) -> Turn:
         first = max(trajectory.given, default=-1) + 1

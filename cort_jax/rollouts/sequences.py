@@ -52,19 +52,13 @@ def agent_rollout(
     responses = [_joined() for _ in chains]
     for member, chain in last.items():
         responses[member] = _joined(chain.prompt[len(shared) :], chain.trajectory)
-    branches = [
-        Branch(
-            member,
-            Rollout.of(
-                _after(example, chain.prompt), [chain.trajectory], [""], sampling, [exchanges[member]]
-            ),
-        )
-        for member, of_member in enumerate(chains)
-        for chain in (of_member[:-1] if member in last else of_member)
-    ]
-    return replace(
-        Rollout.of(_after(example, shared), responses, texts, sampling, exchanges), branches=branches
-    )
+    branches = []
+    for member, of_member in enumerate(chains):
+        for prompt, trajectory in of_member[:-1] if member in last else of_member:
+            branch = Rollout.of(_after(example, prompt), [trajectory], [""], sampling, [exchanges[member]])
+            branches.append(Branch(member, branch))
+    rollout = Rollout.of(_after(example, shared), responses, texts, sampling, exchanges)
+    return replace(rollout, branches=branches)
 
 
 def _after(example: Example, prompt: Tokens) -> Example:

@@ -9,9 +9,8 @@ from cort_jax.engine.stream import Tokens
 from cort_jax.rollouts.rollout import Rollout
 
 _MOST_BLAME = 4.0  # nats
-_EARNED = (
-    0.3  # a token with more credit than this meets a criterion, which the starting model knows nothing of
-)
+# A token with more credit than this meets a criterion, which the starting model knows nothing of.
+_EARNED = 0.3
 
 
 def criteria_free_prompt(rollout: Rollout) -> Tokens:

@@ -80,13 +80,9 @@ class ComposedCredit:
         added = rehearsals(rollouts, model, self._rubric)
         self._metrics["credit/rehearsed"] = float(np.mean([bool(each.tokens) for each in added]))
         weight = self._terms.rehearsal
-        return (
-            [
-                with_response(rollout, each.tokens, model)
-                for rollout, each in zip(rollouts, added, strict=True)
-            ],
-            [[*sampled, weight * each.shares] for sampled, each in zip(advantages, added, strict=True)],
-        )
+        batch = [with_response(own, each.tokens, model) for own, each in zip(rollouts, added, strict=True)]
+        credit = [[*sampled, weight * each.shares] for sampled, each in zip(advantages, added, strict=True)]
+        return batch, credit
 
     def take_metrics(self) -> dict[str, float]:
         """What was measured since the last step was logged."""

@@ -58,9 +58,8 @@ class Credit(CreditRule):
         self._metrics["cort/contrast"] = float(np.hstack([*contrasts.values()] or [np.zeros(1)]).mean())
         self._metrics["cort/weight_std"] = float(np.hstack([*weights.values()] or [np.ones(1)]).std())
         if self.missing == "uniform":
-            self._metrics["credit/missing"] = float(
-                np.mean([not each.prompt_without_criteria for each in rollouts])
-            )
+            lacking = [not each.prompt_without_criteria for each in rollouts]
+            self._metrics["credit/missing"] = float(np.mean(lacking))
         return advantages
 
     def weights(self, contrast: np.ndarray, ramp: float = 1.0) -> np.ndarray:
@@ -88,11 +87,10 @@ def _contrasts(rollouts: Sequence[Rollout], model: Model) -> dict[tuple[int, int
                 to_replay[index, prompt] = replace(rollout, tokens=list(map(list, needed)))
     replayed = model.logprobs(list(to_replay.values()), prompts=[prompt for _, prompt in to_replay])
     logp |= dict(zip(to_replay, replayed, strict=True))
-    return {
-        (index, member): (logp[index, with_criteria][member] - logp[index, without][member])[
-            rollout.loss_mask[member]
-        ]
-        for index, rollout in enumerate(rollouts)
-        if (with_criteria := rollout.prompt_with_criteria) and (without := rollout.prompt_without_criteria)
-        for member in np.flatnonzero(rollout.advantages).tolist()
-    }
+    contrasts = {}
+    for index, rollout in enumerate(rollouts):
+        if (with_criteria := rollout.prompt_with_criteria) and (without := rollout.prompt_without_criteria):
+            for member in np.flatnonzero(rollout.advantages).tolist():
+                gain = logp[index, with_criteria][member] - logp[index, without][member]
+                contrasts[index, member] = gain[rollout.loss_mask[member]]
+    return contrasts

@@ -90,13 +90,10 @@ def _with_any_stop(
         return result
     ends = [_stops_drawn(rollout, ids) for rollout in rollouts]
     stopped = [index for index, places in enumerate(ends) if places]
-    groups = [
-        TokenGroup(
-            rollouts[index].prompt_tokens,
-            [rollouts[index].tokens[member][:position] for member, position in ends[index]],
-        )
-        for index in stopped
-    ]
+    groups = []
+    for index in stopped:
+        prefixes = [rollouts[index].tokens[member][:position] for member, position in ends[index]]
+        groups.append(TokenGroup(rollouts[index].prompt_tokens, prefixes))
     logits = model.policy.passes.next_logits(model.decoder, groups, ids) if groups else {}
     for (group, end), values in logits.items():
         index = stopped[group]

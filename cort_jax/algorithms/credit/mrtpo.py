@@ -101,9 +101,8 @@ class Credit(CreditRule):
 
     def _criterion_advantages(self, rollout: Rollout) -> np.ndarray:
         """`[G, C]`: each criterion's verdicts, standardised within the group and multiplied by its weight."""
-        counted = self._rubric.counted(
-            rollout.group, rollout.scores.details["verdicts"][: len(rollout.tokens)]
-        )
+        verdicts = rollout.scores.details["verdicts"][: len(rollout.tokens)]
+        counted = self._rubric.counted(rollout.group, verdicts)
         scored = ~np.isnan(rollout.rewards)
         if scored.sum() < 2:
             return np.zeros_like(counted)
@@ -119,9 +118,8 @@ class Credit(CreditRule):
             masks = zip(rollout.tokens, rollout.loss_mask, strict=True)
             trained = replace(rollout, tokens=[tokens if mask.any() else [] for tokens, mask in masks])
             for number, criterion in enumerate(self._rubric.criteria(rollout.row)):
-                if advantages[:, number].any() and (
-                    prompts := with_and_without(rollout.row, criterion, model.config.prompt)
-                ):
+                varies = advantages[:, number].any()
+                if varies and (prompts := with_and_without(rollout.row, criterion, model.config.prompt)):
                     wanted[index, number] = trained, *prompts
         if not wanted:
             return {}

@@ -95,9 +95,8 @@ class Credit(CreditRule):
             thinking = np.full(length - len(discounted), advantage)
             unexplained = advantage - (own[-1] - own[0])
             result = np.concatenate([thinking, discounted + unexplained]) / scale
-            advantages.append(
-                np.where(np.abs(result) < 1e-5, 0, result)
-            )  # rounding must not cost a backward pass
+            # Rounding must not cost a backward pass.
+            advantages.append(np.where(np.abs(result) < 1e-5, 0, result))
         return advantages
 
     def _discounted(self, values: Sequence[np.ndarray | None]) -> list[np.ndarray]:
