@@ -139,9 +139,8 @@ def _shared_negation(before: Sequence[Clause], separators: Sequence[str], texts:
             raise Entangled
         return "Do not " if is_list_with_or else ""
     first = before[-1].text[negation.end() :]
-    is_noun = len(text.split()) <= 2 and not re.search(
-        r"\d|\b(?:not|only|always|just)\b", text, re.IGNORECASE
-    )
+    is_qualified = re.search(r"\d|\b(?:not|only|always|just)\b", text, re.IGNORECASE)
+    is_noun = len(text.split()) <= 2 and not is_qualified
     if is_noun and (before[-1].demands or len(first.split()) == 1) and not IMPERATIVE.match(first.strip()):
         return f"{negation[0]} "
     if is_list_with_or:

@@ -43,16 +43,11 @@ def _excludes(one: Demand, other: Demand) -> bool:
         return one.name == other.name and one != other
     if one.name == "keywords:frequency" and one.args["relation"] == "less than":
         is_same = other.args.get("keyword", "").lower() == one.args["keyword"].lower()
-        return is_same and other.args.get("relation") == "at least" and _frequency(other) >= _frequency(one)
-    if one.name == "detectable_format:json_format":
-        return other.name == "house:starts_with" and not any(
-            each[0] in "{[" for each in other.args["phrases"]
-        )
+        is_floor = is_same and other.args.get("relation") == "at least"
+        return is_floor and other.args["frequency"] >= one.args["frequency"]
+    if one.name == "detectable_format:json_format" and other.name == "house:starts_with":
+        return not any(each[0] in "{[" for each in other.args["phrases"])
     return False
-
-
-def _frequency(check: Check) -> int:
-    return check.args["frequency"]
 
 
 def _limits_clash(upper: Limit, lower: Limit) -> bool:

@@ -131,10 +131,8 @@ def _with_lead_ins(lines: list[_Typed]) -> Iterator[Line]:
         is_title = index == 0 and _TITLE.fullmatch(title) and not _COMMAND.search(title)
         under = _lines_under(line, lines[index + 1 :]) if line.is_heading else []
         is_general = _GENERAL.fullmatch(title) and not _CONDITION.search(title)
-        names_a_topic = not line.text.endswith(":") and not (
-            _LEADS_IN.search(title) or _DONTS.fullmatch(title)
-        )
-        if under and not is_general and not names_a_topic:
+        leads_in = line.text.endswith(":") or _LEADS_IN.search(title) or _DONTS.fullmatch(title)
+        if under and leads_in and not is_general:
             yield from _led_by(line.number, title, under)
             index += len(under)
         else:

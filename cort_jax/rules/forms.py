@@ -13,6 +13,7 @@ _SENTENCE, _WORD, _EMOJI, _QUOTATION_MARK = map(symbol_of, ("sentence", "word", 
 _CAPITALS = r"(?:block )?(?:capital letters?|capitals|caps|upper[- ]?case(?: letters?)?)"
 _LOWERCASE = r"lower[- ]?case(?: letters?)?|small letters"
 _CODES = {name.lower(): code for code, name in LANGUAGES.items()} | {"farsi": "fa", "filipino": "tl"}
+_LANGUAGE = "|".join([*_CODES, "chinese", "mandarin"])
 _MARKED_POSTSCRIPT = (
     rf"post-?script (?:that )?(?:starting|starts|beginning|begins|marked)(?: with)? ({QUOTE})"
 )
@@ -119,9 +120,7 @@ def read_form(clause: str, phrases: Sequence[str]) -> list[Demand] | None:
     for pattern, negated, known, demand in _FORMS:
         if _says(clause, pattern, negated, known):
             return [demand]
-    if language := _says(
-        clause, "|".join([*_CODES, "chinese", "mandarin"]), False, "language speak communicate"
-    ):
+    if language := _says(clause, _LANGUAGE, False, "language speak communicate"):
         if language[0] not in _CODES:
             raise Unclear('Chinese has two scripts. Write "Simplified Chinese" or "Traditional Chinese".')
         return [Check("language:response_language", {"language": _CODES[language[0]]})]

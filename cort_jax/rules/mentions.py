@@ -205,11 +205,10 @@ def read_options(clause: str, phrases: Sequence[str]) -> list[Demand] | None:
     known = word_set("only just either EXACTLY 1 of the these following simple")
     if len(texts) < 2 or not is_only(rest, known) or any("/" in text or has_blank(text) for text in texts):
         return None
-    if not re.search(r"\b(?:answer|reply|respond|output|REPLY)\b", rest) or {"use", "have"} & set(
-        rest.split()
-    ):
+    words = set(rest.split())
+    if not re.search(r"\b(?:answer|reply|respond|output|REPLY)\b", rest) or {"use", "have"} & words:
         return None
-    if not {"only", "just", "EXACTLY", "be"} & set(rest.split()):
+    if not {"only", "just", "EXACTLY", "be"} & words:
         raise Unclear(
             'the reply may have to be just that, or to include it. Write "Answer only ..." or "Include ...".'
         )

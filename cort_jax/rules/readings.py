@@ -177,9 +177,8 @@ def _merged(demands: Sequence[Demand]) -> list[Demand]:
         elif demand.name == "keywords:forbidden_words":
             earlier = merged.get(demand.name)
             words = earlier.args["forbidden_words"] if isinstance(earlier, Check) else []
-            merged[demand.name] = Check(
-                demand.name, {"forbidden_words": words + demand.args["forbidden_words"]}
-            )
+            words = words + demand.args["forbidden_words"]
+            merged[demand.name] = Check(demand.name, {"forbidden_words": words})
         else:
             merged[repr(demand)] = demand
     return list(merged.values())

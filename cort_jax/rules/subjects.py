@@ -142,9 +142,8 @@ def _object_end(rule: str, start: int, words: list[str]) -> int | None:
     for count in range(len(words), 0, -1):
         name = words[:count]
         is_one_phrase = not any(_VERB.fullmatch(word) or word.lower() in _PREPOSITIONS for word in name[:-1])
-        has_late_determiner = _DETERMINERS.intersection(
-            word.lower() for word in name[count - len(_nouns(name)) :]
-        )
+        late_words = name[count - len(_nouns(name)) :]
+        has_late_determiner = _DETERMINERS.intersection(map(str.lower, late_words))
         is_genre = singular(name[-1]) in _GENRES and not re.search("['’]", name[-1])
         if is_genre and is_one_phrase and not has_late_determiner and _is_whole(name):
             end = start + len(" ".join(name))

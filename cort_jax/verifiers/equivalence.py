@@ -158,9 +158,6 @@ def _class_of(form: NormalForm, classes: dict[int, list[NormalForm]]) -> int | N
         if failure := _SYMBOLIC.failure(formula):
             raise _CheckerFailed(failure)
     for label, members in classes.items():
-        for member in members:
-            if not (_same(member, form) and _same(form, member)):
-                break
-        else:
+        if all(_same(member, form) and _same(form, member) for member in members):
             return label
     return None

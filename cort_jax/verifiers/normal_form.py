@@ -166,10 +166,8 @@ def _list(text: str, depth: int) -> NormalForm | None:
         return _collection(",", members)
     if any(each.choice for each in members):  # a guess between choices is not a selection of them
         return NormalForm(_key(text))
-    if all(
-        re.search(rf"{_INEQUALITY}|\\in\b", item) and each.members
-        for item, each in zip(items, members, strict=True)
-    ):
+    are_bounds = all(re.search(rf"{_INEQUALITY}|\\in\b", item) for item in items)
+    if are_bounds and all(each.members for each in members):
         return _collection("U", members)
     numbers, names = {each.number for each in members}, {each.name for each in members} - {None}
     is_restated = len(numbers) == 1 and None not in numbers and len(names) <= 1
@@ -212,9 +210,8 @@ def _named(text: str, depth: int) -> NormalForm | None:
     if is_working or (len(parts) > 3 and not _has_variable(parts[-1])):
         return value
     asks_for_it = not re.search(r"\d", first) and not _has_variable(parts[-1]) and value.number != 0
-    return NormalForm(
-        _key(text), relation=text.replace(r"\approx", "="), result=value if asks_for_it else None
-    )
+    result = value if asks_for_it else None
+    return NormalForm(_key(text), relation=text.replace(r"\approx", "="), result=result)
 
 
 def _has_variable(text: str) -> bool:
@@ -232,18 +229,13 @@ def _inequality(text: str, depth: int) -> NormalForm | None:
         parts = [r"-\infty", "<", *parts]
     elif len(parts) == 3 and _VARIABLE.fullmatch(parts[2]) and not _VARIABLE.fullmatch(parts[0]):
         parts = [*parts, "<", r"\infty"]
-    if (
-        len(parts) != 5
-        or not NAME.fullmatch(parts[2])
-        or not {*parts[1::2]} <= {"<", r"\le"}
-        or not all(parts)
-    ):
+    is_interval = len(parts) == 5 and NAME.fullmatch(parts[2]) and {*parts[1::2]} <= {"<", r"\le"}
+    if not (is_interval and all(parts)):
         return NormalForm(_key("".join(parts)), relation=text if all(parts) else None)
     brackets = ("(" if parts[1] == "<" else "[") + (")" if parts[3] == "<" else "]")
     interval = _collection(brackets, [_read(parts[0], depth), _read(parts[4], depth)])
-    return replace(
-        interval, name=_key(parts[2]), relation=text if _has_variable(parts[0] + parts[4]) else None
-    )
+    relation = text if _has_variable(parts[0] + parts[4]) else None
+    return replace(interval, name=_key(parts[2]), relation=relation)
 
 
 def _bracketed(text: str, depth: int) -> NormalForm | None:

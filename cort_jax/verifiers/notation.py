@@ -25,14 +25,8 @@ _SYNONYMS = {
     **{"leq": r"\le", "leqslant": r"\le", "geq": r"\ge", "geqslant": r"\ge", "neq": r"\ne"},
     **{"lt": "<", "gt": ">", "mid": "|", "vert": "|", "lvert": "|", "rvert": "|", "colon": ":"},
     **{"langle": "(", "rangle": ")", "lbrace": r"\{", "rbrace": r"\}", "varnothing": r"\emptyset"},
-    **{
-        "ldots": r"\dots",
-        "cdots": r"\dots",
-        "degree": r"^\circ",
-        "sim": r"\approx",
-        "lor": " or ",
-        "land": " and ",
-    },
+    **{"ldots": r"\dots", "cdots": r"\dots", "degree": r"^\circ", "sim": r"\approx"},
+    **{"lor": " or ", "land": " and "},
     **dict.fromkeys(["left", "right", "big", "Big", "bigl", "bigr", "Bigl", "Bigr", "bigg", "Bigg"], ""),
     **dict.fromkeys(["displaystyle", "textstyle", "rm", "bf", "quad", "qquad"], " "),
 }
@@ -59,9 +53,8 @@ def _text(match: re.Match[str]) -> str:
     is_math = re.search(
         rf"(?<![-^{{])\d|[,;:()=%]|\\circ|\b(?:or|and)\b|^(?:[deinxyzA-J]?|pi|{FUNCTIONS})$", content
     )
-    is_unit = content in ("A", "C", "F", "H", "J", "sec") and re.search(
-        r"[\d}] ?$", match.string[: match.start()]
-    )
+    before = match.string[: match.start()]
+    is_unit = content in ("A", "C", "F", "H", "J", "sec") and re.search(r"[\d}] ?$", before)
     return f" {content} " if is_math and not is_unit else rf"\text{{{content}}}"
 
 

@@ -88,19 +88,15 @@ def value_at(formula: Any, seed: int = 0, digits: int = DIGITS) -> Any:
         for symbol in formula.free_symbols
     }
     try:
-        value = (
-            formula.xreplace(point).replace(_is_unknown_function, _stand_in).evalf(digits, maxn=2 * digits)
-        )
+        at_point = formula.xreplace(point).replace(_is_unknown_function, _stand_in)
+        value = at_point.evalf(digits, maxn=2 * digits)
     except (TypeError, ValueError, ZeroDivisionError):  # such as a derivative, whose variable became a number
         return None
     if not (value.is_number and value.is_finite):
         return None
     # What is left of a zero after rounding changes with the precision. A tiny value does not.
-    if (
-        digits == DIGITS
-        and abs(value) < TOLERANCE
-        and not is_close(value, value_at(formula, seed, 2 * digits))
-    ):
+    may_be_zero = digits == DIGITS and abs(value) < TOLERANCE
+    if may_be_zero and not is_close(value, value_at(formula, seed, 2 * digits)):
         return sympy.S.Zero
     return value
 

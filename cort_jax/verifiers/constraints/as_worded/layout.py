@@ -45,9 +45,8 @@ def _bullets_have_sub_bullets(text: str) -> bool:
 def _has_sentences_then_bullets(text: str) -> bool:
     opening = "\n".join(takewhile(lambda line: not _bullet_mark(line), text.split("\n")))
     marks = [_bullet_mark(line) for line in lines(text[len(opening) :])]
-    return (
-        len(paragraphs(opening)) == 1 and len(sentences(opening)) >= 2 <= len(marks) and set(marks) == {"*"}
-    )
+    opens_with_paragraph = len(paragraphs(opening)) == 1 and len(sentences(opening)) >= 2
+    return opens_with_paragraph and len(marks) >= 2 and set(marks) == {"*"}
 
 
 @as_worded("format:list")
@@ -122,9 +121,8 @@ def _sections_open_with_thesis(text: str) -> bool:
 @as_worded("format:output_template")
 def _has_three_parts(text: str) -> bool:
     _, *pieces = regex.split(r"(My Answer|My Conclusion|Future Outlook):", text)
-    return pieces[::2] == ["My Answer", "My Conclusion", "Future Outlook"] and all(
-        map(has_word, pieces[1::2])
-    )
+    has_headings = pieces[::2] == ["My Answer", "My Conclusion", "Future Outlook"]
+    return has_headings and all(map(has_word, pieces[1::2]))
 
 
 @as_worded("combination:two_responses")
