@@ -105,7 +105,7 @@ def test_the_tutorial_runs(tiny_model, tmp_path, monkeypatch, cort):
 
 def test_packages_import_only_from_those_above_them():
     table = (ROOT / "docs" / "architecture.md").read_text("utf-8").partition("\n## ")[0]
-    order = re.findall(r"(?m)^\| `([\w.]+)` \|", table)
+    order = re.findall(r"(?m)^\| `([\w.]+)` \|", table.replace("/", "."))
     packages = {path.parent.name for path in ROOT.glob("cort_jax/*/__init__.py")}
     assert {row.partition(".")[0] for row in order} == packages
 

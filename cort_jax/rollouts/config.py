@@ -42,8 +42,8 @@ class RolloutConfig(Section):
     """The most steps by which a trained token may be [stale](training.md#stale-tokens). 0 is synchronous.
     Otherwise batches are sampled this many steps ahead, while earlier ones are being rewarded."""
     partial: bool = False
-    """A response that is unfinished when its batch is full goes on under the next weights, in place of
-    sampling ahead. Left out, `lag` is then 4."""
+    """Sample `lag` batches at once. A response that is unfinished when those are full goes on under later
+    weights. Left out, `lag` is then 4."""
     tools: Texts = ()
     """Functions that the model may call, each as `file.py:name` or `module:name`."""
     environment: str | None = None

@@ -69,9 +69,9 @@ def test_every_row_reads_its_own_tokens_through_waits_moves_and_preemption(pages
             flat[scheduler.prefill_slots(prefills, packed)[0]] = packed.stream.tokens
         batch, steps = scheduler.batch(rung, 0), rng.integers(1, BURST + 1)
         assert scheduler.needs.response_pages + scheduler.needs.prompt_pages <= pages
-        for row, (_, group, sample, _) in enumerate(scheduler.running):
+        for row, (_, group, _, sample, _) in enumerate(scheduler.running):
             assert [*seen_by(row, batch, cache), batch.token[row]] == prompts[group] + sample.tokens
-        for row, (_, _, sample, _) in enumerate(scheduler.running):
+        for row, (_, _, _, sample, _) in enumerate(scheduler.running):
             new = [next(labels) for _ in range(BURST)]
             flat[batch.slots[row]] = [batch.token[row], *new[:-1]]  # the device writes on after a row's end
             sample.tokens += new[: min(steps, batch.room[row])]
