@@ -1,11 +1,9 @@
 """Fits an answer that was written with no criteria in mind to a row's checked criteria.
 
 The edits are few and know no checker: an opening or an ending that a criterion spells out or that a sampled
-response used, a change of case, dropped commas, dropped sentences, and a layout. The row's checks choose
-among them.
+response used, a change of case, dropped commas, and dropped sentences. The row's checks choose among them.
 """
 
-import difflib
 import functools
 import itertools
 import re
@@ -15,7 +13,6 @@ from typing import Any, NamedTuple
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import as_plain_text
 from cort_jax.rewards import sentence_edits as edits
-from cort_jax.rewards.layouts import needed_layout
 from cort_jax.rewards.rubric import RubricReward
 from cort_jax.rewards.sentence_edits import Form
 from cort_jax.verifiers.constraints.as_worded.text import folded_words
@@ -32,15 +29,16 @@ _STOCK_TEXT = "Is that all? Yes, it is!"  # shows that a criterion which no samp
 class Fitted(NamedTuple):
     """A response that meets every checked criterion if `ends`, and else the start of one that still can.
 
-    `lead` is the part of `text` up to the end of the first sentence that is on the question's topic.
-    `dictated` are the parts of `text` that only the criteria explain: an opening, a sign-off that one of them
-    spells out, and the marks of a layout.
+    `lead` is the part of `text` up to the end of the first sentence that is on the question's topic, and
+    `opening` the part of that which comes before the answer. `sign_off` is an end of `text` that a criterion
+    spells out.
     """
 
     text: str
     ends: bool
     lead: str
-    dictated: tuple[slice, ...] = ()
+    opening: str = ""
+    sign_off: str = ""
 
 
 def fit(
@@ -51,7 +49,7 @@ def fit(
     samples: Sequence[str],
     is_short: Callable[[str], bool],
 ) -> Fitted | None:
-    """None if the row is mostly judged, the criteria rule the answer out, or it is off topic.
+    """None if the row is mostly judged, the criteria rule the answer out, as JSON does, or it is off topic.
 
     Args:
         answer: The response to the prompt without its criteria.
@@ -62,7 +60,7 @@ def fit(
     sentences = edits.sentences_of(answer, finished=finished)
     if not sentences or reward.checked_share(row) < LEAST_CHECKED_SHARE:
         return None
-    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short, "".join(sentences).rstrip())
+    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short)
     # The least edit that saves the answer's first sentence, and failing that its second.
     firsts = [(0, each) for each in edits.wordings(sentences[0])]
     if len(sentences) > 1 and edits.may_drop(sentences[0]):
@@ -78,45 +76,22 @@ def fit(
         if not finished or len(folded_words(answer)) > _BARE_WORDS:
             topic = edits.stems(checks.question)
             bodies = [body for body in bodies if topic & edits.stems(body.removeprefix(opening))]
-        if not bodies:
-            return None
-        fitted = _closed(bodies, finished, checks)
-        if opening:
-            fitted = fitted._replace(dictated=(slice(0, len(opening.rstrip())), *fitted.dictated))
-        return _laid_out(fitted, checks.layout) if checks.needs_layout else fitted
+        return _closed(bodies, finished, checks)._replace(opening=opening.rstrip()) if bodies else None
     return None
 
 
 class _Checks:
-    """A row's checked criteria, and the pieces of text that might meet them.
-
-    Texts are given as prose. Criteria that need a `layout` of the `answer` count only in `all_met`.
-    """
+    """A row's checked criteria, and the pieces of text that might meet them."""
 
     def __init__(
-        self,
-        reward: RubricReward,
-        row: Row,
-        samples: Sequence[str],
-        is_short: Callable[[str], bool],
-        answer: str,
+        self, reward: RubricReward, row: Row, samples: Sequence[str], is_short: Callable[[str], bool]
     ) -> None:
         criteria = [each for each in reward.criteria(row) if each.check and each.weight]
         self.samples = samples
         self.question = as_plain_text(row.base_prompt or row.prompt or "")
-        self._is_short = is_short
+        self.is_short = is_short
         self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
-        self._all_tests = [functools.cache(reward.test_of(row, each)) for each in criteria]
-        prose = [_joined(answer, each) for each in ("", answer, _STOCK_TEXT, *self.phrases)]
-        prose += [
-            form(each)
-            for each in ("".join(edits.sentences_of(answer, finished=True)[:1]), answer)
-            for form in edits.FORMS
-        ]
-        unmet = [test for test in self._all_tests if not any(map(test, prose))]
-        self.layout, indices = needed_layout(answer, self.question, self.phrases, unmet)
-        self.needs_layout = bool(indices)
-        self._tests = [test for test in self._all_tests if test not in map(unmet.__getitem__, indices)]
+        self._tests = [functools.cache(reward.test_of(row, each)) for each in criteria]
         pieces = (piece.strip() for text in samples for piece in edits.sentences_of(text, finished=False))
         self._sampled = list(dict.fromkeys(pieces))[:_MOST_PIECES]
         self._continuations = [
@@ -129,11 +104,7 @@ class _Checks:
         ]
 
     def all_met(self, text: str) -> bool:
-        laid_out = self.layout(text)
-        return all(test(laid_out) for test in self._all_tests)
-
-    def is_short(self, text: str) -> bool:
-        return self._is_short(self.layout(text))
+        return all(test(text) for test in self._tests)
 
     def can_all_be_met(self, start: str, form: Form) -> bool:
         """Whether each criterion, taken alone, is met by some continuation in that form."""
@@ -193,37 +164,17 @@ def _closed(bodies: Sequence[str], finished: bool, checks: _Checks) -> Fitted:
             continue
         # An answer that was cut off would have gone on. Twice its length shows whether a criterion minds.
         unabridged = _joined(bodies[-1] if finished else _joined(bodies[-1], bodies[-1]), ending)
+        sign_off = ending if ending in checks.phrases else ""
         if not checks.all_met(unabridged):
             # A model cannot count words, so keep clear of both limits.
-            return _ended(whole[(len(whole) - 1) // 2], lead, ending, checks)
-        if finished or checks.needs_layout or (ending and not checks.is_short(unabridged)):
-            return _ended(whole[-1], lead, ending, checks)
+            return Fitted(whole[(len(whole) - 1) // 2], True, lead, sign_off=sign_off)
+        if finished or (ending and not checks.is_short(unabridged)):
+            return Fitted(whole[-1], True, lead, sign_off=sign_off)
         return Fitted(whole[-1].removesuffix(ending).rstrip(), False, lead)  # nothing asks it to end here
     # The policy has to find the rest, so leave it half the room that its best response took.
     room = len(checks.samples[0]) / 2 if checks.samples else 0
     start = max((body for body in bodies if len(body) <= room), key=len, default=lead)
     return Fitted(start.rstrip(), False, lead)
-
-
-def _ended(text: str, lead: str, ending: str, checks: _Checks) -> Fitted:
-    sign_off = slice(len(text.removesuffix(ending).rstrip()), len(text))
-    return Fitted(text, True, lead, (sign_off,) if ending in checks.phrases else ())
-
-
-def _laid_out(fitted: Fitted, layout: Form) -> Fitted | None:
-    """None for a mere start, since a layout depends on how the text goes on."""
-    if not fitted.ends:
-        return None
-    text = layout(fitted.text)
-    kept = difflib.SequenceMatcher(None, fitted.text, text, autojunk=False).get_matching_blocks()
-
-    def moved(place: int) -> int:
-        return next(new + max(0, place - old) for old, new, size in kept if place <= old + size)
-
-    ends = [0, *(new + size for _, new, size in kept)]
-    marks = [slice(end, new) for end, (_, new, _) in zip(ends, kept, strict=False) if new > end]
-    dictated = [slice(moved(each.start), moved(each.stop)) for each in fitted.dictated]
-    return Fitted(text, True, text[: moved(len(fitted.lead))], (*dictated, *marks))
 
 
 def _marks_after(phrase: str) -> tuple[str, ...]:

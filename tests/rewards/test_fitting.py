@@ -59,63 +59,6 @@ def test_the_answer_gets_the_least_edit_that_the_criteria_need(rubric, text, end
     assert fitted(rubric)[:2] == (text, ends)
 
 
-FIRST_TWO = "The capital is Paris. It is old."
-TITLE = check("detectable_format:title")
-QUOTED = check("startend:quotation")
-
-
-@pytest.mark.parametrize(
-    ("rubric", "text", "marks"),
-    [
-        ([QUOTED], f'"{FIRST_TWO}"', ['"', '"']),
-        ([TITLE], f"<<Capital France>>\n\n{FIRST_TWO}", ["<<Capital France>>"]),
-        ([check("detectable_format:json_format")], f'{{"answer": "{FIRST_TWO}"}}', ['{"answer": "', '"}']),
-        (
-            [check("detectable_format:number_bullet_lists", num_bullets=2)],
-            "* The capital is Paris.\n* It is old.",
-            ["*", "*"],
-        ),
-        (
-            [check("length_constraints:number_paragraphs", num_paragraphs=2)],
-            "The capital is Paris.\n\n***\n\nIt is old.",
-            ["***"],
-        ),
-        (
-            [check("detectable_format:multiple_sections", section_spliter="Part", num_sections=2)],
-            "Part 1\nThe capital is Paris.\n\nPart 2\nIt is old.",
-            ["Part 1", "Part", "2"],
-        ),
-        (
-            [check("detectable_content:postscript", postscript_marker="P.S.")],
-            "The capital is Paris.\n\nP.S. It is old.",
-            ["P.S."],
-        ),
-        (
-            [check("detectable_format:number_highlighted_sections", num_highlights=2)],
-            "*The* *capital* is *Paris*. It is old.",
-            ["*"] * 6,
-        ),
-        (
-            [QUOTED, TITLE, check("house:ends_with", phrases=["Bye."])],
-            f'"<<Capital France>>\n\n{FIRST_TWO} Bye."',
-            ["Bye.", '"<<Capital France>>', '"'],
-        ),
-    ],
-)
-def test_a_layout_is_added_where_a_criterion_needs_one(rubric, text, marks):
-    found = fitted(rubric, FIRST_TWO)
-    assert found[:2] == (text, True)
-    assert [text[part].strip() for part in found.dictated] == marks
-    assert "Paris" in found.lead and "old" not in found.lead
-
-
-def test_a_layout_is_not_added_for_its_words_nor_to_a_mere_start():
-    for rule in (check("keywords:existence", keywords=["France"]), check("house:at_least", N=8, unit="word")):
-        assert fitted([rule], FIRST_TWO).text.startswith("The capital is Paris.")
-    assert fitted([QUOTED, KEYWORD]) is None
-    assert fitted([check("detectable_format:number_bullet_lists", num_bullets=3)], FIRST_TWO) is None
-
-
 def test_a_name_keeps_its_capital_after_a_comma():
     assert fitted([starts("Well")], "Paris is the one.").text == "Well, Paris is the one."
 
@@ -126,7 +69,7 @@ def test_an_opening_that_no_criterion_spells_out_comes_from_a_sample():
 
 
 def test_nothing_is_rehearsed_where_the_criteria_rule_the_answer_out():
-    assert fitted([check("language:response_language", language="de")]) is None
+    assert fitted([check("detectable_format:json_format")], samples=['{"a": 1}']) is None
     assert fitted([at_most(2)]) is None
     assert fitted([at_most(9)], answer=" ") is None
 
@@ -155,7 +98,8 @@ def test_one_sampled_sentence_may_complete_the_answer_but_an_echo_may_not():
         "Well, the capital is Paris. Have you been there?",
         True,
         "Well, the capital is Paris.",
-        (slice(0, len("Well,")),),
+        "Well,",
+        "",
     )
     assert not fitted(rubric, samples=[echo]).ends
 
