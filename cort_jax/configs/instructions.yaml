@@ -1,4 +1,4 @@
-# The default recipe on real instructions with generated constraints, for the IFEval figures of docs/study.md.
+# The default recipe on real instructions with generated constraints, of the kinds that IFEval has.
 # `python benchmarks/study_instructions.py` writes its files.
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 data: {train: constrained.jsonl, eval: constrained_eval.jsonl}
