@@ -73,9 +73,7 @@ def main() -> None:
     import harness
 
     from cort_jax.bench.workload import SHAPES
-    from cort_jax.engine.startup import ask_for_huge_pages
 
-    ask_for_huge_pages()  # as `cort` does; TRL gets them too
     parser = harness.parser(__doc__)
     parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="short")
     parser.add_argument(

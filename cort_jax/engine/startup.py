@@ -1,37 +1,11 @@
-"""What is set at the start: which devices JAX opens, how it takes memory, and where it caches."""
+"""What JAX is told at the start: which devices to open, how much of a GPU to take, and where to cache."""
 
 import os
-import platform
-import sys
 from pathlib import Path
 
 GPU_SHARE = 0.9  # the rest is for the driver and for collectives
 _SHARE_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")  # JAX refuses both at once
 _OWN_CACHE = Path(".cache", "cort_jax", "xla")
-_HUGE_PAGES = "glibc.malloc.hugetlb"
-
-
-def ask_for_huge_pages() -> bool:
-    """Has the processes that start from now on map large buffers in huge pages, unless the user has chosen.
-
-    On a CPU, XLA takes fresh memory at every call, and each page of it costs a fault. Returns whether the
-    environment changed.
-    """
-    tunables = os.environ.get("GLIBC_TUNABLES", "")
-    if platform.libc_ver()[0] != "glibc" or _HUGE_PAGES in tunables:
-        return False
-    os.environ["GLIBC_TUNABLES"] = f"{tunables}:{_HUGE_PAGES}=1".removeprefix(":")
-    return True
-
-
-def restart_with_huge_pages() -> None:
-    """glibc reads its settings only when a process starts."""
-    arguments = sys.argv[1:]
-    is_own_process = sys.orig_argv[-len(arguments) :] == arguments  # not so under a notebook's %run
-    # The -X option shows that this is the restart. The variable cannot: glibc removes it if the interpreter
-    # has Linux file capabilities.
-    if is_own_process and _HUGE_PAGES not in sys._xoptions and ask_for_huge_pages():
-        os.execv(sys.executable, [sys.executable, "-X", _HUGE_PAGES, *sys.orig_argv[1:]])
 
 
 def claim_gpu_memory() -> None:
