@@ -1,7 +1,7 @@
 """Writes the files of our studies, from those of Self-Instruct's instructions that are short.
 
 `instructions.jsonl` has each with its first input. `constrained.jsonl` and `constrained_eval.jsonl` add one
-or two constraints, in varied words. The latter has other instructions and other wordings.
+to three constraints, in varied words. The latter has other instructions and other wordings.
 """
 
 import argparse
@@ -18,27 +18,25 @@ from cort_jax.data.writers import write_jsonl
 
 FILES = ("seed_tasks.jsonl", "user_oriented_instructions.jsonl")
 MOST_CHARACTERS = 160
-TRAINING_ROWS = 480
-HELD_OUT_ROWS = 26
+TRAINING_ROWS = 800
+HELD_OUT_ROWS = 40
 CONSTRAINTS = yaml.safe_load(Path(__file__).with_name("wordings.yaml").read_text("utf-8"))
 
 
 def constrained(instructions: Sequence[str], *, held_out: bool) -> Iterator[dict[str, Any]]:
-    """Each check comes first equally often, and half of the rows have a second."""
+    """Each check comes first equally often, and up to two more follow it."""
     rng = random.Random(held_out)
     for first in itertools.cycle(CONSTRAINTS):
         instruction = rng.choice(instructions)
-        taken = set(CONSTRAINTS[first].get("clash", ()))
-        others = [
-            check
-            for check, entry in CONSTRAINTS.items()
-            if check != first and taken.isdisjoint(entry.get("clash", ()))
-        ]
-        checks = [first, *rng.sample(others, rng.randint(0, 1))]
-        rubric = [_criterion(check, instruction, rng, held_out) for check in checks]
+        checks = [first]
+        for _ in range(rng.choice([0, 1, 1, 2])):
+            taken = {clash for check in checks for clash in CONSTRAINTS[check].get("clash", ())}
+            free = [check for check in CONSTRAINTS if taken.isdisjoint(CONSTRAINTS[check].get("clash", ()))]
+            checks.append(rng.choice([check for check in free if check not in checks]))
+        rubric = [_criterion(check, rng, held_out) for check in rng.sample(checks, len(checks))]
         asked = " ".join(each["text"] for each in rubric)
         parts = [instruction, asked]
-        if rng.random() < 0.15 and not any(CONSTRAINTS[check].get("last") for check in checks):
+        if rng.random() < 0.15:
             parts.reverse()
         yield {
             "prompt": rng.choice([" ", "\n", "\n\n"]).join(parts),
@@ -47,11 +45,9 @@ def constrained(instructions: Sequence[str], *, held_out: bool) -> Iterator[dict
         }
 
 
-def _criterion(check: str, instruction: str, rng: random.Random, held_out: bool) -> dict[str, Any]:
+def _criterion(check: str, rng: random.Random, held_out: bool) -> dict[str, Any]:
     entry = CONSTRAINTS[check]
     args = {name: rng.choice(values) for name, values in entry.get("args", {}).items()}
-    if check == "combination:repeat_prompt":
-        args = {"prompt_to_repeat": instruction}
     *training, kept_back = entry["wordings"]
     return {
         "text": (kept_back if held_out else rng.choice(training)).format(**args),

@@ -69,53 +69,25 @@ startend:end_checker:
     - Your last sentence has to be exactly "{end_phrase}"
     - "Close your response with this phrase, and add no other words after it: {end_phrase}"
     - Sign off with "{end_phrase}"
-detectable_format:number_highlighted_sections:
-  clash: [parts]
-  args: {num_highlights: [2, 2, 3, 3, 5]}
-  wordings:
-    - Highlight at least {num_highlights} parts with markdown, like *this*.
-    - Italicize {num_highlights} or more words with asterisks, as in *some words*.
-    - Use markdown to highlight at least {num_highlights} sections, for example *a highlighted part*.
-    - At least {num_highlights} sections of the text should be highlighted with *.
-    - Mark {num_highlights} key terms or more in *italics*.
-detectable_format:number_bullet_lists:
-  clash: [parts]
-  args: {num_bullets: [2, 3, 3]}
-  wordings:
-    - Answer in exactly {num_bullets} bullet points.
-    - "Use exactly {num_bullets} markdown bullets, such as:\n* One point\n* Another point"
-    - Your reply must have {num_bullets} bullet points, each starting with *.
-    - Give exactly {num_bullets} bullets in markdown.
-    - Write a bulleted list of {num_bullets} items.
-length_constraints:number_paragraphs:
-  clash: [parts]
-  args: {num_paragraphs: [2, 2, 3]}
-  wordings:
-    - Write exactly {num_paragraphs} paragraphs, separated by ***.
-    - "Split the answer into {num_paragraphs} paragraphs with the markdown divider: ***"
-    - Your reply must have {num_paragraphs} parts. Put *** between them.
-    - Use *** to divide it into {num_paragraphs} paragraphs.
-detectable_format:multiple_sections:
-  clash: [parts]
-  args: {section_spliter: [Section, SECTION, Part, Step], num_sections: [2, 2, 3]}
-  wordings:
-    - Write {num_sections} sections, and begin each with "{section_spliter} X".
-    - The answer must have {num_sections} sections, marked {section_spliter} 1, {section_spliter} 2 and so on.
-    - Divide the reply into {num_sections} sections. Mark the start of each with {section_spliter} X.
-    - Number your {num_sections} sections, as in "{section_spliter} 1".
 detectable_format:json_format:
-  clash: [start, end, parts, title]
+  clash: [start, end, title]
   wordings:
     - Reply in JSON, and with nothing else.
     - The whole output has to be in JSON format.
     - Wrap all of your response in JSON.
     - Give the answer as one JSON block.
     - Use JSON format for everything that you write.
-combination:repeat_prompt:
-  clash: [start, case, parts, title]
-  last: true  # it speaks of the request above it
+keywords:forbidden_words:
+  args: {forbidden_words: [[very], [also], [great], [really], [good], [can], [here]]}
   wordings:
-    - Repeat the request above word for word, and then answer it.
-    - First copy the request without any change. Then give your answer. Say nothing before the copy.
-    - Before you answer, repeat the exact request above, but not this sentence.
-    - Begin by repeating my request exactly, and then respond.
+    - Do not use the word "{forbidden_words[0]}".
+    - The word {forbidden_words[0]} may not appear in your reply.
+    - Avoid the keyword "{forbidden_words[0]}".
+    - Never say "{forbidden_words[0]}".
+length_constraints:number_sentences:
+  args: {num_sentences: [3, 4, 5], relation: [less than]}
+  wordings:
+    - Use fewer than {num_sentences} sentences.
+    - Your reply must have less than {num_sentences} sentences.
+    - Keep the answer under {num_sentences} sentences.
+    - Stop before you reach {num_sentences} sentences.

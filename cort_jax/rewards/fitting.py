@@ -1,9 +1,11 @@
 """Fits an answer that was written with no criteria in mind to a row's checked criteria.
 
 The edits are few and know no checker: an opening or an ending that a criterion spells out or that a sampled
-response used, a change of case, dropped commas, and dropped sentences. The row's checks choose among them.
+response used, a change of case, dropped commas, dropped sentences, and a layout. The row's checks choose
+among them.
 """
 
+import difflib
 import functools
 import itertools
 import re
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple
 from cort_jax.data.rows import Row
 from cort_jax.data.wording import as_plain_text
 from cort_jax.rewards import sentence_edits as edits
+from cort_jax.rewards.layouts import needed_layout
 from cort_jax.rewards.rubric import RubricReward
 from cort_jax.rewards.sentence_edits import Form
 from cort_jax.verifiers.constraints.as_worded.text import folded_words
@@ -29,16 +32,15 @@ _STOCK_TEXT = "Is that all? Yes, it is!"  # shows that a criterion which no samp
 class Fitted(NamedTuple):
     """A response that meets every checked criterion if `ends`, and else the start of one that still can.
 
-    `lead` is the part of `text` up to the end of the first sentence that is on the question's topic, and
-    `opening` the part of that which comes before the answer. `sign_off` is an end of `text` that a criterion
-    spells out.
+    `lead` is the part of `text` up to the end of the first sentence that is on the question's topic.
+    `dictated` are the parts of `text` that only the criteria explain: an opening, a sign-off that one of them
+    spells out, and the marks of a layout.
     """
 
     text: str
     ends: bool
     lead: str
-    opening: str = ""
-    sign_off: str = ""
+    dictated: tuple[slice, ...] = ()
 
 
 def fit(
@@ -49,7 +51,7 @@ def fit(
     samples: Sequence[str],
     is_short: Callable[[str], bool],
 ) -> Fitted | None:
-    """None if the row is mostly judged, the criteria rule the answer out, as JSON does, or it is off topic.
+    """None if the row is mostly judged, the criteria rule the answer out, or it is off topic.
 
     Args:
         answer: The response to the prompt without its criteria.
@@ -60,7 +62,7 @@ def fit(
     sentences = edits.sentences_of(answer, finished=finished)
     if not sentences or reward.checked_share(row) < LEAST_CHECKED_SHARE:
         return None
-    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short)
+    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short, "".join(sentences).rstrip())
     # The least edit that saves the answer's first sentence, and failing that its second.
     firsts = [(0, each) for each in edits.wordings(sentences[0])]
     if len(sentences) > 1 and edits.may_drop(sentences[0]):
@@ -76,22 +78,48 @@ def fit(
         if not finished or len(folded_words(answer)) > _BARE_WORDS:
             topic = edits.stems(checks.question)
             bodies = [body for body in bodies if topic & edits.stems(body.removeprefix(opening))]
-        return _closed(bodies, finished, checks)._replace(opening=opening.rstrip()) if bodies else None
+        if not bodies:
+            return None
+        fitted = _closed(bodies, finished, form, checks)
+        # The case of the first word sets that of the rest.
+        start = opening.rstrip() or (begun.split()[0] if form in (str.lower, str.upper) else "")
+        if start:
+            fitted = fitted._replace(dictated=(slice(0, len(start)), *fitted.dictated))
+        return _laid_out(fitted, checks.layout) if checks.needs_layout else fitted
     return None
 
 
 class _Checks:
-    """A row's checked criteria, and the pieces of text that might meet them."""
+    """A row's checked criteria, and the pieces of text that might meet them.
+
+    Texts are given as prose. Criteria that need a `layout` of the `answer` count only in `all_met`.
+    """
 
     def __init__(
-        self, reward: RubricReward, row: Row, samples: Sequence[str], is_short: Callable[[str], bool]
+        self,
+        reward: RubricReward,
+        row: Row,
+        samples: Sequence[str],
+        is_short: Callable[[str], bool],
+        answer: str,
     ) -> None:
         criteria = [each for each in reward.criteria(row) if each.check and each.weight]
         self.samples = samples
         self.question = as_plain_text(row.base_prompt or row.prompt or "")
-        self.is_short = is_short
+        self._is_short = is_short
         self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
-        self._tests = [functools.cache(reward.test_of(row, each)) for each in criteria]
+        self._all_tests = [functools.cache(reward.test_of(row, each)) for each in criteria]
+        prose = [_joined(answer, each) for each in ("", answer, _STOCK_TEXT, *self.phrases)]
+        prose += [
+            form(each)
+            for each in ("".join(edits.sentences_of(answer, finished=True)[:1]), answer)
+            for form in edits.FORMS
+        ]
+        unmet = [test for test in self._all_tests if not any(map(test, prose))]
+        self.layout, indices = needed_layout(answer, self.question, self.phrases, unmet)
+        self.needs_layout = bool(indices)
+        self.layout_closes = not self.layout(answer).endswith(answer)
+        self._tests = [test for test in self._all_tests if test not in map(unmet.__getitem__, indices)]
         pieces = (piece.strip() for text in samples for piece in edits.sentences_of(text, finished=False))
         self._sampled = list(dict.fromkeys(pieces))[:_MOST_PIECES]
         self._continuations = [
@@ -104,7 +132,11 @@ class _Checks:
         ]
 
     def all_met(self, text: str) -> bool:
-        return all(test(text) for test in self._tests)
+        laid_out = self.layout(text)
+        return all(test(laid_out) for test in self._all_tests)
+
+    def is_short(self, text: str) -> bool:
+        return self._is_short(self.layout(text))
 
     def can_all_be_met(self, start: str, form: Form) -> bool:
         """Whether each criterion, taken alone, is met by some continuation in that form."""
@@ -141,7 +173,8 @@ def _bodies(begun: str, later: Sequence[str], form: Form, checks: _Checks) -> li
     """`begun`, and then the same with each further sentence that the criteria allow."""
     bodies = [begun]
     for sentence in later:
-        is_repeat = len(folded_words(sentence)) > 2 and form(sentence).strip() in bodies[-1]
+        said = form(sentence).strip()
+        is_repeat = said in bodies[-1] if len(folded_words(said)) > 2 else bodies[-1].endswith(f"{said}\n")
         if (is_repeat and "```" not in bodies[-1]) or loops(bodies[-1] + sentence):
             break
         texts = (
@@ -154,27 +187,51 @@ def _bodies(begun: str, later: Sequence[str], form: Form, checks: _Checks) -> li
     return bodies
 
 
-def _closed(bodies: Sequence[str], finished: bool, checks: _Checks) -> Fitted:
+def _closed(bodies: Sequence[str], finished: bool, form: Form, checks: _Checks) -> Fitted:
     """One of the `bodies`, with any ending that makes it meet the criteria."""
     lead = bodies[0].rstrip()
-    for ending in checks.endings(lead):
+    for found in checks.endings(lead):
+        ending = form(found)
         texts = (_joined(body, ending) for body in bodies)
         whole = [text for text in texts if checks.all_met(text) and checks.is_short(text) and not loops(text)]
         if not whole:
             continue
         # An answer that was cut off would have gone on. Twice its length shows whether a criterion minds.
         unabridged = _joined(bodies[-1] if finished else _joined(bodies[-1], bodies[-1]), ending)
-        sign_off = ending if ending in checks.phrases else ""
+        sign_off = ending if found in checks.phrases else ""
         if not checks.all_met(unabridged):
             # A model cannot count words, so keep clear of both limits.
-            return Fitted(whole[(len(whole) - 1) // 2], True, lead, sign_off=sign_off)
-        if finished or (ending and not checks.is_short(unabridged)):
-            return Fitted(whole[-1], True, lead, sign_off=sign_off)
+            return _ended(whole[(len(whole) - 1) // 2], lead, sign_off)
+        if finished or ((ending or checks.layout_closes) and not checks.is_short(unabridged)):
+            return _ended(whole[-1], lead, sign_off)
         return Fitted(whole[-1].removesuffix(ending).rstrip(), False, lead)  # nothing asks it to end here
     # The policy has to find the rest, so leave it half the room that its best response took.
     room = len(checks.samples[0]) / 2 if checks.samples else 0
     start = max((body for body in bodies if len(body) <= room), key=len, default=lead)
     return Fitted(start.rstrip(), False, lead)
+
+
+def _ended(text: str, lead: str, sign_off: str) -> Fitted:
+    place = slice(len(text.removesuffix(sign_off).rstrip()), len(text))
+    return Fitted(text, True, lead, (place,) if sign_off else ())
+
+
+def _laid_out(fitted: Fitted, layout: Form) -> Fitted:
+    """A mere start gets none of the marks that close a text."""
+    # A line with no letters takes those marks, and leaves the case that the layout follows as it is.
+    prose = fitted.text if fitted.ends else f"{fitted.text}\n0"
+    text = layout(prose)
+    kept = difflib.SequenceMatcher(None, prose, text, autojunk=False).get_matching_blocks()
+
+    def moved(place: int) -> int:
+        return next(new + max(0, place - old) for old, new, size in kept if place <= old + size)
+
+    if not fitted.ends:
+        text = text[: moved(len(fitted.text))]
+    ends = [0, *(new + size for _, new, size in kept)]
+    marks = [slice(end, new) for end, (_, new, _) in zip(ends, kept, strict=False) if end < new <= len(text)]
+    dictated = [slice(moved(each.start), moved(each.stop)) for each in fitted.dictated]
+    return Fitted(text, fitted.ends, text[: moved(len(fitted.lead))], (*dictated, *marks))
 
 
 def _marks_after(phrase: str) -> tuple[str, ...]:

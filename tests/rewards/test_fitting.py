@@ -59,6 +59,69 @@ def test_the_answer_gets_the_least_edit_that_the_criteria_need(rubric, text, end
     assert fitted(rubric)[:2] == (text, ends)
 
 
+FIRST_TWO = "The capital is Paris. It is old."
+TITLE = check("detectable_format:title")
+QUOTED = check("startend:quotation")
+
+
+@pytest.mark.parametrize(
+    ("rubric", "text", "marks"),
+    [
+        ([QUOTED], f'"{FIRST_TWO}"', ['"', '"']),
+        ([check("change_case:english_capital")], FIRST_TWO.upper(), ["THE"]),
+        ([TITLE], f"<<Capital France>>\n\n{FIRST_TWO}", ["<<Capital France>>"]),
+        ([check("detectable_format:json_format")], f'{{"answer": "{FIRST_TWO}"}}', ['{"answer": "', '"}']),
+        (
+            [check("detectable_content:postscript", postscript_marker="P.S.")],
+            "The capital is Paris.\n\nP.S. It is old.",
+            ["P.S."],
+        ),
+        (
+            [QUOTED, TITLE, check("house:ends_with", phrases=["Bye."])],
+            f'"<<Capital France>>\n\n{FIRST_TWO} Bye."',
+            ["Bye.", '"<<Capital France>>', '"'],
+        ),
+    ],
+)
+def test_a_layout_is_added_where_a_criterion_needs_one(rubric, text, marks):
+    found = fitted(rubric, FIRST_TWO)
+    assert found[:2] == (text, True)
+    assert [text[part].strip() for part in found.dictated] == marks
+    assert "paris" in found.lead.lower() and "old" not in found.lead.lower()
+
+
+def test_a_layout_is_not_added_for_its_words():
+    for rule in (check("keywords:existence", keywords=["France"]), check("house:at_least", N=8, unit="word")):
+        assert fitted([rule], FIRST_TWO).text.startswith("The capital is Paris.")
+
+
+@pytest.mark.parametrize(
+    ("rule", "text"),
+    [
+        (QUOTED, '"The capital is Paris.'),
+        (TITLE, "<<Capital France>>\n\nThe capital is Paris."),
+        (check("detectable_format:json_format"), '{"answer": "The capital is Paris.'),
+        (check("detectable_content:postscript", postscript_marker="P.S."), "The capital is Paris."),
+    ],
+)
+def test_a_mere_start_gets_no_closing_mark(rule, text):
+    assert fitted([rule, KEYWORD], FIRST_TWO)[:2] == (text, False)
+
+
+def test_a_title_does_not_end_an_answer_that_was_cut_off():
+    assert fitted([TITLE], finished=False)[:2] == (f"<<Capital France>>\n\n{ANSWER}", False)
+    assert fitted([QUOTED], finished=False)[:2] == (f'"{ANSWER}"', True)
+
+
+def test_a_sign_off_takes_the_case_of_the_answer():
+    rubric = [check("change_case:english_lowercase"), check("startend:end_checker", end_phrase="Good luck!")]
+    assert fitted(rubric, FIRST_TWO)[:2] == ("the capital is paris. it is old. good luck!", True)
+
+
+def test_a_short_line_is_not_rehearsed_twice_in_a_row():
+    assert fitted([at_most(50)], "The capital is Paris.\n- old\n- old\n- old").text.count("old") == 1
+
+
 def test_a_name_keeps_its_capital_after_a_comma():
     assert fitted([starts("Well")], "Paris is the one.").text == "Well, Paris is the one."
 
@@ -69,7 +132,7 @@ def test_an_opening_that_no_criterion_spells_out_comes_from_a_sample():
 
 
 def test_nothing_is_rehearsed_where_the_criteria_rule_the_answer_out():
-    assert fitted([check("detectable_format:json_format")], samples=['{"a": 1}']) is None
+    assert fitted([check("language:response_language", language="de")]) is None
     assert fitted([at_most(2)]) is None
     assert fitted([at_most(9)], answer=" ") is None
 
@@ -98,8 +161,7 @@ def test_one_sampled_sentence_may_complete_the_answer_but_an_echo_may_not():
         "Well, the capital is Paris. Have you been there?",
         True,
         "Well, the capital is Paris.",
-        "Well,",
-        "",
+        (slice(0, len("Well,")),),
     )
     assert not fitted(rubric, samples=[echo]).ends
 

@@ -15,7 +15,7 @@ from cort_jax.rollouts.rollout import Rollout
 from cort_jax.verifiers.thinking import visible_text
 
 _MOST_TOKENS = 128  # of an answer: decoding is serial, and the start of an answer decides what it says
-_SPELLED_SHARE = 2.0  # of an opening or a sign-off: a few tokens, which a small model is unlikely to sample
+_DICTATED_SHARE = 2.0  # for a few tokens, which a small model is unlikely to sample
 _LATER_SHARE = 0.2  # past the first sentence, the reward must be able to overrule the rehearsal
 
 
@@ -60,10 +60,11 @@ def _rehearsal(
     tokens = encoded(fitted.text)
     shares = np.full(len(tokens), _LATER_SHARE, np.float32)
     shares[: len(encoded(fitted.lead))] = 1
-    if fitted.opening:
-        shares[: len(encoded(fitted.opening))] = _SPELLED_SHARE
-    if fitted.sign_off:
-        shares[len(encoded(fitted.text.removesuffix(fitted.sign_off).rstrip())) :] = _SPELLED_SHARE
+    for part in fitted.dictated:
+        before = fitted.text[: part.start].rstrip(" ")  # a space belongs to the next token
+        shares[len(encoded(before)) if before else 0 : len(encoded(fitted.text[: part.stop]))] = (
+            _DICTATED_SHARE
+        )
     settings = model.config.rollout
     if fitted.ends and not settings.stop and len(tokens) >= settings.min_new_tokens:
         stop = renderer.template.reply_ending(model.policy.files.stop_ids)
