@@ -18,7 +18,7 @@ from cort_jax.data.writers import write_jsonl
 
 FILES = ("seed_tasks.jsonl", "user_oriented_instructions.jsonl")
 MOST_CHARACTERS = 160
-TRAINING_ROWS = 800
+TRAINING_ROWS = 720
 HELD_OUT_ROWS = 40
 CONSTRAINTS = yaml.safe_load(Path(__file__).with_name("wordings.yaml").read_text("utf-8"))
 

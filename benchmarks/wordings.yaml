@@ -70,24 +70,63 @@ startend:end_checker:
     - "Close your response with this phrase, and add no other words after it: {end_phrase}"
     - Sign off with "{end_phrase}"
 detectable_format:json_format:
-  clash: [start, end, title]
+  clash: [start, end, parts, title]
   wordings:
     - Reply in JSON, and with nothing else.
     - The whole output has to be in JSON format.
     - Wrap all of your response in JSON.
     - Give the answer as one JSON block.
     - Use JSON format for everything that you write.
-keywords:forbidden_words:
-  args: {forbidden_words: [[very], [also], [great], [really], [good], [can], [here]]}
+# The rest ask for more text and leave its form alone. Without them, a model learns to stop early, and to quote
+# its answer or change its case whatever is asked.
+detectable_format:number_highlighted_sections:
+  clash: [parts]
+  args: {num_highlights: [1, 2, 2, 3]}
   wordings:
-    - Do not use the word "{forbidden_words[0]}".
-    - The word {forbidden_words[0]} may not appear in your reply.
-    - Avoid the keyword "{forbidden_words[0]}".
-    - Never say "{forbidden_words[0]}".
+    - Highlight at least {num_highlights} parts with markdown, like *this*.
+    - Italicize {num_highlights} or more words with asterisks, as in *some words*.
+    - Use markdown to highlight at least {num_highlights} sections, for example *a highlighted part*.
+    - At least {num_highlights} sections of the text should be highlighted with *.
+    - Mark {num_highlights} key terms or more in *italics*.
+detectable_format:number_bullet_lists:
+  clash: [parts]
+  args: {num_bullets: [2, 3, 3]}
+  wordings:
+    - Answer in exactly {num_bullets} bullet points.
+    - "Use exactly {num_bullets} markdown bullets, such as:\n* One point\n* Another point"
+    - Your reply must have {num_bullets} bullet points, each starting with *.
+    - Give exactly {num_bullets} bullets in markdown.
+    - Write a bulleted list of {num_bullets} items.
+detectable_format:multiple_sections:
+  clash: [parts]
+  args: {section_spliter: [Section, SECTION, Part, Step], num_sections: [2]}
+  wordings:
+    - Write {num_sections} sections, and begin each with "{section_spliter} X".
+    - The answer must have {num_sections} sections, marked {section_spliter} 1, {section_spliter} 2 and so on.
+    - Divide the reply into {num_sections} sections. Mark the start of each with {section_spliter} X.
+    - Number your {num_sections} sections, as in "{section_spliter} 1".
+detectable_content:number_placeholders:
+  clash: [parts]
+  args: {num_placeholders: [1, 2, 3]}
+  wordings:
+    - Include at least {num_placeholders} placeholders in square brackets, like [date].
+    - Leave {num_placeholders} or more blanks for me to fill in, written as [place].
+    - The reply needs at least {num_placeholders} placeholders, such as [item].
+    - Put in {num_placeholders} or more placeholders with square brackets.
+length_constraints:number_words:
+  clash: [length]
+  args: {num_words: [40, 50, 60], relation: [at least]}
+  wordings:
+    - Write at least {num_words} words.
+    - Your answer must be {num_words} words or longer.
+    - Go into detail, with no fewer than {num_words} words.
+    - The reply should have {num_words}+ words.
+    - Use {num_words} words or more.
 length_constraints:number_sentences:
-  args: {num_sentences: [3, 4, 5], relation: [less than]}
+  clash: [length]
+  args: {num_sentences: [3, 4], relation: [at least]}
   wordings:
-    - Use fewer than {num_sentences} sentences.
-    - Your reply must have less than {num_sentences} sentences.
-    - Keep the answer under {num_sentences} sentences.
-    - Stop before you reach {num_sentences} sentences.
+    - Use at least {num_sentences} sentences.
+    - Your reply must have {num_sentences} sentences or more.
+    - Take no fewer than {num_sentences} sentences to answer.
+    - Give me a minimum of {num_sentences} sentences.

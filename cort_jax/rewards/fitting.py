@@ -81,10 +81,8 @@ def fit(
         if not bodies:
             return None
         fitted = _closed(bodies, finished, form, checks)
-        # The case of the first word sets that of the rest.
-        start = opening.rstrip() or (begun.split()[0] if form in (str.lower, str.upper) else "")
-        if start:
-            fitted = fitted._replace(dictated=(slice(0, len(start)), *fitted.dictated))
+        if opening:
+            fitted = fitted._replace(dictated=(slice(0, len(opening.rstrip())), *fitted.dictated))
         return _laid_out(fitted, checks.layout) if checks.needs_layout else fitted
     return None
 

@@ -68,7 +68,6 @@ QUOTED = check("startend:quotation")
     ("rubric", "text", "marks"),
     [
         ([QUOTED], f'"{FIRST_TWO}"', ['"', '"']),
-        ([check("change_case:english_capital")], FIRST_TWO.upper(), ["THE"]),
         ([TITLE], f"<<Capital France>>\n\n{FIRST_TWO}", ["<<Capital France>>"]),
         ([check("detectable_format:json_format")], f'{{"answer": "{FIRST_TWO}"}}', ['{"answer": "', '"}']),
         (
@@ -87,7 +86,7 @@ def test_a_layout_is_added_where_a_criterion_needs_one(rubric, text, marks):
     found = fitted(rubric, FIRST_TWO)
     assert found[:2] == (text, True)
     assert [text[part].strip() for part in found.dictated] == marks
-    assert "paris" in found.lead.lower() and "old" not in found.lead.lower()
+    assert "Paris" in found.lead and "old" not in found.lead
 
 
 def test_a_layout_is_not_added_for_its_words():

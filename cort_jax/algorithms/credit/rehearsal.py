@@ -60,6 +60,8 @@ def _rehearsal(
     tokens = encoded(fitted.text)
     shares = np.full(len(tokens), _LATER_SHARE, np.float32)
     shares[: len(encoded(fitted.lead))] = 1
+    # The first token decides the form. If a plain one weighed less, forms would spread to every prompt.
+    shares[:1] = _DICTATED_SHARE
     for part in fitted.dictated:
         before = fitted.text[: part.start].rstrip(" ")  # a space belongs to the next token
         shares[len(encoded(before)) if before else 0 : len(encoded(fitted.text[: part.stop]))] = (
