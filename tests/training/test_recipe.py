@@ -147,12 +147,12 @@ def test_rehearsal_adds_the_gradient_of_imitating_the_criteria_free_answer(runs,
     added = longer.tokens[-1]
     assert added and longer.tokens[:-1] == rollout.tokens
     assert plain.texts[0].startswith(model.tokenizer.decode(added, skip_special_tokens=True))
-    assert advantages[-1].tolist() == pytest.approx([2] * len(added))
+    assert advantages[-1].tolist() == pytest.approx([4] + [2] * (len(added) - 1))
     if stale:
         np.testing.assert_allclose(longer.logp[-1], model.logprobs([longer])[0][-1], atol=1e-5)
     else:
         _, metrics = model.gradients([longer], [advantages])
-        assert metrics["loss"] == pytest.approx(-2 * len(added) / sum(map(len, longer.tokens)))
+        assert metrics["loss"] == pytest.approx(-2 * (len(added) + 1) / sum(map(len, longer.tokens)))
 
 
 def test_an_opening_and_a_sign_off_are_rehearsed_most_and_later_sentences_least(runs, monkeypatch):
