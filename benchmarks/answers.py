@@ -30,7 +30,7 @@ ARMS = {
         *("credit.kind=uniform", "credit.anchor=0.05", "credit.rehearsal=5", "loss.aggregate=token"),
         *("rollout.temperature=0.8", "optim.b1=0.7"),
     ],
-    # These two have not been tuned. Try other values with --set.
+    # The study's other rate and other KL term are given with --set.
     "GRPO": [*GRPO, "optim.lr=4e-5"],
     "GRPO with KL": [*GRPO, "optim.lr=4e-5", "loss.kl_coef=0.1"],
     "LoRA": ["lora.rank=16"],
