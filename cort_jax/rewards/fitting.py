@@ -138,7 +138,7 @@ class _Checks:
 
     def can_all_be_met(self, start: str, form: Form) -> bool:
         """Whether each criterion, taken alone, is met by some continuation in that form."""
-        texts = [_joined(start, form(ending)) for ending in self._continuations]
+        texts = [self.layout(_joined(start, form(ending))) for ending in self._continuations]
         return all(any(map(test, texts)) for test in self._tests)
 
     def openings(self, body: str) -> list[str]:
@@ -171,9 +171,7 @@ def _bodies(begun: str, later: Sequence[str], form: Form, checks: _Checks) -> li
     """`begun`, and then the same with each further sentence that the criteria allow."""
     bodies = [begun]
     for sentence in later:
-        said = form(sentence).strip()
-        is_repeat = said in bodies[-1] if len(folded_words(said)) > 2 else bodies[-1].endswith(f"{said}\n")
-        if (is_repeat and "```" not in bodies[-1]) or loops(bodies[-1] + sentence):
+        if _repeats(form(sentence), bodies[-1]) or loops(bodies[-1] + sentence):
             break
         texts = (
             form(edit(each)) for each in edits.wordings(sentence) for edit in (str, edits.without_commas)
@@ -183,6 +181,16 @@ def _bodies(begun: str, later: Sequence[str], form: Form, checks: _Checks) -> li
         elif not edits.may_drop(sentence) or not edits.may_end_with(bodies[-1]):
             break
     return bodies
+
+
+def _repeats(sentence: str, body: str) -> bool:
+    """Code may repeat itself. So may a word or two, unless they are the whole of the line before."""
+    words = folded_words(sentence)
+    if not words or "```" in body:
+        return False
+    if len(words) > 2:
+        return sentence.strip() in body
+    return body.rstrip().splitlines()[-1].strip() == sentence.strip()
 
 
 def _closed(bodies: Sequence[str], finished: bool, form: Form, checks: _Checks) -> Fitted:
@@ -228,6 +236,7 @@ def _laid_out(fitted: Fitted, layout: Form) -> Fitted:
         text = text[: moved(len(fitted.text))]
     ends = [0, *(new + size for _, new, size in kept)]
     marks = [slice(end, new) for end, (_, new, _) in zip(ends, kept, strict=False) if end < new <= len(text)]
+    marks = [each for each in marks if not text[each].startswith("\\")]  # JSON's escapes recur
     dictated = [slice(moved(each.start), moved(each.stop)) for each in fitted.dictated]
     return Fitted(text, fitted.ends, text[: moved(len(fitted.lead))], (*dictated, *marks))
 

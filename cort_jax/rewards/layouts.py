@@ -5,14 +5,16 @@ Each mark comes once. Imitating marks that recur, such as bullets or emphasis, t
 
 import json
 import re
+import string
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from cort_jax.rewards.sentence_edits import Form, sentences_of
+from cort_jax.rewards.sentence_edits import Form, sentences_of, stems
 from cort_jax.verifiers.constraints.lexicon import STOP_WORDS
 
 _WORD = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")
 _LIST_MARK = re.compile(r"\A(?:[-*+•]|\d+[.)])\s+")
+_PUNCTUATION = string.punctuation + "“”‘’«»¿¡।؟"
 _TITLE_WORDS = 4
 _MOST_PADDING = 8  # words
 
@@ -54,23 +56,27 @@ def _layouts(question: str, phrases: Sequence[str]) -> list[list[Form]]:
     words = [phrase for phrase in phrases if len(phrase.split()) == 1]
     title = _title(question)
     return [
-        [partial(_with_postscript, marker) for marker in words],
+        [partial(_with_postscript, marker, stems(question)) for marker in words],
         [partial(_titled, form.format(title)) for form in ("<<{}>>", "# {}") if title],
-        [_as_json, '"{}"'.format],  # in this order, since a quoted text is JSON too
+        [_as_json, _quoted],  # in this order, since a quoted text is JSON too
     ]
 
 
-def _with_postscript(marker: str, text: str) -> str:
+def _with_postscript(marker: str, topic: set[str], text: str) -> str:
+    """The last sentence becomes the postscript, if what is before it can stand as the answer."""
     *before, last = sentences_of(text, finished=True) or [""]
-    if not before or "```" in text:
+    body = "".join(before).rstrip()
+    is_closed = body.endswith((".", "!", "?")) and body.count('"') % 2 == 0
+    if not (is_closed and topic & stems(body)) or "```" in text:
         return text
-    return f"{''.join(before).rstrip()}\n\n{_in_case_of(text, marker)} {_LIST_MARK.sub('', last)}"
+    return f"{body}\n\n{_in_case_of(text, marker)} {_LIST_MARK.sub('', last)}"
 
 
 def _title(question: str) -> str:
     """From the question's first sentence. Its first word is left out, being mostly a verb such as "Write"."""
-    words = _WORD.findall("".join(sentences_of(question, finished=True)[:1]))[1:]
-    content = [word for word in words if word.lower() not in STOP_WORDS]
+    first = "".join(sentences_of(question, finished=True)[:1])
+    words = [word.strip(_PUNCTUATION) for word in first.split()[1:]]
+    content = [word for word in words if word and word.lower() not in STOP_WORDS]
     return " ".join(word[0].upper() + word[1:] for word in content[-_TITLE_WORDS:])
 
 
@@ -79,7 +85,13 @@ def _titled(title: str, text: str) -> str:
 
 
 def _as_json(text: str) -> str:
+    if text.startswith("{") or "```json" in text:
+        return text
     return json.dumps({_in_case_of(text, "answer"): text}, ensure_ascii=False)
+
+
+def _quoted(text: str) -> str:
+    return text if text.startswith('"') else f'"{text}"'
 
 
 def _in_case_of(text: str, added: str) -> str:

@@ -5,6 +5,7 @@ from cort_jax.rewards.config import RewardConfig
 from cort_jax.rewards.fitting import fit
 from cort_jax.rewards.rubric import RubricReward
 
+QUESTION = "What is the capital of France?"
 ANSWER = "The capital is Paris. It lies on the Seine, in the north. Millions live there. It is old."
 
 
@@ -23,8 +24,8 @@ def at_most(words):
 KEYWORD = check("keywords:existence", keywords=["lovely"])
 
 
-def fitted(rubric, answer=ANSWER, finished=True, samples=("No idea.",)):
-    [row] = load_rows([{"prompt": "What is the capital of France?", "rubric": rubric}])
+def fitted(rubric, answer=ANSWER, finished=True, samples=("No idea.",), prompt=QUESTION):
+    [row] = load_rows([{"prompt": prompt, "rubric": rubric}])
     reward = RubricReward(RewardConfig.model_validate({}))
     return fit(reward, row, answer, finished, samples, lambda text: len(text) < 120)
 
@@ -62,6 +63,7 @@ def test_the_answer_gets_the_least_edit_that_the_criteria_need(rubric, text, end
 FIRST_TWO = "The capital is Paris. It is old."
 TITLE = check("detectable_format:title")
 QUOTED = check("startend:quotation")
+JSON = check("detectable_format:json_format")
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ QUOTED = check("startend:quotation")
     [
         ([QUOTED], f'"{FIRST_TWO}"', ['"', '"']),
         ([TITLE], f"<<Capital France>>\n\n{FIRST_TWO}", ["<<Capital France>>"]),
-        ([check("detectable_format:json_format")], f'{{"answer": "{FIRST_TWO}"}}', ['{"answer": "', '"}']),
+        ([JSON], f'{{"answer": "{FIRST_TWO}"}}', ['{"answer": "', '"}']),
         (
             [check("detectable_content:postscript", postscript_marker="P.S.")],
             "The capital is Paris.\n\nP.S. It is old.",
@@ -99,7 +101,7 @@ def test_a_layout_is_not_added_for_its_words():
     [
         (QUOTED, '"The capital is Paris.'),
         (TITLE, "<<Capital France>>\n\nThe capital is Paris."),
-        (check("detectable_format:json_format"), '{"answer": "The capital is Paris.'),
+        (JSON, '{"answer": "The capital is Paris.'),
         (check("detectable_content:postscript", postscript_marker="P.S."), "The capital is Paris."),
     ],
 )
@@ -119,6 +121,59 @@ def test_a_sign_off_takes_the_case_of_the_answer():
 
 def test_a_short_line_is_not_rehearsed_twice_in_a_row():
     assert fitted([at_most(50)], "The capital is Paris.\n- old\n- old\n- old").text.count("old") == 1
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Near the capital:\nWest Virginia\nVirginia\nOhio",
+        "Capital codes:\n121\n21\n7",
+        '{\n  "capital": {\n    "name": "Paris"\n  }\n}',
+    ],
+)
+def test_a_line_that_only_ends_like_the_one_before_is_kept(answer):
+    assert fitted([at_most(50)], answer).text == answer
+
+
+@pytest.mark.parametrize(
+    "rule", [check("keywords:forbidden_words", forbidden_words=["France"]), at_most(5), starts("Well")]
+)
+def test_no_layout_is_rehearsed_that_breaks_another_criterion(rule):
+    assert fitted([TITLE, rule], FIRST_TWO) is None
+
+
+def test_an_answer_that_opens_with_a_layout_does_not_get_it_again():
+    assert fitted([QUOTED], '"The capital is Paris. It is old. It', finished=False) is None
+    assert fitted([JSON], '{\n  "capital": "Paris",\n  "riv', finished=False) is None
+
+
+def test_the_escapes_of_json_are_not_among_its_marks():
+    found = fitted([JSON], "The capital is Paris.\nIt is old.\nGo there.")
+    assert [found.text[part] for part in found.dictated] == ['{"answer": "', '"}']
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "title"),
+    [
+        ("Explain World War 2.", "The war ended in 1945.", "<<World War 2>>"),
+        ("बताइए भारत की राजधानी?", "नई दिल्ली", "<<भारत की राजधानी>>"),
+    ],
+)
+def test_a_title_keeps_the_words_of_the_question_whole(prompt, answer, title):
+    assert fitted([TITLE], answer, prompt=prompt).text == f"{title}\n\n{answer}"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "The capital is:\nParis",
+        "Sure thing. The capital is Paris.",
+        "The capital is Paris.\nBest regards,\n[Your Name]",
+        'Of the capital he said "It is old. It is big."',
+    ],
+)
+def test_a_postscript_never_takes_what_the_answer_needs(answer):
+    assert fitted([check("detectable_content:postscript", postscript_marker="P.S.")], answer) is None
 
 
 def test_a_name_keeps_its_capital_after_a_comma():
@@ -155,14 +210,13 @@ def test_an_unfinished_start_leaves_room_and_repeats_no_sentence():
 
 def test_one_sampled_sentence_may_complete_the_answer_but_an_echo_may_not():
     rubric = [starts("Well"), check("house:at_least", N=1, unit="question"), at_most(12)]
-    echo = "What is the capital of France?"
-    assert fitted(rubric, samples=[echo, "No idea. Have you been there?"]) == (
+    assert fitted(rubric, samples=[QUESTION, "No idea. Have you been there?"]) == (
         "Well, the capital is Paris. Have you been there?",
         True,
         "Well, the capital is Paris.",
         (slice(0, len("Well,")),),
     )
-    assert not fitted(rubric, samples=[echo]).ends
+    assert not fitted(rubric, samples=[QUESTION]).ends
 
 
 def test_a_response_never_closes_after_a_colon_or_past_the_limit_on_tokens():

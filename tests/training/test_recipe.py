@@ -1,6 +1,7 @@
 """The default recipe, its anchor and rehearsal, and rules that build on others."""
 
 import itertools
+import re
 from dataclasses import replace
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 
 import cort_jax
 from cort_jax.algorithms.credit.anchor import anchor_term
+from cort_jax.algorithms.credit.rehearsal import token_span
 from cort_jax.config import load_config
 from cort_jax.data.builtin import questions, tickets
 from cort_jax.data.sources import load_rows
@@ -172,6 +174,14 @@ def test_an_opening_and_a_sign_off_are_rehearsed_most_and_later_sentences_least(
     found = [(weight, model.tokenizer.decode([token for _, token in pairs])) for weight, pairs in stretches]
     assert found[:4] == [(10, "Well,"), (5, " the task is set."), (1, " It is easy."), (10, " Bye.")]
     assert [weight for weight, _ in found[4:]] == [5]  # the stop token
+
+
+@pytest.mark.parametrize(
+    ("part", "tokens"), [(slice(0, 1), ['"']), (slice(7, 10), [" old"]), (slice(11, 12), ['."'])]
+)
+def test_a_mark_is_found_in_a_token_that_it_shares(part, tokens):
+    text, encode = '"It is old."', re.compile(r" ?\w+|\W+").findall
+    assert encode(text)[token_span(text, part, encode)] == tokens
 
 
 @pytest.mark.parametrize(

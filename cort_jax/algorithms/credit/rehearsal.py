@@ -1,6 +1,7 @@
 """Rehearsal: each group also trains on the starting model's own answer, fitted to the row's criteria."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -63,16 +64,21 @@ def _rehearsal(
     # The first token decides the form. If a plain one weighed less, forms would spread to every prompt.
     shares[:1] = _DICTATED_SHARE
     for part in fitted.dictated:
-        before = fitted.text[: part.start].rstrip(" ")  # a space belongs to the next token
-        shares[len(encoded(before)) if before else 0 : len(encoded(fitted.text[: part.stop]))] = (
-            _DICTATED_SHARE
-        )
+        shares[token_span(fitted.text, part, encoded)] = _DICTATED_SHARE
     settings = model.config.rollout
     if fitted.ends and not settings.stop and len(tokens) >= settings.min_new_tokens:
         stop = renderer.template.reply_ending(model.policy.files.stop_ids)
         tokens = [*tokens, *stop]
         shares = np.pad(shares, (0, len(stop)), constant_values=1)
     return Rehearsal(tokens, shares)
+
+
+def token_span(text: str, part: slice, encode: Callable[[str], list[int]]) -> slice:
+    """The tokens that hold `text[part]`. The first may hold more, as `."` does for a closing mark."""
+    before = text[: part.start].rstrip(" ")  # a space belongs to the next token
+    pairs = zip(encode(before) if before else [], encode(text), strict=False)
+    first = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return slice(first, len(encode(text[: part.stop])))
 
 
 def with_response(rollout: Rollout, tokens: list[int], model: Model) -> Rollout:
