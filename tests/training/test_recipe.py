@@ -176,6 +176,30 @@ def test_an_opening_and_a_sign_off_are_rehearsed_most_and_later_sentences_least(
     assert [weight for weight, _ in found[4:]] == [5]  # the stop token
 
 
+def test_a_form_that_one_row_rehearses_is_blamed_where_nothing_asks_for_it(runs, monkeypatch):
+    quoted = {"text": "Use quotes.", "check": "startend:quotation"}
+    capitals = {"text": "Use capitals.", "check": "change_case:english_capital"}
+    short = {"text": "Be short.", "check": "house:at_most", "args": {"N": 20, "unit": "word"}}
+    rows = [{"prompt": "Task A.", "rubric": rubric} for rubric in ([quoted], [capitals], [short], [short])]
+    setup, model, _ = loaded(runs.config(SPEAKS, "credit.rehearsal=5"), rows)
+    texts = ['"The task."', '"THE TASK."', "the task.", "The task."]
+    tokens = model.policy.renderer.encode_replies(texts, begun=False)
+    rollouts = [
+        replace(each, rewards=np.zeros(4), texts=texts, tokens=tokens, max_new_tokens=128)
+        for each in model.sample(rows, n=4)
+    ]
+    plain = "The task is set, and it is easy to do."
+    answers = [plain, plain, plain, f'"{plain}"']
+    monkeypatch.setattr(model.policy, "greedy", lambda *_: [(each, True) for each in answers])
+    zeros = [[np.zeros(len(ids), np.float32) for ids in tokens]] * 4
+    _, advantages = setup.objective.credit.with_rehearsal(rollouts, zeros, model)
+
+    blamed = [[np.flatnonzero(each).tolist() for each in group[:4]] for group in advantages]
+    # No row rehearses lower case, and the last row's own answer is in quotes.
+    assert blamed == [[[], [1], [], []], [[0], [0], [], []], [[0], [0, 1], [], []], [[], [1], [], []]]
+    assert advantages[2][0][0] == -5 * 4 / len(texts)
+
+
 @pytest.mark.parametrize(
     ("part", "tokens"), [(slice(0, 1), ['"']), (slice(7, 10), [" old"]), (slice(11, 12), ['."'])]
 )

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from cort_jax.algorithms.credit.anchor import anchored
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
-from cort_jax.algorithms.credit.rehearsal import rehearsals, with_response
+from cort_jax.algorithms.credit.rehearsal import rehearsals, stray_shares, with_response
 from cort_jax.algorithms.model import Model
 from cort_jax.errors import UserError
 from cort_jax.rollouts.rollout import Rollout
@@ -81,7 +81,14 @@ class ComposedCredit:
         self._metrics["credit/rehearsed"] = float(np.mean([bool(each.tokens) for each in added]))
         weight = self._terms.rehearsal
         batch = [with_response(own, each.tokens, model) for own, each in zip(rollouts, added, strict=True)]
-        credit = [[*sampled, weight * each.shares] for sampled, each in zip(advantages, added, strict=True)]
+        strays = stray_shares(rollouts, added, model, self._rubric)
+        credit = [
+            [
+                *(own + weight * blame for own, blame in zip(sampled, blames, strict=True)),
+                weight * each.shares,
+            ]
+            for sampled, blames, each in zip(advantages, strays, added, strict=True)
+        ]
         return batch, credit
 
     def take_metrics(self) -> dict[str, float]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cort_jax.algorithms.credit.anchor import criteria_free_prompt
+from cort_jax.algorithms.credit.strays import WholeForm, forms_of, stray_tokens, unasked
 from cort_jax.algorithms.model import Model
 from cort_jax.data.turns import begun_turn
 from cort_jax.rewards.fitting import fit
@@ -17,14 +18,20 @@ from cort_jax.verifiers.thinking import visible_text
 
 _MOST_TOKENS = 128  # of an answer: decoding is serial, and the start of an answer decides what it says
 _DICTATED_SHARE = 2.0  # for a few tokens, which a small model is unlikely to sample
+_STRAY_SHARE = 4.0  # of blame, which the responses of a group divide
 _LATER_SHARE = 0.2  # past the first sentence, the reward must be able to overrule the rehearsal
 
 
 class Rehearsal(NamedTuple):
-    """A response to imitate, and `[T]` shares of the rehearsal's weight. Both are empty if nothing fits."""
+    """A response to imitate, and `[T]` shares of the rehearsal's weight. Both are empty if nothing fits.
+
+    `own_forms` are those of the starting model's answer, and `added_forms` the others that the response has.
+    """
 
     tokens: list[int]
     shares: np.ndarray
+    own_forms: set[WholeForm]
+    added_forms: set[WholeForm]
 
 
 def rehearsals(rollouts: Sequence[Rollout], model: Model, reward: RubricReward) -> list[Rehearsal]:
@@ -56,7 +63,7 @@ def _rehearsal(
     thinks = any(visible_text(text) != text for text in (answer, *samples))
     fitted = None if thinks else fit(reward, rollout.row, answer, finished, samples, is_short)
     if fitted is None or not is_short(fitted.text):
-        return Rehearsal([], np.zeros(0, np.float32))
+        return Rehearsal([], np.zeros(0, np.float32), forms_of(answer), set())
 
     tokens = encoded(fitted.text)
     shares = np.full(len(tokens), _LATER_SHARE, np.float32)
@@ -70,7 +77,28 @@ def _rehearsal(
         stop = renderer.template.reply_ending(model.policy.files.stop_ids)
         tokens = [*tokens, *stop]
         shares = np.pad(shares, (0, len(stop)), constant_values=1)
-    return Rehearsal(tokens, shares)
+    return Rehearsal(tokens, shares, forms_of(answer), forms_of(fitted.text) - forms_of(answer))
+
+
+def stray_shares(
+    rollouts: Sequence[Rollout], added: Sequence[Rehearsal], model: Model, reward: RubricReward
+) -> list[list[np.ndarray]]:
+    """`[rollout][response]` of `[T]`: blame where a response takes a form that only other rows rehearse."""
+    taught = {form for each in added for form in each.added_forms}
+    shares = []
+    for rollout, own in zip(rollouts, added, strict=True):
+        forms = taught - own.own_forms - own.added_forms
+        forms = forms and unasked(forms, reward, rollout.row)
+        blame = np.float32(-_STRAY_SHARE / len(rollout.tokens))
+        shares.append(
+            [
+                blame
+                * stray_tokens(text, tokens, forms, model.tokenizer.decode)
+                * (visible_text(text) == text)
+                for text, tokens in zip(rollout.texts, rollout.tokens, strict=True)
+            ]
+        )
+    return shares
 
 
 def token_span(text: str, part: slice, encode: Callable[[str], list[int]]) -> slice:

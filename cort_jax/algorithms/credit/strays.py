@@ -1,0 +1,60 @@
+"""Keeps a form that rehearsal teaches on one row, such as capitals, from spreading to the other rows."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cort_jax.data.rows import Row
+from cort_jax.rewards.rubric import RubricReward
+from cort_jax.rewards.sentence_edits import Form, sentences_of
+
+_PLAIN_TEXT = "This is the whole of my answer to the question. It is written in ordinary English."
+
+
+class WholeForm(NamedTuple):
+    """A form of a whole response. The first token that `decides` settles whether a response `has` it."""
+
+    put: Form
+    has: Callable[[str], bool]
+    decides: Callable[[str], bool]
+
+
+def _lead(text: str) -> str:
+    return "".join(sentences_of(text, finished=True)[:1])
+
+
+def _has_letter(text: str) -> bool:
+    return any(map(str.isalpha, text))
+
+
+_FORMS = (
+    WholeForm(str.lower, lambda text: _lead(text).islower(), _has_letter),
+    WholeForm(str.upper, lambda text: _lead(text).isupper(), _has_letter),
+    WholeForm('"{}"'.format, lambda text: _lead(text).startswith('"'), lambda token: '"' in token),
+)
+
+
+def forms_of(text: str) -> set[WholeForm]:
+    return {form for form in _FORMS if form.has(text)}
+
+
+def unasked(forms: Collection[WholeForm], reward: RubricReward, row: Row) -> set[WholeForm]:
+    """Those `forms` that help with none of the row's criteria. A judged criterion may ask for any."""
+    criteria = reward.criteria(row)
+    if not criteria or not all(each.check for each in criteria):
+        return set()
+    unmet = [test for each in criteria if not (test := reward.test_of(row, each))(_PLAIN_TEXT)]
+    return {form for form in forms if not any(test(form.put(_PLAIN_TEXT)) for test in unmet)}
+
+
+def stray_tokens(
+    text: str, tokens: Sequence[int], forms: set[WholeForm], decode: Callable[[list[int]], str]
+) -> np.ndarray:
+    """`[T]`: True for each token with which the response takes one of `forms`."""
+    strays = np.zeros(len(tokens), bool)
+    for form in forms & forms_of(text):
+        first = next((n for n, token in enumerate(tokens) if form.decides(decode([token]))), None)
+        if first is not None:
+            strays[first] = True
+    return strays
