@@ -53,7 +53,7 @@ def stray_tokens(
 ) -> np.ndarray:
     """`[T]`: True for each token with which the response takes one of `forms`."""
     strays = np.zeros(len(tokens), bool)
-    for form in forms & forms_of(text):
+    for form in (each for each in forms if each.has(text)):
         first = next((n for n, token in enumerate(tokens) if form.decides(decode([token]))), None)
         if first is not None:
             strays[first] = True
