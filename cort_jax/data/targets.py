@@ -95,8 +95,7 @@ class Targets:
             return self._renderer.template.controls.encode_after(prompt.text[-_TAIL:], text[:end])
 
         def tokens_before(end: int) -> int:
-            pairs = zip(encode(end), tokens, strict=False)
-            return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+            return len(os.path.commonprefix([encode(end), tokens]))  # noqa: RUF071
 
         tokens = encode(len(text))
         target = Target(tokens if tokens and tokens[-1] in self._stop_ids else tokens + self._end)

@@ -1,6 +1,7 @@
 """Tells a judge's own words from those that it quotes. A response may hold text that looks like a verdict."""
 
 import itertools
+import os
 import re
 
 QUOTE_MARKS = "\"'`“”„‘’«»「」"
@@ -96,4 +97,4 @@ def _spaced(text: str) -> str:
 
 def _shared(first: list[str], second: list[str]) -> int:
     """The length of the common start."""
-    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))))
+    return len(os.path.commonprefix([first, second]))  # noqa: RUF071

@@ -108,11 +108,7 @@ class _Checks:
         self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
         self._all_tests = [functools.cache(reward.test_of(row, each)) for each in criteria]
         prose = [_joined(answer, each) for each in ("", answer, _STOCK_TEXT, *self.phrases)]
-        prose += [
-            form(each)
-            for each in ("".join(edits.sentences_of(answer, finished=True)[:1]), answer)
-            for form in edits.FORMS
-        ]
+        prose += [form(each) for each in (edits.first_sentence(answer), answer) for form in edits.FORMS]
         unmet = [test for test in self._all_tests if not any(map(test, prose))]
         self.layout, indices = needed_layout(answer, self.question, self.phrases, unmet)
         self.needs_layout = bool(indices)

@@ -9,7 +9,7 @@ import string
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from cort_jax.rewards.sentence_edits import Form, sentences_of, stems
+from cort_jax.rewards.sentence_edits import Form, first_sentence, sentences_of, stems
 from cort_jax.verifiers.constraints.lexicon import STOP_WORDS
 
 _WORD = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")
@@ -74,8 +74,7 @@ def _with_postscript(marker: str, topic: set[str], text: str) -> str:
 
 def _title(question: str) -> str:
     """From the question's first sentence. Its first word is left out, being mostly a verb such as "Write"."""
-    first = "".join(sentences_of(question, finished=True)[:1])
-    words = [word.strip(_PUNCTUATION) for word in first.split()[1:]]
+    words = [word.strip(_PUNCTUATION) for word in first_sentence(question).split()[1:]]
     content = [word for word in words if word and word.lower() not in STOP_WORDS]
     return " ".join(word[0].upper() + word[1:] for word in content[-_TITLE_WORDS:])
 

@@ -39,6 +39,11 @@ def sentences_of(text: str, *, finished: bool) -> list[str]:
     return found if finished or len(found) < 2 or is_whole(found[-1]) else found[:-1]
 
 
+def first_sentence(text: str) -> str:
+    """Empty for a text with none."""
+    return "".join(sentences_of(text, finished=True)[:1])
+
+
 def is_whole(sentence: str) -> bool:
     return bool(_WHOLE.search(sentence))
 

@@ -1,6 +1,6 @@
 """Rehearsal: each group also trains on the starting model's own answer, fitted to the row's criteria."""
 
-import itertools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -62,8 +62,9 @@ def _rehearsal(
     # An answer with no thinking before it would teach a model that thinks to leave that out.
     thinks = any(visible_text(text) != text for text in (answer, *samples))
     fitted = None if thinks else fit(reward, rollout.row, answer, finished, samples, is_short)
+    own_forms = forms_of(answer)
     if fitted is None or not is_short(fitted.text):
-        return Rehearsal([], np.zeros(0, np.float32), forms_of(answer), set())
+        return Rehearsal([], np.zeros(0, np.float32), own_forms, set())
 
     tokens = encoded(fitted.text)
     shares = np.full(len(tokens), _LATER_SHARE, np.float32)
@@ -77,7 +78,7 @@ def _rehearsal(
         stop = renderer.template.reply_ending(model.policy.files.stop_ids)
         tokens = [*tokens, *stop]
         shares = np.pad(shares, (0, len(stop)), constant_values=1)
-    return Rehearsal(tokens, shares, forms_of(answer), forms_of(fitted.text) - forms_of(answer))
+    return Rehearsal(tokens, shares, own_forms, forms_of(fitted.text) - own_forms)
 
 
 def stray_shares(
@@ -104,8 +105,7 @@ def stray_shares(
 def token_span(text: str, part: slice, encode: Callable[[str], list[int]]) -> slice:
     """The tokens that hold `text[part]`. The first may hold more, as `."` does for a closing mark."""
     before = text[: part.start].rstrip(" ")  # a space belongs to the next token
-    pairs = zip(encode(before) if before else [], encode(text), strict=False)
-    first = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    first = len(os.path.commonprefix([encode(before), encode(text)])) if before else 0  # noqa: RUF071
     return slice(first, len(encode(text[: part.stop])))
 
 

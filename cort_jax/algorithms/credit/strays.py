@@ -7,21 +7,17 @@ import numpy as np
 
 from cort_jax.data.rows import Row
 from cort_jax.rewards.rubric import RubricReward
-from cort_jax.rewards.sentence_edits import Form, sentences_of
+from cort_jax.rewards.sentence_edits import Form, first_sentence
 
 _PLAIN_TEXT = "This is the whole of my answer to the question. It is written in ordinary English."
 
 
 class WholeForm(NamedTuple):
-    """A form of a whole response. The first token that `decides` settles whether a response `has` it."""
+    """A form of a whole response. `has` reads its first sentence, and `decides` one of its tokens."""
 
     put: Form
     has: Callable[[str], bool]
     decides: Callable[[str], bool]
-
-
-def _lead(text: str) -> str:
-    return "".join(sentences_of(text, finished=True)[:1])
 
 
 def _has_letter(text: str) -> bool:
@@ -29,14 +25,15 @@ def _has_letter(text: str) -> bool:
 
 
 _FORMS = (
-    WholeForm(str.lower, lambda text: _lead(text).islower(), _has_letter),
-    WholeForm(str.upper, lambda text: _lead(text).isupper(), _has_letter),
-    WholeForm('"{}"'.format, lambda text: _lead(text).startswith('"'), lambda token: '"' in token),
+    WholeForm(str.lower, str.islower, _has_letter),
+    WholeForm(str.upper, str.isupper, _has_letter),
+    WholeForm('"{}"'.format, lambda sentence: sentence.startswith('"'), lambda token: '"' in token),
 )
 
 
 def forms_of(text: str) -> set[WholeForm]:
-    return {form for form in _FORMS if form.has(text)}
+    sentence = first_sentence(text)
+    return {form for form in _FORMS if form.has(sentence)}
 
 
 def unasked(forms: Collection[WholeForm], reward: RubricReward, row: Row) -> set[WholeForm]:
@@ -53,7 +50,7 @@ def stray_tokens(
 ) -> np.ndarray:
     """`[T]`: True for each token with which the response takes one of `forms`."""
     strays = np.zeros(len(tokens), bool)
-    for form in (each for each in forms if each.has(text)):
+    for form in forms and forms & forms_of(text):  # most steps teach none, and then split no text
         first = next((n for n, token in enumerate(tokens) if form.decides(decode([token]))), None)
         if first is not None:
             strays[first] = True
