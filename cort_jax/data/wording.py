@@ -70,7 +70,7 @@ def prompt_forms(row: Row, config: PromptConfig) -> tuple[Prompt, Prompt | None,
     if not row.rubric_in_prompt and row.base_prompt is None:
         if not row.rubric:
             return row.prompt, None, None
-        shown = [] if hide else [criterion for criterion in row.rubric if not criterion.hidden]
+        shown = shown_criteria(row, config)
         return _with_criteria(row.prompt, shown), _with_criteria(row.prompt, row.rubric), row.prompt
     if row.base_prompt is None:
         if hide:
@@ -108,7 +108,7 @@ def with_and_without(row: Row, criterion: Criterion, config: PromptConfig) -> tu
     holds its criteria in words that are unknown, and the row has no `base_prompt`.
     """
     sampled, _, base = prompt_forms(row, config)
-    shown = [] if config.rubric == "hidden" else [each for each in row.rubric if not each.hidden]
+    shown = shown_criteria(row, config)
     others = [each for each in shown if each is not criterion]
     if not row.rubric_in_prompt and row.base_prompt is None:
         ordered = [each for each in (*row.rubric, criterion) if each is criterion or each in shown]
@@ -119,6 +119,20 @@ def with_and_without(row: Row, criterion: Criterion, config: PromptConfig) -> tu
     if without := without_wording(sampled, [criterion.text]):
         return sampled, without
     return (_with_criteria(base, shown), _with_criteria(base, others)) if base else None
+
+
+def with_only(row: Row, kept: Sequence[Criterion], config: PromptConfig) -> Prompt:
+    """The sampling prompt, less the criteria that are not `kept`. They stay if it cannot do without them."""
+    sampled, _, base = prompt_forms(row, config)
+    others = [each.text for each in shown_criteria(row, config) if each not in kept]
+    if not (base and others):
+        return sampled
+    is_stated = row.rubric_in_prompt or row.base_prompt is not None
+    return (is_stated and without_wording(sampled, others)) or _with_criteria(base, kept)
+
+
+def shown_criteria(row: Row, config: PromptConfig) -> list[Criterion]:
+    return [] if config.rubric == "hidden" else [each for each in row.rubric if not each.hidden]
 
 
 def as_messages(prompt: Prompt) -> list[Message]:

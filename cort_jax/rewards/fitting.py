@@ -9,16 +9,18 @@ import difflib
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from cort_jax.data.rows import Row
+from cort_jax.data.rows import Criterion, Row
 from cort_jax.data.wording import as_plain_text
 from cort_jax.rewards import sentence_edits as edits
+from cort_jax.rewards.editable import QUESTION_AND_CRY, phrases_of
 from cort_jax.rewards.layouts import needed_layout
 from cort_jax.rewards.rubric import RubricReward
-from cort_jax.rewards.sentence_edits import Form
+from cort_jax.rewards.sentence_edits import Form, joined
 from cort_jax.verifiers.constraints.as_worded.text import folded_words
+from cort_jax.verifiers.constraints.lexicon import STOP_WORDS
 from cort_jax.verifiers.loops import loops
 
 LEAST_CHECKED_SHARE = 0.5  # a rubric that is mostly judged asks for other content than the answer has
@@ -26,7 +28,6 @@ _SAMPLED_OPENING = re.compile(r"\S[^\n,.!:]{0,40}[\n,.!:]\s*")
 _MOST_SAMPLES = 8  # whose pieces are tried, so that the cost does not grow with the group
 _MOST_PIECES = 32
 _BARE_WORDS = 5
-_STOCK_TEXT = "Is that all? Yes, it is!"  # shows that a criterion which no sample meets yet is still open
 
 
 class Fitted(NamedTuple):
@@ -50,19 +51,21 @@ def fit(
     finished: bool,
     samples: Sequence[str],
     is_short: Callable[[str], bool],
+    asked: Sequence[Criterion] = (),
 ) -> Fitted | None:
     """None if the row is mostly judged, the criteria rule the answer out, or it is off topic.
 
     Args:
-        answer: The response to the prompt without its criteria.
+        answer: The response to the prompt without its criteria, but for those `asked`.
         finished: Whether that response ended by itself.
         samples: The policy's own responses to the row, the best first.
         is_short: Whether a text is within the limit on tokens.
+        asked: Criteria that no edit meets. Where the answer meets one, the fitted text keeps that.
     """
-    sentences = edits.sentences_of(answer, finished=finished)
+    sentences = _before_an_echo(edits.sentences_of(answer, finished=finished), asked, row)
     if not sentences or reward.checked_share(row) < LEAST_CHECKED_SHARE:
         return None
-    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short, "".join(sentences).rstrip())
+    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short, sentences, asked)
     # The least edit that saves the answer's first sentence, and failing that its second.
     firsts = [(0, each) for each in edits.wordings(sentences[0])]
     if len(sentences) > 1 and edits.may_drop(sentences[0]):
@@ -78,7 +81,7 @@ def fit(
         if not finished or len(folded_words(answer)) > _BARE_WORDS:
             topic = edits.stems(checks.question)
             bodies = [body for body in bodies if topic & edits.stems(body.removeprefix(opening))]
-        if not bodies:
+        if not (bodies := list(filter(checks.keeps_what_was_asked, bodies))):
             return None
         fitted = _closed(bodies, finished, form, checks)
         if opening:
@@ -87,10 +90,27 @@ def fit(
     return None
 
 
+def _before_an_echo(sentences: list[str], asked: Sequence[Criterion], row: Row) -> list[str]:
+    """A small model copies a criterion or its example. Two of its words in a row give that away."""
+    spelled = set(folded_words(" ".join(phrases_of(asked))))
+    copied = {
+        pair
+        for each in asked
+        for pair in _word_pairs(each.text) - _word_pairs(as_plain_text(row.base_prompt or ""))
+        if spelled.isdisjoint(pair) and not STOP_WORDS.issuperset(pair)
+    }
+    return list(itertools.takewhile(lambda sentence: copied.isdisjoint(_word_pairs(sentence)), sentences))
+
+
+def _word_pairs(text: str) -> set[tuple[str, str]]:
+    return set(itertools.pairwise(folded_words(text)))
+
+
 class _Checks:
     """A row's checked criteria, and the pieces of text that might meet them.
 
-    Texts are given as prose. Criteria that need a `layout` of the `answer` count only in `all_met`.
+    Texts are given as prose. Criteria that need a `layout` count only in `all_met`. So do those that were
+    `asked` for and that the answer's `sentences` meet, since they may take several of them.
     """
 
     def __init__(
@@ -99,28 +119,34 @@ class _Checks:
         row: Row,
         samples: Sequence[str],
         is_short: Callable[[str], bool],
-        answer: str,
+        sentences: Sequence[str],
+        asked: Sequence[Criterion],
     ) -> None:
+        starts = [each.rstrip() for each in itertools.accumulate(sentences)]
+        answer = starts[-1]
         criteria = [each for each in reward.criteria(row) if each.check and each.weight]
         self.samples = samples
         self.question = as_plain_text(row.base_prompt or row.prompt or "")
         self._is_short = is_short
-        self.phrases = list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
+        self.phrases = phrases_of(criteria)
         self._all_tests = [functools.cache(reward.test_of(row, each)) for each in criteria]
-        prose = [_joined(answer, each) for each in ("", answer, _STOCK_TEXT, *self.phrases)]
+        prose = [joined(answer, each) for each in ("", answer, QUESTION_AND_CRY, *self.phrases)]
         prose += [form(each) for each in (edits.first_sentence(answer), answer) for form in edits.FORMS]
-        unmet = [test for test in self._all_tests if not any(map(test, prose))]
+        pairs = zip(criteria, self._all_tests, strict=True)
+        self._achieved = [test for each, test in pairs if each in asked and any(map(test, starts))]
+        open_tests = [test for test in self._all_tests if test not in self._achieved]
+        unmet = [test for test in open_tests if not any(map(test, prose))]
         self.layout, indices = needed_layout(answer, self.question, self.phrases, unmet)
         self.needs_layout = bool(indices)
         self.layout_closes = not self.layout(answer).endswith(answer)
-        self._tests = [test for test in self._all_tests if test not in map(unmet.__getitem__, indices)]
+        self._tests = [test for test in open_tests if test not in map(unmet.__getitem__, indices)]
         pieces = (piece.strip() for text in samples for piece in edits.sentences_of(text, finished=False))
         self._sampled = list(dict.fromkeys(pieces))[:_MOST_PIECES]
         self._continuations = [
             "",
             *self.phrases,
             " ".join(self.phrases),
-            _STOCK_TEXT,
+            QUESTION_AND_CRY,
             *samples,
             *self._sampled,
         ]
@@ -129,12 +155,15 @@ class _Checks:
         laid_out = self.layout(text)
         return all(test(laid_out) for test in self._all_tests)
 
+    def keeps_what_was_asked(self, body: str) -> bool:
+        return all(test(body.rstrip()) for test in self._achieved)
+
     def is_short(self, text: str) -> bool:
         return self._is_short(self.layout(text))
 
     def can_all_be_met(self, start: str, form: Form) -> bool:
         """Whether each criterion, taken alone, is met by some continuation in that form."""
-        texts = [self.layout(_joined(start, form(ending))) for ending in self._continuations]
+        texts = [self.layout(joined(start, form(ending))) for ending in self._continuations]
         return all(any(map(test, texts)) for test in self._tests)
 
     def openings(self, body: str) -> list[str]:
@@ -142,20 +171,18 @@ class _Checks:
         spelled = [phrase + mark for phrase in self.phrases for mark in _marks_after(phrase)]
         sampled = [match[0] for text in self.samples if (match := _SAMPLED_OPENING.match(text))]
         pieces = dict.fromkeys(spelled + sampled)
-        return ["", *(each for each in pieces if self._gains(_joined(each, body), body, _joined(body, each)))]
+        return ["", *(each for each in pieces if self._gains(joined(each, body), body, joined(body, each)))]
 
     def endings(self, body: str) -> list[str]:
         """None; the phrases that count after `body` and not before it; and sampled sentences that count.
 
         So a sign-off is spelled out, but a keyword comes only inside a sentence that the policy wrote.
         """
-        spelled = [
-            each for each in self.phrases if self._gains(_joined(body, each), body, _joined(each, body))
-        ]
+        spelled = [each for each in self.phrases if self._gains(joined(body, each), body, joined(each, body))]
         sampled = [
             each
             for each in self._sampled
-            if edits.is_whole(each) and each not in self.question and self._gains(_joined(body, each), body)
+            if edits.is_whole(each) and each not in self.question and self._gains(joined(body, each), body)
         ]
         return ["", *spelled, *sampled]
 
@@ -194,12 +221,12 @@ def _closed(bodies: Sequence[str], finished: bool, form: Form, checks: _Checks) 
     lead = bodies[0].rstrip()
     for found in checks.endings(lead):
         ending = form(found)
-        texts = (_joined(body, ending) for body in bodies)
+        texts = (joined(body, ending) for body in bodies)
         whole = [text for text in texts if checks.all_met(text) and checks.is_short(text) and not loops(text)]
         if not whole:
             continue
         # An answer that was cut off would have gone on. Twice its length shows whether a criterion minds.
-        unabridged = _joined(bodies[-1] if finished else _joined(bodies[-1], bodies[-1]), ending)
+        unabridged = joined(bodies[-1] if finished else joined(bodies[-1], bodies[-1]), ending)
         sign_off = ending if found in checks.phrases else ""
         if not checks.all_met(unabridged):
             # A model cannot count words, so keep clear of both limits.
@@ -241,17 +268,3 @@ def _marks_after(phrase: str) -> tuple[str, ...]:
     if not phrase[-1].isalnum():
         return (" ",)
     return (", ", ". ") if len(phrase.split()) < 3 else (". ",)
-
-
-def _joined(start: str, ending: str) -> str:
-    return (start + ending if start[-1:].isspace() else f"{start} {ending}").rstrip()
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for each in value:
-            yield from _texts_in(each)
-    elif isinstance(value, str) and value.strip():
-        yield value.strip()

@@ -79,3 +79,7 @@ def after(opening: str, sentence: str, question: str) -> str:
     lower = word[0].lower()
     is_common = lower in STOP_WORDS or re.search(rf"\b{lower}\b", f"{question} {sentence}")
     return lower + sentence[word.end() :] if is_common else sentence
+
+
+def joined(start: str, ending: str) -> str:
+    return (start + ending if start[-1:].isspace() else f"{start} {ending}").rstrip()

@@ -13,16 +13,15 @@ _MOST_BLAME = 4.0  # nats
 _EARNED = 0.3
 
 
-def criteria_free_prompt(rollout: Rollout) -> Tokens:
-    """The sampled prompt stands in where the row has no such form."""
-    return rollout.prompt_without_criteria or rollout.prompt_tokens
-
-
 def anchored(
-    rollouts: Sequence[Rollout], advantages: Sequence[Sequence[np.ndarray]], model: Model, weight: float
+    rollouts: Sequence[Rollout],
+    advantages: Sequence[Sequence[np.ndarray]],
+    prompts: Sequence[Tokens],
+    model: Model,
+    weight: float,
 ) -> list[list[np.ndarray]]:
-    """`advantages[rollout][response]` of `[T]`, plus `weight` times the anchor's term."""
-    start = model.start.logprobs(rollouts, prompts=list(map(criteria_free_prompt, rollouts)))
+    """`advantages[rollout][response]` of `[T]`, plus `weight` times the anchor's term under `prompts`."""
+    start = model.start.logprobs(rollouts, prompts=prompts)
     stop_ids = model.policy.files.stop_ids
     return [
         [

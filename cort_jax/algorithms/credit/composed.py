@@ -10,8 +10,10 @@ from pydantic import Field
 from cort_jax.algorithms.credit.anchor import anchored
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
 from cort_jax.algorithms.credit.rehearsal import rehearsals, stray_shares, with_response
+from cort_jax.algorithms.credit.starting import starting_prompt
 from cort_jax.algorithms.model import Model
 from cort_jax.errors import UserError
+from cort_jax.rewards.rubric import RubricReward
 from cort_jax.rollouts.rollout import Rollout
 from cort_jax.section import Section
 
@@ -35,6 +37,7 @@ class ComposedCredit:
         self._base = base
         self._terms = terms
         self._rules = [rule] if base is None else [base, rule]
+        self._rehearsed: RubricReward | None = None
         self._metrics: dict[str, float] = {}
         first = self._rules[0]
         self.aggregate = first.aggregate
@@ -55,7 +58,7 @@ class ComposedCredit:
             rubric = run.reward.rubric
             if not (rubric and any(each.check for row in run.rows for each in rubric.criteria(row))):
                 raise UserError("credit.rehearsal needs a rubric with checked criteria. Leave it out.")
-            self._rubric = rubric
+            self._rehearsed = rubric
 
     def load_weights(self) -> None:
         for rule in self._rules:
@@ -68,20 +71,21 @@ class ComposedCredit:
             rollouts = [replace(rollout, credit=credit) for rollout, credit in pairs]
         advantages = self._rule.by_token(rollouts, model)
         if self._terms.anchor and rollouts:
-            return anchored(rollouts, advantages, model, self._terms.anchor)
+            prompts = [starting_prompt(each, model, self._rehearsed).tokens for each in rollouts]
+            return anchored(rollouts, advantages, prompts, model, self._terms.anchor)
         return advantages
 
     def with_rehearsal(
         self, rollouts: Sequence[Rollout], advantages: Advantages, model: Model
     ) -> tuple[Sequence[Rollout], Advantages]:
         """The batch that the loss takes: under rehearsal, each group has one more response."""
-        if not (self._terms.rehearsal and rollouts):
+        if not (self._terms.rehearsal and self._rehearsed and rollouts):
             return rollouts, advantages
-        added = rehearsals(rollouts, model, self._rubric)
+        added = rehearsals(rollouts, model, self._rehearsed)
         self._metrics["credit/rehearsed"] = float(np.mean([bool(each.tokens) for each in added]))
         weight = self._terms.rehearsal
         batch = [with_response(own, each.tokens, model) for own, each in zip(rollouts, added, strict=True)]
-        strays = stray_shares(rollouts, added, model, self._rubric)
+        strays = stray_shares(rollouts, added, model, self._rehearsed)
         credit = [
             [
                 *(own + weight * blame for own, blame in zip(sampled, blames, strict=True)),

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cort_jax.algorithms.credit.anchor import criteria_free_prompt
+from cort_jax.algorithms.credit.starting import starting_prompt
 from cort_jax.algorithms.credit.strays import WholeForm, forms_of, stray_tokens, unasked
 from cort_jax.algorithms.model import Model
+from cort_jax.data.rows import Criterion
 from cort_jax.data.turns import begun_turn
 from cort_jax.rewards.fitting import fit
 from cort_jax.rewards.rubric import RubricReward
@@ -39,13 +40,21 @@ def rehearsals(rollouts: Sequence[Rollout], model: Model, reward: RubricReward) 
     # Past the longest sample, an answer would add more to the step's time than sampling took.
     longest = max(len(tokens) for rollout in rollouts for tokens in rollout.tokens)
     limit = min(_MOST_TOKENS, max(longest, _MOST_TOKENS // 4), rollouts[0].max_new_tokens)
-    answers = model.policy.greedy(model.reference(), list(map(criteria_free_prompt, rollouts)), limit)
-    pairs = zip(rollouts, answers, strict=True)
-    return [_rehearsal(rollout, answer, finished, model, reward) for rollout, (answer, finished) in pairs]
+    prompts = [starting_prompt(rollout, model, reward) for rollout in rollouts]
+    answers = model.policy.greedy(model.reference(), [each.tokens for each in prompts], limit)
+    return [
+        _rehearsal(rollout, prompt.asked, answer, finished, model, reward)
+        for rollout, prompt, (answer, finished) in zip(rollouts, prompts, answers, strict=True)
+    ]
 
 
 def _rehearsal(
-    rollout: Rollout, answer: str, finished: bool, model: Model, reward: RubricReward
+    rollout: Rollout,
+    asked: Sequence[Criterion],
+    answer: str,
+    finished: bool,
+    model: Model,
+    reward: RubricReward,
 ) -> Rehearsal:
     renderer = model.policy.renderer
     indent = answer.removesuffix(answer.lstrip())  # a model with no chat template starts with a space
@@ -61,7 +70,7 @@ def _rehearsal(
     samples = [rollout.texts[index] for index in best_first]
     # An answer with no thinking before it would teach a model that thinks to leave that out.
     thinks = any(visible_text(text) != text for text in (answer, *samples))
-    fitted = None if thinks else fit(reward, rollout.row, answer, finished, samples, is_short)
+    fitted = None if thinks else fit(reward, rollout.row, answer, finished, samples, is_short, asked)
     own_forms = forms_of(answer)
     if fitted is None or not is_short(fitted.text):
         return Rehearsal([], np.zeros(0, np.float32), own_forms, set())

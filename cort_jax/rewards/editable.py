@@ -1,0 +1,53 @@
+"""Tells the criteria that an edit of ordinary prose can meet from those that must be asked for."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cort_jax.data.rows import Criterion, Row
+from cort_jax.rewards.layouts import needed_layout
+from cort_jax.rewards.rubric import RubricReward
+from cort_jax.rewards.sentence_edits import FORMS, joined
+
+QUESTION_AND_CRY = "Is that all? Yes, it is!"
+_QUESTION = "Explain the weather."
+_PROSE = (
+    "The weather changes from one day to the next. It is written about in ordinary English. Warm air rises "
+    "and cools until its water forms clouds. When the drops grow heavy they fall as rain. Wind then carries "
+    "the clouds away."
+)
+
+
+def beyond_edits(reward: RubricReward, row: Row) -> list[Criterion]:
+    """The row's checked criteria that no edit of a stock text meets, such as bullets or another language."""
+    criteria = [each for each in row.rubric if each.check and each.weight]
+    phrases = phrases_of(criteria)
+    unmet = [
+        (each, test) for each in criteria if not any(map(test := reward.test_of(row, each), _edited(phrases)))
+    ]
+    _, laid_out = needed_layout(_PROSE, _QUESTION, phrases, [test for _, test in unmet])
+    return [each for index, (each, _) in enumerate(unmet) if index not in laid_out]
+
+
+def _edited(phrases: Sequence[str]) -> Iterator[str]:
+    for form in FORMS:
+        yield form(_PROSE)
+    for piece in (*phrases, " ".join(phrases), QUESTION_AND_CRY):
+        yield from (joined(_PROSE, piece), joined(piece, _PROSE), joined(f"{piece},", _PROSE))
+    words = _PROSE.split()
+    for count in range(1, len(words)):
+        yield " ".join(words[:count]).rstrip(".") + "."
+
+
+def phrases_of(criteria: Sequence[Criterion]) -> list[str]:
+    """The texts that their arguments spell out, such as a keyword or a sign-off."""
+    return list(dict.fromkeys(text for each in criteria for text in _texts_in(dict(each.args))))
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for each in value:
+            yield from _texts_in(each)
+    elif isinstance(value, str) and value.strip():
+        yield value.strip()
