@@ -176,6 +176,33 @@ def test_an_opening_and_a_sign_off_are_rehearsed_most_and_later_sentences_least(
     assert [weight for weight, _ in found[4:]] == [5]  # the stop token
 
 
+@pytest.mark.parametrize(
+    ("hidden", "rehearsal", "kept"), [(False, 5, True), (True, 5, False), (False, 0, False)]
+)
+def test_the_starting_model_is_asked_for_what_no_edit_gives(runs, monkeypatch, hidden, rehearsal, kept):
+    bullets = {"text": "List.", "check": "detectable_format:number_bullet_lists", "args": {"num_bullets": 2}}
+    lower = {"text": "Lower.", "check": "change_case:english_lowercase"}
+    rows = [{"prompt": "Task A.", "rubric": [lower, bullets | {"hidden": hidden}]}]
+    setup, model, _ = loaded(runs.config(SPEAKS, "credit.anchor=1", f"credit.rehearsal={rehearsal}"), rows)
+    [rollout] = model.sample(rows, n=2)
+    rollout = replace(rollout, rewards=np.zeros(2), advantages=np.zeros(2))
+    [expected] = model.sample([{"prompt": "Task A.", "rubric": [bullets]} if kept else "Task A."])
+    asked = []
+    monkeypatch.setattr(
+        model.policy, "greedy", lambda _, prompts, limit: asked.extend(prompts) or [("", True)]
+    )
+
+    credit = setup.objective.credit
+    advantages = credit.by_token([rollout], model)
+    credit.with_rehearsal([rollout], advantages, model)
+    assert list(map(list, asked)) == [list(expected.prompt_tokens)] * bool(rehearsal)
+    [start] = model.start.logprobs([rollout], prompts=[expected.prompt_tokens])
+    for found, before, now, ids in zip(advantages[0], start, rollout.logp, rollout.tokens, strict=True):
+        blame = np.clip(before - now, -4, 0) * ~np.isin(ids, list(model.policy.files.stop_ids))
+        np.testing.assert_allclose(found, blame, atol=1e-6)
+    assert np.hstack(advantages[0]).min() < -1e-4
+
+
 def test_a_form_that_one_row_rehearses_is_blamed_where_nothing_asks_for_it(runs, monkeypatch):
     quoted = {"text": "Use quotes.", "check": "startend:quotation"}
     capitals = {"text": "Use capitals.", "check": "change_case:english_capital"}
