@@ -122,13 +122,14 @@ def with_and_without(row: Row, criterion: Criterion, config: PromptConfig) -> tu
 
 
 def with_only(row: Row, kept: Sequence[Criterion], config: PromptConfig) -> Prompt:
-    """The sampling prompt, less the criteria that are not `kept`. They stay if it cannot do without them."""
+    """The sampling prompt, less the criteria that are not `kept`. They stay if their words are not found."""
     sampled, _, base = prompt_forms(row, config)
     others = [each.text for each in shown_criteria(row, config) if each not in kept]
     if not (base and others):
         return sampled
-    is_stated = row.rubric_in_prompt or row.base_prompt is not None
-    return (is_stated and without_wording(sampled, others)) or _with_criteria(base, kept)
+    if row.rubric_in_prompt or row.base_prompt is not None:
+        return without_wording(sampled, others) or sampled
+    return _with_criteria(base, kept)
 
 
 def shown_criteria(row: Row, config: PromptConfig) -> list[Criterion]:

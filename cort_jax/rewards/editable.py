@@ -21,11 +21,18 @@ def beyond_edits(reward: RubricReward, row: Row) -> list[Criterion]:
     """The row's checked criteria that no edit of a stock text meets, such as bullets or another language."""
     criteria = [each for each in row.rubric if each.check and each.weight]
     phrases = phrases_of(criteria)
-    unmet = [
-        (each, test) for each in criteria if not any(map(test := reward.test_of(row, each), _edited(phrases)))
-    ]
-    _, laid_out = needed_layout(_PROSE, _QUESTION, phrases, [test for _, test in unmet])
-    return [each for index, (each, _) in enumerate(unmet) if index not in laid_out]
+
+    def is_met(criterion: Criterion) -> bool:
+        return not names_a_language(criterion) and any(map(reward.test_of(row, criterion), _edited(phrases)))
+
+    unmet = [each for each in criteria if not is_met(each)]
+    _, laid_out = needed_layout(_PROSE, _QUESTION, phrases, [reward.test_of(row, each) for each in unmet])
+    return [each for index, each in enumerate(unmet) if index not in laid_out]
+
+
+def names_a_language(criterion: Criterion) -> bool:
+    """No edit translates, though the stock text is English and an added sentence can fool a check."""
+    return "language" in criterion.args
 
 
 def _edited(phrases: Sequence[str]) -> Iterator[str]:

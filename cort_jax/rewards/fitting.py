@@ -15,7 +15,7 @@ from typing import NamedTuple
 from cort_jax.data.rows import Criterion, Row
 from cort_jax.data.wording import as_plain_text
 from cort_jax.rewards import sentence_edits as edits
-from cort_jax.rewards.editable import QUESTION_AND_CRY, phrases_of
+from cort_jax.rewards.editable import QUESTION_AND_CRY, names_a_language, phrases_of
 from cort_jax.rewards.layouts import needed_layout
 from cort_jax.rewards.rubric import RubricReward
 from cort_jax.rewards.sentence_edits import Form, joined
@@ -33,7 +33,8 @@ _BARE_WORDS = 5
 class Fitted(NamedTuple):
     """A response that meets every checked criterion if `ends`, and else the start of one that still can.
 
-    `lead` is the part of `text` up to the end of the first sentence that is on the question's topic.
+    `lead` is the part of `text` up to the end of the first sentence that is on the question's topic, or of
+    the one that completes what was asked for.
     `dictated` are the parts of `text` that only the criteria explain: an opening, a sign-off that one of them
     spells out, and the marks of a layout.
     """
@@ -62,10 +63,18 @@ def fit(
         is_short: Whether a text is within the limit on tokens.
         asked: Criteria that no edit meets. Where the answer meets one, the fitted text keeps that.
     """
-    sentences = _before_an_echo(edits.sentences_of(answer, finished=finished), asked, row)
+    written = edits.sentences_of(answer, finished=finished)
+    sentences = _before_an_echo(written, asked, row)
+    finished &= sentences == written
     if not sentences or reward.checked_share(row) < LEAST_CHECKED_SHARE:
         return None
     checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short, sentences, asked)
+    if not checks.is_in_its_language(answer):
+        return None
+    # A stock phrase, such as a small model's refusal, is not worth keeping. A bare answer is, and one in
+    # another language shares no word with its question.
+    is_bare = finished and len(folded_words(answer)) <= _BARE_WORDS
+    must_name_topic = not is_bare and checks.is_in_its_language(checks.question)
     # The least edit that saves the answer's first sentence, and failing that its second.
     firsts = [(0, each) for each in edits.wordings(sentences[0])]
     if len(sentences) > 1 and edits.may_drop(sentences[0]):
@@ -77,8 +86,7 @@ def fit(
         if not checks.can_all_be_met(begun, form):
             continue
         bodies = list(filter(edits.may_end_with, _bodies(begun, sentences[index + 1 :], form, checks)))
-        # A stock phrase, such as a small model's refusal, is not worth keeping. A bare answer is.
-        if not finished or len(folded_words(answer)) > _BARE_WORDS:
+        if must_name_topic:
             topic = edits.stems(checks.question)
             bodies = [body for body in bodies if topic & edits.stems(body.removeprefix(opening))]
         if not (bodies := list(filter(checks.keeps_what_was_asked, bodies))):
@@ -93,10 +101,11 @@ def fit(
 def _before_an_echo(sentences: list[str], asked: Sequence[Criterion], row: Row) -> list[str]:
     """A small model copies a criterion or its example. Two of its words in a row give that away."""
     spelled = set(folded_words(" ".join(phrases_of(asked))))
+    topic = _word_pairs(as_plain_text(row.base_prompt or (not row.rubric_in_prompt and row.prompt) or ""))
     copied = {
         pair
         for each in asked
-        for pair in _word_pairs(each.text) - _word_pairs(as_plain_text(row.base_prompt or ""))
+        for pair in _word_pairs(each.text) - topic
         if spelled.isdisjoint(pair) and not STOP_WORDS.issuperset(pair)
     }
     return list(itertools.takewhile(lambda sentence: copied.isdisjoint(_word_pairs(sentence)), sentences))
@@ -132,7 +141,8 @@ class _Checks:
         self._all_tests = [functools.cache(reward.test_of(row, each)) for each in criteria]
         prose = [joined(answer, each) for each in ("", answer, QUESTION_AND_CRY, *self.phrases)]
         prose += [form(each) for each in (edits.first_sentence(answer), answer) for form in edits.FORMS]
-        pairs = zip(criteria, self._all_tests, strict=True)
+        pairs = list(zip(criteria, self._all_tests, strict=True))
+        self._languages = [test for each, test in pairs if names_a_language(each)]
         self._achieved = [test for each, test in pairs if each in asked and any(map(test, starts))]
         open_tests = [test for test in self._all_tests if test not in self._achieved]
         unmet = [test for test in open_tests if not any(map(test, prose))]
@@ -154,6 +164,9 @@ class _Checks:
     def all_met(self, text: str) -> bool:
         laid_out = self.layout(text)
         return all(test(laid_out) for test in self._all_tests)
+
+    def is_in_its_language(self, text: str) -> bool:
+        return all(test(text) for test in self._languages)
 
     def keeps_what_was_asked(self, body: str) -> bool:
         return all(test(body.rstrip()) for test in self._achieved)

@@ -34,6 +34,7 @@ def test_only_what_prose_and_its_edits_cannot_meet_is_beyond_them():
     beyond = [
         *(BULLETS, ITALICS, SECTIONS, check("detectable_content:number_placeholders", num_placeholders=1)),
         check("language:response_language", language="fr"),
+        check("language:response_language", language="en") | {"text": "Answer in English."},
         check("length_constraints:number_words", num_words=300, relation="at least"),
     ]
     found = beyond_edits(REWARD, row_of(editable + beyond))
@@ -55,11 +56,11 @@ def test_edits_meet_all_criteria_of_the_study(split):
         ),
         (
             {"prompt": "Describe Paris in two small-lettered bullets.", "base_prompt": "Describe Paris."},
-            "Describe Paris.\n\nRequirements:\n- Use two bullets.",
+            "Describe Paris in two small-lettered bullets.",
         ),
     ],
 )
-def test_the_prompt_keeps_one_criterion_and_loses_the_other(fields, expected):
+def test_the_prompt_keeps_one_criterion_and_loses_the_other_if_its_words_are_found(fields, expected):
     row = row_of([LOWER, BULLETS], **fields)
     assert with_only(row, row.rubric[1:], PromptConfig()) == expected
 
@@ -84,3 +85,25 @@ def test_an_answer_is_rehearsed_with_what_it_was_asked_for(rubric, answer, expec
     row = row_of(rubric)
     found = fit(REWARD, row, answer, True, ["No idea."], lambda text: True, beyond_edits(REWARD, row))
     assert (found and (found.text, found.ends)) == (expected and (expected, True))
+
+
+def attempted(rubric, prompt, answer, sample="No idea."):
+    row = row_of(rubric, prompt)
+    return fit(REWARD, row, answer, True, [sample], lambda text: True, beyond_edits(REWARD, row))
+
+
+def test_an_echo_ends_the_attempt_without_a_stop_and_the_topic_is_no_echo():
+    found = attempted([ITALICS], "Describe Paris.", "*Paris* is *old*. Here are some words. It is big.")
+    assert found[:2] == ("*Paris* is *old*.", False)
+    answer = "* The solar system has eight planets.\n* Jupiter is the largest."
+    on_topic = BULLETS | {"text": "Give two bullets about the solar system."}
+    assert attempted([on_topic], "Describe the solar system.", answer)[:2] == (answer, True)
+
+
+def test_only_an_answer_in_the_language_asked_for_is_rehearsed():
+    french, english = ([check("language:response_language", language=code)] for code in ("fr", "en"))
+    in_french = "Les molécules de l'air diffusent surtout la lumière bleue, qui nous vient donc de partout."
+    in_english = "The sky is blue because the air scatters blue light."
+    assert attempted(french, "Why is the sky blue in the daytime?", in_french).text == in_french
+    assert attempted(french, "Why is the sky blue in the daytime?", in_english, in_french) is None
+    assert attempted(english, "天空为什么是蓝色的？", "因为空气散射蓝光。", in_english) is None

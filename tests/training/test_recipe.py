@@ -209,7 +209,7 @@ def test_a_form_that_one_row_rehearses_is_blamed_where_nothing_asks_for_it(runs,
     short = {"text": "Be short.", "check": "house:at_most", "args": {"N": 20, "unit": "word"}}
     rows = [{"prompt": "Task A.", "rubric": rubric} for rubric in ([quoted], [capitals], [short], [short])]
     setup, model, _ = loaded(runs.config(SPEAKS, "credit.rehearsal=5"), rows)
-    texts = ['"The task."', '"THE TASK."', "the task.", "The task."]
+    texts = ['"The task is set."', '"THE TASK IS SET."', "the task is set.", "The task is set."]
     tokens = model.policy.renderer.encode_replies(texts, begun=False)
     rollouts = [
         replace(each, rewards=np.zeros(4), texts=texts, tokens=tokens, max_new_tokens=128)

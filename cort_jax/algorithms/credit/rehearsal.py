@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cort_jax.algorithms.credit.starting import starting_prompt
-from cort_jax.algorithms.credit.strays import WholeForm, forms_of, stray_tokens, unasked
+from cort_jax.algorithms.credit.strays import WholeForm, forms_of, needless, stray_tokens, unasked
 from cort_jax.algorithms.model import Model
 from cort_jax.data.rows import Criterion
 from cort_jax.data.turns import begun_turn
@@ -103,7 +103,7 @@ def stray_shares(
         shares.append(
             [
                 blame
-                * stray_tokens(text, tokens, forms, model.tokenizer.decode)
+                * stray_tokens(tokens, needless(forms, text, reward, rollout.row), model.tokenizer.decode)
                 * (visible_text(text) == text)
                 for text, tokens in zip(rollout.texts, rollout.tokens, strict=True)
             ]

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from cort_jax.algorithms.model import Model
-from cort_jax.algorithms.model_arguments import as_prompt_tokens
 from cort_jax.data.rows import Criterion
 from cort_jax.data.wording import shown_criteria, with_only
 from cort_jax.engine.stream import Tokens
@@ -25,10 +24,11 @@ def starting_prompt(rollout: Rollout, model: Model, rehearsed: RubricReward | No
     If a rubric is `rehearsed`, the criteria that no edit meets stay in. Training on answers that were never
     asked for them would teach the policy to ignore them.
     """
-    row, config = rollout.row, model.config
-    shown = shown_criteria(row, config.prompt)
+    row, config = rollout.row, model.config.prompt
+    shown = shown_criteria(row, config)
     asked = [each for each in beyond_edits(rehearsed, row) if each in shown] if rehearsed and shown else []
     if not asked:
         return StartingPrompt(rollout.prompt_without_criteria or rollout.prompt_tokens, [])
-    [tokens] = as_prompt_tokens([with_only(row, asked, config.prompt)], [rollout], model.policy, config)
-    return StartingPrompt(tokens, asked)
+    renderer = model.policy.renderer
+    text = renderer.text(with_only(row, asked, config), row.place, row)
+    return StartingPrompt(renderer.encode([(text, None, None)])[0].sampled, asked)
