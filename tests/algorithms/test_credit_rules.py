@@ -82,6 +82,7 @@ def test_mrtpo_matches_its_formula_and_replays_only_criteria_that_vary(tmp_path,
     assert rule.take_metrics()["mrtpo/replays"] == 1.5
 
 
+@pytest.mark.slow
 def test_mrtpo_adds_a_hidden_criterion_to_a_prompt_that_only_just_fits(runs):
     hidden = "prompt.rubric=hidden", "prompt.max_tokens=30"
     run = runs.train("credit.kind=mrtpo", "credit.blend_steps=0", "run.steps=1", *hidden)

@@ -19,6 +19,7 @@ def logp(source):
     return model.logprobs([made_up_rollout([RESPONSE])], prompts=[PROMPT])[0][0]
 
 
+@pytest.mark.slow
 def test_the_adapters_gradient_is_the_full_gradient_through_the_chain_rule(runs):
     settings = "run.steps=1", "optim.max_grad_norm=null"
     full = saved(runs.train(*settings, name="full"), "adam_mu")

@@ -126,6 +126,7 @@ def test_windowed_layers_reuse_their_pages_through_moves_and_preemption(
         np.testing.assert_allclose(drawn[index][member].logp, logp, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_recurrent_decoding_equals_teacher_forcing_through_waits_moves_and_preemption(tmp_path):
     spec = read_spec(write_config(tmp_path, "qwen3_5"))
     drawn = samples(spec, plain.on(1), STOPS, 70, cache_tokens=256)

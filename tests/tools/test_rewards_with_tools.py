@@ -31,6 +31,7 @@ def runs(tool_model, tmp_path, traced_once):
     return Runs(tool_model, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_call_that_never_ran_earns_nothing(runs):
     @tool
     def page(number: int):

@@ -159,6 +159,7 @@ def test_the_commands_work_on_a_run_whose_config_names_an_environment(runs, cort
     assert read(runs.folder / "out.jsonl")[0]["exchanges"][0][0]["role"] == "assistant"
 
 
+@pytest.mark.slow
 def test_a_judge_reads_the_results(runs, server):
     rows, judge = [{"prompt": "Go.", "rubric": ["It used a tool."]}], f"reward.judge={server.model()}"
     runs.train(*SIZES, "rollout.group_size=8", "run.steps=1", judge, rows=rows, tools=[add])

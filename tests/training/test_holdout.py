@@ -101,6 +101,7 @@ def test_a_vote_and_an_earlier_run_keep_training_on_them_and_say_so():
         assert len(training) == 4 and "1 of the 4 rows of data.eval are also trained on" in said
 
 
+@pytest.mark.slow
 def test_a_run_holds_rows_back_for_good_and_they_can_be_found_again(runs, traced_once):
     data = f"data.train={runs.file(tasks(8))}", "data.holdout=0.25", "rollout.prompts=6"
     run = runs.train(*data, "run.steps=1", rows=None)

@@ -99,6 +99,7 @@ def test_two_steps_on_one_prompt_sample_differently(runs):
     assert len({tuple(group["responses"]) for group in read(run / "samples.jsonl")}) == 4
 
 
+@pytest.mark.slow
 def test_the_ratio_is_one_before_the_first_update_under_temperature_top_p_and_top_k(runs):
     sampling = "rollout.temperature=0.7", "rollout.top_p=0.9", "rollout.top_k=4"
     run = runs.train(*sampling, "optim.lr=0", "optim.epochs=2", "loss.kind=gspo", "loss.kl_coef=0.1")

@@ -58,6 +58,7 @@ def test_the_loss_and_gradient_equal_a_plain_padded_batch(runs, objective, engin
     assert second["grad_norm"] == pytest.approx(math.hypot(*map(np.linalg.norm, gradient.values())), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_dpo_takes_no_loss_on_a_users_turn_inside_a_response(runs):
     texts = {"assistant": "ab", "user": "and then?"}
     turns = [{"role": role, "content": texts[role]} for role in ("assistant", "user", "assistant")]

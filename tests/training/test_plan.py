@@ -123,6 +123,7 @@ def test_a_run_that_overflows_only_at_its_longest_is_warned(caplog):
     assert "It fits with: engine." in caplog.text
 
 
+@pytest.mark.slow
 def test_remat_is_used_only_where_the_update_needs_it(runs, monkeypatch, capsys):
     full, lora = (load_config(CONFIG.with_name("grpo.yaml"), each) for each in ([], ["lora.rank=16"]))
     budget = Budget(SHAPES["qwen3-4b"], (), 1, 71 * 2**30)

@@ -78,6 +78,7 @@ def test_the_anchor_term_on_worked_numbers():
     assert found.tolist() == [-1.5, 0, -4, 0, 0, -0.25]
 
 
+@pytest.mark.slow
 def test_a_default_run_prints_and_stores_its_choices_and_resumes_exactly(runs, capsys):
     settings = [AUTO, SPEAKS, "optim.lr=auto", "run.steps=3", "run.save_every=1"]
     whole = runs.train(*settings, name="whole")
@@ -108,6 +109,7 @@ def test_a_default_run_prints_and_stores_its_choices_and_resumes_exactly(runs, c
     assert all(len(set(values)) == 1 for values in row["token_advantages"])
 
 
+@pytest.mark.slow
 def test_a_function_rebuilds_splice_with_its_anchor_through_public_calls(runs):
     def anchored_splice(rollouts, model):
         before = model.start.logprobs(rollouts, prompts=[r.prompt_without_criteria for r in rollouts])

@@ -60,6 +60,7 @@ def test_before_and_after_are_under_one_reward_when_a_resume_changes_it(runs, ca
     assert 1 in saved_steps(run)  # the best under the earlier reward
 
 
+@pytest.mark.slow
 def test_a_run_whose_score_rose_while_it_learned_to_loop_says_that_it_failed(runs, capsys):
     def ones(completions, **_):
         return [text.count("1") - len(text.replace("1", "")) for text in completions]
