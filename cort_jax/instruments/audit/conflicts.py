@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from cort_jax.data.rows import Criterion
 from cort_jax.instruments.audit.fitting import Check, fitted
+from cort_jax.rewards.editable import names_a_language
 
 Pair = tuple[Criterion, Criterion]
 
@@ -16,7 +17,7 @@ def conflicting_checks(checks: Sequence[Check], texts: Sequence[str], good: str)
 
     That is evidence and no proof, since the search for edits is greedy.
     """
-    checks = [each for each in checks if "language" not in each.criterion.args]  # no edit can translate
+    checks = [each for each in checks if not names_a_language(each.criterion)]
     seen = [[check.is_met(text, False) for check in checks] for text in dict.fromkeys(texts)]
     conflicts = []
     for first, second in itertools.combinations(range(len(checks)), 2):
