@@ -99,8 +99,8 @@ class Recording(Devices):
     def placed(self, function: Program, **options: Any) -> Program:
         return self._recording(function, super().placed(function, **options), self.sharding)
 
-    def each(self, function: Program, shared: int, donated: int = 0, kept: int = 0) -> Program:
-        return self._recording(function, super().each(function, shared, donated, kept), self._own)
+    def each(self, function: Program, *counts: int, **settings: Any) -> Program:
+        return self._recording(function, super().each(function, *counts, **settings), self._own)
 
     def reduce(self, function: Program) -> Program:
         return self._recording(function, super().reduce(function))

@@ -8,7 +8,7 @@ from typing import Any
 
 _TARGET = """
 platform_name: "CUDA"
-device_description_str: "H100"
+device_description_str: "NVIDIA H100"
 dnn_version_info { major: 9 minor: 10 patch: 2 }
 runtime_version { major: 12 minor: 9 }
 gpu_device_info {

@@ -16,6 +16,11 @@ from cort_jax.errors import UserError
 from cort_jax.models.tensor_group import AXIS, TensorGroup
 
 Program: TypeAlias = Callable[..., Any]
+Options: TypeAlias = dict[str, Any]  # the compiler's
+
+# On thousands of tokens, cuBLAS is as fast as the products that XLA writes itself, and tuning those takes
+# half of the compiler's time. They do pay in decoding.
+_FOR_STREAMS: dict[str, Options] = {"gpu": {"xla_gpu_enable_triton_gemm": False}}
 
 
 def already_whole(weights: Any, like: Any, dtype: Any = None) -> Any:
@@ -36,6 +41,7 @@ class Devices:
         self.gather: Callable[..., Any] = already_whole
         self.mesh = Mesh(np.array(self.devices), (AXIS,))
         self._replicated = NamedSharding(self.mesh, PartitionSpec())
+        self._stream_options = _FOR_STREAMS.get(self.platform)
 
     def place(self, array: np.ndarray) -> Any:
         """Puts a weight on the devices."""
@@ -71,7 +77,9 @@ class Devices:
         """Compiles a function whose outputs are sharded like the weights."""
         return jax.jit(function, out_shardings=self._replicated)
 
-    def each(self, function: Program, shared: int, donated: int = 0, kept: int = 0) -> Program:
+    def each(
+        self, function: Program, shared: int, donated: int = 0, kept: int = 0, options: Options | None = None
+    ) -> Program:
         """Compiles a function whose first `shared` arguments are shared, and all else per device.
 
         After those and `kept` more, `donated` arguments are used up, so that their memory holds the results.
@@ -80,14 +88,21 @@ class Devices:
             lambda common, before, used, after: function(*common[0], *before, *used, *after),
             # Nested, because JAX reads a flat tuple as one axis for each array whenever their numbers agree.
             in_axes=([None], 0, 0, 0),
-            donate_argnums=2,
             devices=self.devices,
         )
-        return _Grouped(mapped, shared, shared + kept, shared + kept + donated)
+        own = NamedSharding(self.mesh, PartitionSpec(AXIS))
+        compiled = jax.jit(  # `pmap` itself takes no options
+            lambda *groups: mapped(*groups),  # or `jit` would take over the `lower` of `mapped`
+            in_shardings=(self._replicated, own, own, own),
+            out_shardings=own,
+            donate_argnums=2,
+            compiler_options=options,
+        )
+        return _Grouped(compiled, shared, shared + kept, shared + kept + donated)
 
     def on_weights(self, function: Program, shared: int, donated: int = 0) -> Program:
-        """`each`, for a function whose first argument is weights, which it reads through `gather`."""
-        return self.each(function, shared, donated)
+        """`each`, for a pass over a stream. It reads its first argument, the weights, through `gather`."""
+        return self.each(function, shared, donated, options=self._stream_options)
 
     def zeros(self) -> Program:
         """Compiles a function from weights to gradients of zero."""
@@ -96,7 +111,7 @@ class Devices:
 
     def accumulating(self, function: Program) -> Program:
         """Compiles `function(weights, shared, gradients, *own) -> gradients, own`. Uses up `gradients`."""
-        return self.each(function, shared=2, donated=1)
+        return self.on_weights(function, shared=2, donated=1)
 
     def reduce(self, function: Program) -> Program:
         """Compiles `function(state, settings, total)`, with the gradients' total. Uses up `state`."""

@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import NamedSharding, PartitionSpec
 
-from cort_jax.engine.devices import Devices, Program
+from cort_jax.engine.devices import Devices, Options, Program
 from cort_jax.models.quantized import is_quantized
 from cort_jax.models.tensor_group import AXIS
 
@@ -67,17 +67,21 @@ class MeshDevices(Devices):
 
         return jax.jit(run, donate_argnums=donated)
 
-    def each(self, function: Program, shared: int, donated: int = 0, kept: int = 0) -> Program:
+    def each(
+        self, function: Program, shared: int, donated: int = 0, kept: int = 0, options: Options | None = None
+    ) -> Program:
         def run(*args: Any) -> Any:
             return self._map(function, [_SHARED] * shared, args)
 
-        return jax.jit(run, donate_argnums=range(shared + kept, shared + kept + donated))
+        used_up = range(shared + kept, shared + kept + donated)
+        return jax.jit(run, donate_argnums=used_up, compiler_options=options)
 
     def on_weights(self, function: Program, shared: int, donated: int = 0) -> Program:
         def run(*args: Any) -> Any:
             return self._map(function, [self._specs(args[0]), *[_SHARED] * (shared - 1)], args)
 
-        return jax.jit(run, donate_argnums=range(shared, shared + donated))
+        used_up = range(shared, shared + donated)
+        return jax.jit(run, donate_argnums=used_up, compiler_options=self._stream_options)
 
     def zeros(self) -> Program:
         return self.placed(functools.partial(jax.tree.map, jnp.zeros_like))
@@ -87,7 +91,7 @@ class MeshDevices(Devices):
             specs = [self._specs(args[0]), _SHARED, self._specs(args[2])]
             return self._map(function, specs, args, first_result=specs[2])
 
-        return jax.jit(run, donate_argnums=2)
+        return jax.jit(run, donate_argnums=2, compiler_options=self._stream_options)
 
     def reduce(self, function: Program) -> Program:
         return self.placed(function, donated=[0])
