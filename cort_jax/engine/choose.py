@@ -35,7 +35,8 @@ def choose_token(key: Array, logits: Array, top_k: int, top_p: float | Array) ->
         key = jax.random.fold_in(state[0], 2)
         token = state[1]
         drawn = bins[token // _BIN, token % _BIN]
-        above = jnp.sum(bins, 1, where=bins > drawn)
+        # Without the barrier, a GPU would read the vocabulary again for each use of these sums.
+        above = lax.optimization_barrier(jnp.sum(bins, 1, where=bins > drawn))
         outside = above.sum() >= top_p * sums.sum()
         return key, jnp.where(outside, _draw(key, bins, above, drawn), token), outside
 

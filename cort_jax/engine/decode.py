@@ -233,6 +233,8 @@ def decode_burst(
                 if source is None:
                     written.pools.append(pools)
         logits = group.join(decoder.logits(decoder.norm(x)))
+        if compute.platform == "gpu":  # or the division would take a pass of its own, after cuBLAS's product
+            logits = lax.optimization_barrier(logits)
         logits = logits[:, : compute.vocabulary] / temperature
         new = jax.vmap(draw)(batch.length + index, batch.key, logits, batch.temperature, batch.top_p)
         stops = jnp.isin(new.tokens, stop_ids)

@@ -23,10 +23,10 @@ from cort_jax.engine.stream import power_of_two
 
 _LEAST_QUERIES = 16  # that Triton multiplies at once
 _MOST_SHARED_QUERIES = 32
-_BLOCK_BYTES = 16_384  # of keys; with three stages of keys and values, that fits a desktop card
-_STAGES = 3
+_BLOCK_BYTES = 8192  # of keys; with five stages of keys and values, that fits a desktop card
+_STAGES = 5
 _WARPS = 4
-_PROGRAMS = 1024  # spans are split until there are about this many
+_PROGRAMS = 512  # spans are split until there are about this many
 _MOST_SPLITS = 16
 
 

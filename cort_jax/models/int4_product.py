@@ -1,7 +1,7 @@
 """A few rows times an int4 matrix, in a Pallas kernel for NVIDIA GPUs. XLA would widen it in memory."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,21 @@ from jax.experimental.pallas import triton as plgpu
 from cort_jax.models.quantized import GROUP, MIDDLE_CODE, TOP_CODE, Quantized
 
 MOST_ROWS = 64  # with more, the arithmetic outweighs the widened copy
-_OUTPUTS = 64  # of one program
-_GROUPS = 8  # of inputs, that it widens at once
-_PROGRAMS = 512
-_WARPS = 4
+_FEWEST_ROWS = 16  # that Triton multiplies
 _STAGES = 3
+
+
+class _Tile(NamedTuple):
+    """A program's outputs, the groups of inputs that it widens at once, and its warps; and how many run."""
+
+    outputs: int
+    groups: int
+    warps: int
+    programs: int
+
+
+_FOR_FEWEST_ROWS = _Tile(32, 4, 2, 2048)
+_FOR_MORE_ROWS = _Tile(64, 8, 4, 512)
 
 
 def takes(x: Array, weight: Quantized) -> bool:
@@ -25,13 +35,14 @@ def takes(x: Array, weight: Quantized) -> bool:
 
 def multiply(x: Array, weight: Quantized, *, interpret: bool) -> Array:
     """`[N, in]` and `[out, in]` -> `[N, out]` in float32."""
-    rows = max(16, pl.next_power_of_2(len(x)))
+    rows = max(_FEWEST_ROWS, pl.next_power_of_2(len(x)))
+    tile = _FOR_FEWEST_ROWS if rows == _FEWEST_ROWS else _FOR_MORE_ROWS
     outputs, all_groups = weight.scales.shape
-    height = math.gcd(outputs, _OUTPUTS)
-    groups = math.gcd(all_groups, _GROUPS)
+    height = math.gcd(outputs, tile.outputs)
+    groups = math.gcd(all_groups, tile.groups)
     steps = all_groups // groups
     # A short matrix is also split along its inputs, to give the GPU enough programs.
-    most_splits = max(1, _PROGRAMS * height // outputs)
+    most_splits = max(1, tile.programs * height // outputs)
     splits = max(count for count in range(1, most_splits + 1) if not steps % count)
     pairs = groups * GROUP // 2
 
@@ -58,7 +69,7 @@ def multiply(x: Array, weight: Quantized, *, interpret: bool) -> Array:
         kernel,
         out_shape=jax.ShapeDtypeStruct((splits, rows, outputs), jnp.float32),
         grid=(outputs // height, splits),
-        compiler_params=plgpu.CompilerParams(num_warps=_WARPS, num_stages=_STAGES),
+        compiler_params=plgpu.CompilerParams(num_warps=tile.warps, num_stages=_STAGES),
         interpret=interpret,
         name="int4_product",
     )(halves, weight.codes, weight.scales, weight.offsets)
