@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import chex
 import jax
@@ -18,6 +18,10 @@ TIE_TOLERANCE = 1e-4
 RESIDUE = 1e-3
 # Float32 adds multiples of this exactly as long as their sum stays below 2.
 EXACT_UNIT = 2.0**-23
+# An accelerator waits for the host whenever a loop tests its end, so it takes this many rounds at once.
+_ROUNDS_TOGETHER = 16
+
+_Round: TypeAlias = tuple[jax.Array, jax.Array, jax.Array]  # the mass, its last squared step, and the count
 
 
 class Consensus(NamedTuple):
@@ -63,14 +67,27 @@ def replicator_dynamics(affinity: ArrayLike, *, max_iters: int = 1000, tol: floa
         return jnp.vectorize(solve, signature="(n,n)->(n)")(affinity)
     graphs = affinity.reshape(math.prod(batch), size, size)
     # On a CPU one graph at a time stays in the cache and does not wait for slower ones.
-    mass = jax.lax.platform_dependent(graphs, cpu=lambda x: jax.lax.map(solve, x), default=jax.vmap(solve))
+    mass = jax.lax.platform_dependent(
+        graphs,
+        cpu=lambda x: jax.lax.map(solve, x),
+        default=jax.vmap(functools.partial(solve, together=_ROUNDS_TOGETHER)),
+    )
     return mass.reshape(*batch, size)
 
 
-def _equilibrium(affinity: jax.Array, max_iters: int, tol: float) -> jax.Array:
-    """`[N, N]` to `[N]`."""
+def _equilibrium(affinity: jax.Array, max_iters: int, tol: float, together: int = 1) -> jax.Array:
+    """`[N, N]` to `[N]`. How many rounds are taken `together` does not change the result."""
 
-    def step(state: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def goes_on(state: _Round) -> jax.Array:
+        return (state[1] >= tol**2) & (state[2] < max_iters)
+
+    def steps(state: _Round) -> _Round:
+        state = step(state)
+        for _ in range(together - 1):
+            state = jax.tree.map(functools.partial(jnp.where, goes_on(state)), step(state), state)
+        return state
+
+    def step(state: _Round) -> _Round:
         mass, _, rounds = state
         # Each round doubles any gap between tied answers, so the order of a sum must not open one.
         grown = mass * _matvec(affinity, jnp.round(mass / EXACT_UNIT) * EXACT_UNIT)
@@ -81,7 +98,7 @@ def _equilibrium(affinity: jax.Array, max_iters: int, tol: float) -> jax.Array:
     # Made like the input, because under `shard_map` a loop's state must vary over the same mesh axes.
     uniform = jnp.full_like(affinity[0], 1 / len(affinity))
     start = uniform, jnp.full_like(uniform[0], jnp.inf), jnp.zeros_like(uniform[0], jnp.int32)
-    return jax.lax.while_loop(lambda state: (state[1] >= tol**2) & (state[2] < max_iters), step, start)[0]
+    return jax.lax.while_loop(goes_on, steps, start)[0]
 
 
 def _check_ids(answers: ArrayLike, *_: Any, **__: Any) -> None:

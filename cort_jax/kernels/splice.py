@@ -38,10 +38,24 @@ def splice_advantages(values: ArrayLike, mask: ArrayLike, *, decay: float = 0.6)
 def _discounted_changes(values: jax.Array, mask: jax.Array, decay: jax.Array) -> jax.Array:
     """`[..., T + 1]`, `[..., T]` and `[..., 1]` to `[..., T]`."""
     changes = jnp.where(mask, jnp.diff(values), 0.0)
+    sums = jax.lax.platform_dependent(changes, decay, cpu=_token_by_token, default=_by_doubling)
+    return jnp.where(mask, sums, 0.0)
 
+
+def _token_by_token(changes: jax.Array, decay: jax.Array) -> jax.Array:
     def add(later: jax.Array, change: jax.Array) -> tuple[jax.Array, jax.Array]:
         total = change + decay[..., 0] * later
         return total, total
 
     _, sums = jax.lax.scan(add, jnp.zeros_like(changes.sum(-1)), jnp.moveaxis(changes, -1, 0), reverse=True)
-    return jnp.where(mask, jnp.moveaxis(sums, 0, -1), 0.0)
+    return jnp.moveaxis(sums, 0, -1)
+
+
+def _by_doubling(changes: jax.Array, decay: jax.Array) -> jax.Array:
+    """Each pass doubles how far the sums reach. An accelerator would launch kernels for every token."""
+    sums, reach = changes, 1
+    while reach < changes.shape[-1]:
+        later = jnp.concatenate([sums[..., reach:], jnp.zeros_like(sums[..., :reach])], -1)
+        sums = sums + decay.astype(jnp.float32) ** reach * later
+        reach *= 2
+    return sums
