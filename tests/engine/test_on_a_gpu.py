@@ -1,4 +1,7 @@
-"""Each family in bfloat16 on a real GPU, against float32 on the CPU.
+"""Each family on a real GPU, against float32 on the CPU.
+
+In bfloat16, these sharp random models lose up to a third of their gradient to rounding, in `transformers`
+too. So there the GPU is held to the CPU's own error in that type, and the tight check is in float32.
 
 CORT_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false pytest -n 4 tests/engine/test_on_a_gpu.py
 """
@@ -34,6 +37,7 @@ EXPERTS = {"moe_intermediate_size": 64, "num_experts_per_tok": 6}
 LORA = Lora(4, 8.0, ("down_proj", "q_proj", "v_proj"))
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize(
     ("variant", "changes", "of_spec", "kind"),
     [
@@ -44,9 +48,9 @@ LORA = Lora(4, 8.0, ("down_proj", "q_proj", "v_proj"))
         ("gemma4_shared_keys", {"global_head_dim": 64}, {}, "pmap"),
     ],
 )
-def test_samples_scores_and_gradients_are_those_of_the_cpu(tmp_path, variant, changes, of_spec, kind):
+def test_samples_scores_and_gradients_are_those_of_the_cpu(tmp_path, variant, changes, of_spec, kind, dtype):
     spec = replace(read_spec(write_config(tmp_path, variant, **WIDE | changes)), **of_spec)
-    config = EngineConfig(micro_batch_tokens=1024, buckets=1, cache_tokens=1024)
+    config = EngineConfig(micro_batch_tokens=1024, buckets=1, cache_tokens=1024, dtype=dtype)
     gpu = (
         Devices(jax.devices("gpu")[:1])
         if kind == "pmap"
@@ -54,26 +58,33 @@ def test_samples_scores_and_gradients_are_those_of_the_cpu(tmp_path, variant, ch
     )
     cpu = Devices(jax.devices("cpu")[:1])
     decoders = {each: build_decoder(spec, random_tensors(spec).get, each.place) for each in (gpu, cpu)}
-    sampler = Sampler(TOKENS, (), config.model_copy(update={"kernels": "fused"}), gpu)
-    drawn = sampler.sample(decoders[gpu], PROMPTS, 3, Sampling(200, lengths=LENGTHS), [0])
+    kernels = "fused" if dtype == "bfloat16" else "plain"
+    sampler = Sampler(TOKENS, (), config.model_copy(update={"kernels": kernels}), gpu)
+    precision = "highest" if dtype == "float32" else None
+    with jax.default_matmul_precision(precision):
+        drawn = sampler.sample(decoders[gpu], PROMPTS, 3, Sampling(200, lengths=LENGTHS), [0])
     groups = [
         TokenGroup(prompt, [each.tokens for each in own]) for prompt, own in zip(PROMPTS, drawn, strict=True)
     ]
     inputs = {key: LossInputs(key[1] - 0.7, 1.0) for key in np.ndindex(3, 3)}
 
-    def results(devices):
-        passes = Passes(spec, TOKENS, config, devices)
-        logp = passes.score(decoders[devices], groups, 1.0)
-        grads = plain.summed(passes.gradients(decoders[devices], groups, inputs, LossSettings())[0])
+    def results(devices, dtype):
+        passes = Passes(spec, TOKENS, config.model_copy(update={"dtype": dtype}), devices)
+        with jax.default_matmul_precision(precision):
+            logp = passes.score(decoders[devices], groups, 1.0)
+            grads = plain.summed(passes.gradients(decoders[devices], groups, inputs, LossSettings())[0])
         return np.concatenate([logp[key] for key in inputs]), np.concatenate(
             [x.ravel() for x in grads.values()]
         )
 
-    (logp, grads), (expected_logp, expected_grads) = results(gpu), results(cpu)
-    errors = {
-        "sampled": abs(np.concatenate([each.logp for own in drawn for each in own]) - expected_logp).mean(),
-        "scored": abs(logp - expected_logp).mean(),
-        "gradients": np.linalg.norm(grads - expected_grads) / np.linalg.norm(expected_grads),
-    }
-    print(errors)
-    assert errors["sampled"] < 0.05 and errors["scored"] < 0.05 and errors["gradients"] < 0.1, errors
+    expected_logp, expected_grads = results(cpu, "float32")
+
+    def errors(logp, grads):
+        relative = np.linalg.norm(grads - expected_grads) / np.linalg.norm(expected_grads)
+        return np.array([abs(logp - expected_logp).mean(), relative])
+
+    limits = 1.5 * errors(*results(cpu, dtype)) if dtype == "bfloat16" else np.array([1e-4, 1e-3])
+    found = errors(*results(gpu, dtype))
+    sampled = abs(np.concatenate([each.logp for own in drawn for each in own]) - expected_logp).mean()
+    print(f"sampled {sampled}, scored and gradients {found}, limits {limits}")
+    assert sampled < limits[0] and all(found < limits)
