@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from pydantic import Field
@@ -10,7 +11,7 @@ from pydantic import Field
 from cort_jax.algorithms.credit.anchor import anchored
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
 from cort_jax.algorithms.credit.rehearsal import rehearsals, stray_shares, with_response
-from cort_jax.algorithms.credit.starting import starting_prompt
+from cort_jax.algorithms.credit.starting import StartingPrompt, starting_prompt
 from cort_jax.algorithms.model import Model
 from cort_jax.errors import UserError
 from cort_jax.rewards.rubric import RubricReward
@@ -38,6 +39,7 @@ class ComposedCredit:
         self._terms = terms
         self._rules = [rule] if base is None else [base, rule]
         self._rehearsed: RubricReward | None = None
+        self._starting: WeakKeyDictionary[Rollout, StartingPrompt] = WeakKeyDictionary()
         self._metrics: dict[str, float] = {}
         first = self._rules[0]
         self.aggregate = first.aggregate
@@ -66,12 +68,13 @@ class ComposedCredit:
 
     def by_token(self, rollouts: Sequence[Rollout], model: Model) -> Advantages:
         """The advantages of the sampled responses."""
+        shown = rollouts
         if self._base:
             pairs = zip(rollouts, self._base.by_token(rollouts, model), strict=True)
-            rollouts = [replace(rollout, credit=credit) for rollout, credit in pairs]
-        advantages = self._rule.by_token(rollouts, model)
+            shown = [replace(rollout, credit=credit) for rollout, credit in pairs]
+        advantages = self._rule.by_token(shown, model)
         if self._terms.anchor and rollouts:
-            prompts = [starting_prompt(each, model, self._rehearsed).tokens for each in rollouts]
+            prompts = [self._starting_prompt(each, model).tokens for each in rollouts]
             return anchored(rollouts, advantages, prompts, model, self._terms.anchor)
         return advantages
 
@@ -79,11 +82,12 @@ class ComposedCredit:
         self, rollouts: Sequence[Rollout], advantages: Advantages, model: Model
     ) -> tuple[Sequence[Rollout], Advantages]:
         """The batch that the loss takes: under rehearsal, each group has one more response."""
-        if not (self._terms.rehearsal and self._rehearsed and rollouts):
+        if not (self._rehearsed and rollouts):
             return rollouts, advantages
-        added = rehearsals(rollouts, model, self._rehearsed)
+        prompts = [self._starting_prompt(each, model) for each in rollouts]
+        added = rehearsals(rollouts, prompts, model, self._rehearsed)
         self._metrics["credit/rehearsed"] = float(np.mean([bool(each.tokens) for each in added]))
-        weight = self._terms.rehearsal
+        weight = self._terms.rehearsal or 0
         batch = [with_response(own, each.tokens, model) for own, each in zip(rollouts, added, strict=True)]
         strays = stray_shares(rollouts, added, model, self._rehearsed)
         credit = [
@@ -94,6 +98,12 @@ class ComposedCredit:
             for sampled, blames, each in zip(advantages, strays, added, strict=True)
         ]
         return batch, credit
+
+    def _starting_prompt(self, rollout: Rollout, model: Model) -> StartingPrompt:
+        """The anchor and rehearsal both need it, and finding it takes many checks."""
+        if rollout not in self._starting:
+            self._starting[rollout] = starting_prompt(rollout, model, self._rehearsed)
+        return self._starting[rollout]
 
     def take_metrics(self) -> dict[str, float]:
         """What was measured since the last step was logged."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cort_jax.algorithms.credit.starting import starting_prompt
+from cort_jax.algorithms.credit.starting import StartingPrompt
 from cort_jax.algorithms.credit.strays import WholeForm, forms_of, needless, stray_tokens, unasked
 from cort_jax.algorithms.model import Model
 from cort_jax.data.rows import Criterion
@@ -35,12 +35,13 @@ class Rehearsal(NamedTuple):
     added_forms: set[WholeForm]
 
 
-def rehearsals(rollouts: Sequence[Rollout], model: Model, reward: RubricReward) -> list[Rehearsal]:
-    """One for each rollout."""
+def rehearsals(
+    rollouts: Sequence[Rollout], prompts: Sequence[StartingPrompt], model: Model, reward: RubricReward
+) -> list[Rehearsal]:
+    """One for each rollout, from the starting model's answer to its item in `prompts`."""
     # Past the longest sample, an answer would add more to the step's time than sampling took.
     longest = max(len(tokens) for rollout in rollouts for tokens in rollout.tokens)
     limit = min(_MOST_TOKENS, max(longest, _MOST_TOKENS // 4), rollouts[0].max_new_tokens)
-    prompts = [starting_prompt(rollout, model, reward) for rollout in rollouts]
     answers = model.policy.greedy(model.reference(), [each.tokens for each in prompts], limit)
     return [
         _rehearsal(rollout, prompt.asked, answer, finished, model, reward)
