@@ -26,6 +26,7 @@ ARMS = {
     "default": [],
     "no anchor": ["credit.anchor=0"],
     "no rehearsal": ["credit.rehearsal=0", "optim.lr=6e-5", "optim.schedule=linear", "optim.warmup_steps=2"],
+    "no variety": ["credit.variety=0"],
     "no splice": [
         *("credit.kind=uniform", "credit.anchor=0.05", "credit.rehearsal=5", "loss.aggregate=token"),
         *("rollout.temperature=0.8", "optim.b1=0.7"),

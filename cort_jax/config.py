@@ -19,6 +19,7 @@ from pydantic import (
 
 from cort_jax.algorithms.config import MAX_STEPS, AlgorithmConfig
 from cort_jax.algorithms.credit import CreditConfig
+from cort_jax.algorithms.credit.composed import Terms
 from cort_jax.config_files import ConfigSource, read_config
 from cort_jax.data.config import DataConfig
 from cort_jax.data.limits import MAX_GROUP_SIZE
@@ -107,7 +108,7 @@ class Config(AlgorithmConfig):
             )
         for_rl = {
             "credit.kind": self.credit.kind not in ("auto", "uniform"),
-            **{f"credit.{key}": getattr(self.credit, key) for key in ("base", "anchor", "rehearsal")},
+            **{f"credit.{key}": getattr(self.credit, key) for key in ("base", *Terms.model_fields)},
             **{f"loss.{key}": True for key in self.loss.model_dump(exclude={"beta"}, exclude_defaults=True)},
             "rollout.lag": self.rollout.lag > 0,
             "optim.mini_batches": self.optim.mini_batches > 1,

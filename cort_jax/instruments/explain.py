@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cort_jax.algorithms.credit.composed import Terms
 from cort_jax.algorithms.policy import Policy
 from cort_jax.config import Config
 from cort_jax.data.layout import Columns
@@ -71,7 +72,7 @@ def explain(
         rows = rows[:limit]
         typed = {each.partition("=")[0].strip() for each in overrides}
         if "credit.kind" in typed:  # a named rule is shown alone, without the terms of a stored recipe
-            cleared = {name: None for name in ("anchor", "rehearsal") if f"credit.{name}" not in typed}
+            cleared = {name: None for name in Terms.model_fields if f"credit.{name}" not in typed}
             config = saved.config = config.changed("credit", **cleared)
         is_default = config.credit.kind in ("auto", "uniform", "cort") or config.credit.rehearsal
         if advantages or not is_default:

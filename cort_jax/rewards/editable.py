@@ -8,7 +8,9 @@ from cort_jax.rewards.layouts import needed_layout
 from cort_jax.rewards.rubric import RubricReward
 from cort_jax.rewards.sentence_edits import FORMS, joined
 
-QUESTION_AND_CRY = "Is that all? Yes, it is!"
+_A_QUESTION, _A_CRY = "Is that all?", "Yes, it is!"
+QUESTION_AND_CRY = f"{_A_QUESTION} {_A_CRY}"
+_A_STATEMENT = "There is no more to say about it."
 _QUESTION = "Explain the weather."
 _PROSE = (
     "The weather changes from one day to the next. It is written about in ordinary English. Warm air rises "
@@ -28,6 +30,16 @@ def beyond_edits(reward: RubricReward, row: Row) -> list[Criterion]:
     unmet = [each for each in criteria if not is_met(each)]
     _, laid_out = needed_layout(_PROSE, _QUESTION, phrases, [reward.test_of(row, each) for each in unmet])
     return [each for index, each in enumerate(unmet) if index not in laid_out]
+
+
+def wants_a_sentence(reward: RubricReward, row: Row, criterion: Criterion) -> bool:
+    """Whether one more sentence in the writer's own words meets it: a question, or one with a keyword."""
+    test, phrases = reward.test_of(row, criterion), phrases_of([criterion])
+    if test(_PROSE) or test(joined(_PROSE, _A_STATEMENT)):  # mere length takes no particular words
+        return False
+    # A phrase that counts at only one end is an opening or a sign-off, which the criterion spells out.
+    anywhere = [each for each in (*phrases, " ".join(phrases)) if test(joined(each, _PROSE))]
+    return any(test(joined(_PROSE, each)) for each in (_A_QUESTION, _A_CRY, *anywhere))
 
 
 def names_a_language(criterion: Criterion) -> bool:

@@ -36,13 +36,14 @@ class Fitted(NamedTuple):
     `lead` is the part of `text` up to the end of the first sentence that is on the question's topic, or of
     the one that completes what was asked for.
     `dictated` are the parts of `text` that only the criteria explain: an opening, a sign-off that one of them
-    spells out, and the marks of a layout.
+    spells out, and the marks of a layout. `borrowed` is any sampled ending that is on the topic.
     """
 
     text: str
     ends: bool
     lead: str
     dictated: tuple[slice, ...] = ()
+    borrowed: slice | None = None
 
 
 def fit(
@@ -53,6 +54,7 @@ def fit(
     samples: Sequence[str],
     is_short: Callable[[str], bool],
     asked: Sequence[Criterion] = (),
+    staleness: Callable[[str], float] | None = None,
 ) -> Fitted | None:
     """None if the row is mostly judged, the criteria rule the answer out, or it is off topic.
 
@@ -62,13 +64,14 @@ def fit(
         samples: The policy's own responses to the row, the best first.
         is_short: Whether a text is within the limit on tokens.
         asked: Criteria that no edit meets. Where the answer meets one, the fitted text keeps that.
+        staleness: With it, sampled sentences on the question's topic are tried first, the least stale first.
     """
     written = edits.sentences_of(answer, finished=finished)
     sentences = _before_an_echo(written, asked, row)
     finished &= sentences == written
     if not sentences or reward.checked_share(row) < LEAST_CHECKED_SHARE:
         return None
-    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short, sentences, asked)
+    checks = _Checks(reward, row, samples[:_MOST_SAMPLES], is_short, sentences, asked, staleness)
     if not checks.is_in_its_language(answer):
         return None
     # A stock phrase, such as a small model's refusal, is not worth keeping. A bare answer is, and one in
@@ -87,8 +90,7 @@ def fit(
             continue
         bodies = list(filter(edits.may_end_with, _bodies(begun, sentences[index + 1 :], form, checks)))
         if must_name_topic:
-            topic = edits.stems(checks.question)
-            bodies = [body for body in bodies if topic & edits.stems(body.removeprefix(opening))]
+            bodies = [body for body in bodies if checks.is_on_topic(body.removeprefix(opening))]
         if not (bodies := list(filter(checks.keeps_what_was_asked, bodies))):
             return None
         fitted = _closed(bodies, finished, form, checks)
@@ -130,6 +132,7 @@ class _Checks:
         is_short: Callable[[str], bool],
         sentences: Sequence[str],
         asked: Sequence[Criterion],
+        staleness: Callable[[str], float] | None,
     ) -> None:
         starts = [each.rstrip() for each in itertools.accumulate(sentences)]
         answer = starts[-1]
@@ -137,6 +140,7 @@ class _Checks:
         self.samples = samples
         self.question = as_plain_text(row.base_prompt or row.prompt or "")
         self._is_short = is_short
+        self._staleness = staleness
         self.phrases = phrases_of(criteria)
         self._all_tests = [functools.cache(reward.test_of(row, each)) for each in criteria]
         prose = [joined(answer, each) for each in ("", answer, QUESTION_AND_CRY, *self.phrases)]
@@ -171,6 +175,9 @@ class _Checks:
     def keeps_what_was_asked(self, body: str) -> bool:
         return all(test(body.rstrip()) for test in self._achieved)
 
+    def is_on_topic(self, text: str) -> bool:
+        return bool(edits.stems(self.question) & edits.stems(text))
+
     def is_short(self, text: str) -> bool:
         return self._is_short(self.layout(text))
 
@@ -197,6 +204,8 @@ class _Checks:
             for each in self._sampled
             if edits.is_whole(each) and each not in self.question and self._gains(joined(body, each), body)
         ]
+        if staleness := self._staleness:
+            sampled.sort(key=lambda each: (not self.is_on_topic(each), staleness(each)))
         return ["", *spelled, *sampled]
 
     def _gains(self, text: str, *others: str) -> bool:
@@ -240,12 +249,12 @@ def _closed(bodies: Sequence[str], finished: bool, form: Form, checks: _Checks) 
             continue
         # An answer that was cut off would have gone on. Twice its length shows whether a criterion minds.
         unabridged = joined(bodies[-1] if finished else joined(bodies[-1], bodies[-1]), ending)
-        sign_off = ending if found in checks.phrases else ""
+        ended = functools.partial(_ended, lead=lead, ending=ending, is_spelled=found in checks.phrases)
         if not checks.all_met(unabridged):
             # A model cannot count words, so keep clear of both limits.
-            return _ended(whole[(len(whole) - 1) // 2], lead, sign_off)
+            return ended(whole[(len(whole) - 1) // 2], checks)
         if finished or ((ending or checks.layout_closes) and not checks.is_short(unabridged)):
-            return _ended(whole[-1], lead, sign_off)
+            return ended(whole[-1], checks)
         return Fitted(whole[-1].removesuffix(ending).rstrip(), False, lead)  # nothing asks it to end here
     # The policy has to find the rest, so leave it half the room that its best response took.
     room = len(checks.samples[0]) / 2 if checks.samples else 0
@@ -253,9 +262,11 @@ def _closed(bodies: Sequence[str], finished: bool, form: Form, checks: _Checks) 
     return Fitted(start.rstrip(), False, lead)
 
 
-def _ended(text: str, lead: str, sign_off: str) -> Fitted:
-    place = slice(len(text.removesuffix(sign_off).rstrip()), len(text))
-    return Fitted(text, True, lead, (place,) if sign_off else ())
+def _ended(text: str, checks: _Checks, lead: str, ending: str, is_spelled: bool) -> Fitted:
+    place = slice(len(text.removesuffix(ending).rstrip()), len(text))
+    if is_spelled:
+        return Fitted(text, True, lead, (place,))
+    return Fitted(text, True, lead, borrowed=place if checks.is_on_topic(ending) else None)
 
 
 def _laid_out(fitted: Fitted, layout: Form) -> Fitted:
@@ -274,7 +285,8 @@ def _laid_out(fitted: Fitted, layout: Form) -> Fitted:
     marks = [slice(end, new) for end, (_, new, _) in zip(ends, kept, strict=False) if end < new <= len(text)]
     marks = [each for each in marks if not text[each].startswith("\\")]  # JSON's escapes recur
     dictated = [slice(moved(each.start), moved(each.stop)) for each in fitted.dictated]
-    return Fitted(text, fitted.ends, text[: moved(len(fitted.lead))], (*dictated, *marks))
+    borrowed = fitted.borrowed and slice(moved(fitted.borrowed.start), moved(fitted.borrowed.stop))
+    return Fitted(text, fitted.ends, text[: moved(len(fitted.lead))], (*dictated, *marks), borrowed)
 
 
 def _marks_after(phrase: str) -> tuple[str, ...]:

@@ -12,9 +12,9 @@ from cort_jax.engine.stream import TokenGroup
 from cort_jax.errors import UserError
 from cort_jax.intervals import known_mean
 from cort_jax.models.decoder import Decoder
+from cort_jax.rewards.sameness import Dictated, sameness, without_echo
 from cort_jax.rollouts.rollout import Rollout
 from cort_jax.terminal import warn
-from cort_jax.training.sameness import Dictated, sameness, without_echo
 from cort_jax.verifiers.loops import loops
 from cort_jax.verifiers.thinking import ends_in_opening, visible_text
 

@@ -1,5 +1,6 @@
 """What `credit.kind: auto` and `optim.lr: auto` choose, from the reward, the rows and the model."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from cort_jax.config import Config
 from cort_jax.data.rows import Row
 from cort_jax.models.spec import Spec
 from cort_jax.models.weights import parameter_count
+from cort_jax.rewards.editable import wants_a_sentence
 from cort_jax.rewards.fitting import LEAST_CHECKED_SHARE
 from cort_jax.rewards.rubric import RubricReward
 
@@ -25,6 +27,7 @@ _CHECKED: Settings = {
     "rollout.temperature": 0.8,
     "optim.b1": 0.7,  # the criteria are learned in a few steps, which more momentum overshoots
 }
+_VARIED: Settings = {"credit.variety": 1.0}
 _OF_TEXT_ALONE = {"rubric", "substance", "function", "sum"}
 
 # GRPO's rate at this size lies between the two that suit our word problems.
@@ -82,13 +85,29 @@ def _recipe(config: Config, rows: Sequence[Row], tools: bool, functions: bool) -
         return _GRPO
     if not reward.kinds <= _OF_TEXT_ALONE:  # answers, votes or a reward model say what a good answer is
         return _GRPO
-    shares = list(map(RubricReward(reward).checked_share, rows))
+    rubric = RubricReward(reward)
+    shares = list(map(rubric.checked_share, rows))
     # A judge or a function may ask for other content, which rehearsal would hold back.
     if functions or not shares or sum(shares) < LEAST_CHECKED_SHARE * len(shares):
         return _JUDGED
+    recipe = _CHECKED
+    if config.rollout.prompts > 1 and _invites_a_stock_sentence(rubric, rows):
+        recipe = recipe | _VARIED
     if reward.standardize or config.rollout.group_size > MAX_SPLICED_GROUP:
-        return {key: value for key, value in _CHECKED.items() if key != "credit.decay"} | _GRPO
-    return _CHECKED
+        return {key: value for key, value in recipe.items() if key != "credit.decay"} | _GRPO
+    return recipe
+
+
+def _invites_a_stock_sentence(rubric: RubricReward, rows: Sequence[Row]) -> bool:
+    """Whether most rows have one and the same criterion, which the same sentence would meet on them all."""
+    counts: Counter[str] = Counter()
+    examples = {}
+    for row in rows:
+        own = {f"{each.check} {each.args}": (row, each) for each in rubric.criteria(row) if each.check}
+        counts.update(own.keys())
+        examples.update(own)
+    common = [examples[key] for key, count in counts.items() if count > len(rows) / 2]
+    return any(each.weight and wants_a_sentence(rubric, row, each) for row, each in common)
 
 
 def _filled(config: Config, settings: Settings) -> tuple[Config, Settings]:

@@ -215,6 +215,7 @@ def test_one_sampled_sentence_may_complete_the_answer_but_an_echo_may_not():
         True,
         "Well, the capital is Paris.",
         (slice(0, len("Well,")),),
+        None,  # it is not on the topic
     )
     assert not fitted(rubric, samples=[QUESTION]).ends
 

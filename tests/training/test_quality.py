@@ -9,8 +9,8 @@ from scipy.special import rel_entr
 
 from cort_jax.data.rows import Criterion, Row
 from cort_jax.errors import UserError
+from cort_jax.rewards.sameness import Dictated, sameness, without_echo
 from cort_jax.training.quality import Answer, kl_from_start, quality_by_row, relevance, token_kl
-from cort_jax.training.sameness import Dictated, sameness, without_echo
 from tests.tiny_runs import made_up_rollout
 
 SEEN, UNSEEN = 0.5, 0.01

@@ -11,9 +11,11 @@ import pytest
 import cort_jax
 from cort_jax.algorithms.credit.anchor import anchor_term
 from cort_jax.algorithms.credit.rehearsal import token_span
+from cort_jax.algorithms.credit.starting import starting_prompt
 from cort_jax.config import load_config
 from cort_jax.data.builtin import questions, tickets
 from cort_jax.data.sources import load_rows
+from cort_jax.rewards.rubric import RubricReward
 from cort_jax.runs.folder import RunFolder
 from cort_jax.runs.stored_settings import with_stored_settings
 from cort_jax.training.recipe import rate, with_recipe
@@ -260,3 +262,15 @@ def test_the_studys_splits_share_no_prompt_and_no_row_holds_an_answer():
     assert not questions.is_right("What is frozen water called?", "It is nice.")
     assert tickets.names_the_product("How do I reset my router?", "Unplug the router.")
     assert not tickets.names_the_product("How do I reset my router?", "Try again later?")
+
+
+def test_the_starting_prompt_of_a_conversation_keeps_its_turns_beside_a_global_rubric(runs):
+    bullets = {"text": "List.", "check": "detectable_format:number_bullet_lists", "args": {"num_bullets": 2}}
+    lower = {"text": "Lower.", "check": "change_case:english_lowercase"}
+    turns = [{"role": "system", "content": "Be good."}, {"role": "user", "content": "Task A."}]
+    shared = "reward.global_rubric=[{text: No comma., check: 'punctuation:no_comma'}]"
+    rows = [{"prompt": turns, "rubric": [lower, bullets]}]
+    _, model, _ = loaded(runs.config("credit.rehearsal=5", shared), rows)
+    [rollout] = model.sample(rows, n=2)
+    text = model.tokenizer.decode(starting_prompt(rollout, model, RubricReward(model.config.reward)).tokens)
+    assert ["Be good." in text, "List." in text, "Lower." in text] == [True, True, False]

@@ -61,4 +61,4 @@ class CreditConfig(_Keys):
                 f"Set credit.function, or credit.kind={self.base} in place of credit.base."
             )
         base = self.rule(self.base) if self.base else None
-        return ComposedCredit(self.rule(), base, Terms(anchor=self.anchor, rehearsal=self.rehearsal))
+        return ComposedCredit(self.rule(), base, Terms(**self.model_dump(include=set(Terms.model_fields))))

@@ -1,4 +1,4 @@
-"""A credit rule with the terms that any rule can take: the anchor and rehearsal."""
+"""A credit rule with the terms that any rule can take: the anchor, variety and rehearsal."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +12,7 @@ from cort_jax.algorithms.credit.anchor import anchored
 from cort_jax.algorithms.credit.base import CreditRule, RunParts
 from cort_jax.algorithms.credit.rehearsal import rehearsals, stray_shares, with_response
 from cort_jax.algorithms.credit.starting import StartingPrompt, starting_prompt
+from cort_jax.algorithms.credit.variety import varied
 from cort_jax.algorithms.model import Model
 from cort_jax.errors import UserError
 from cort_jax.rewards.rubric import RubricReward
@@ -28,6 +29,8 @@ class Terms(Section):
     rehearsal: _Weight | None = None
     """Any rule: the advantage of a [rehearsed](credit.md#rehearsal) answer. Null is 0, unless `auto`
     chooses it."""
+    variety: _Weight | None = None
+    """Any rule: the blame for [a stock phrase](credit.md#variety). Null is 0, unless `auto` chooses it."""
 
 
 class ComposedCredit:
@@ -56,6 +59,11 @@ class ComposedCredit:
                 "credit.anchor and credit.rehearsal compare with the starting model's answer to one prompt, "
                 "which a roll-out of several turns lacks. Leave them out, and consider loss.kl_coef."
             )
+        if self._terms.variety and (run.policy.toolbox or run.config.rollout.prompts < 2):
+            raise UserError(
+                "credit.variety compares one-turn responses to different prompts, so it needs a run without "
+                "tools and rollout.prompts of 2 or more. Set credit.variety=0."
+            )
         if self._terms.rehearsal:
             rubric = run.reward.rubric
             if not (rubric and any(each.check for row in run.rows for each in rubric.criteria(row))):
@@ -75,7 +83,9 @@ class ComposedCredit:
         advantages = self._rule.by_token(shown, model)
         if self._terms.anchor and rollouts:
             prompts = [self._starting_prompt(each, model).tokens for each in rollouts]
-            return anchored(rollouts, advantages, prompts, model, self._terms.anchor)
+            advantages = anchored(rollouts, advantages, prompts, model, self._terms.anchor)
+        if self._terms.variety:
+            advantages = varied(rollouts, advantages, model, self._terms.variety)
         return advantages
 
     def with_rehearsal(
@@ -85,7 +95,7 @@ class ComposedCredit:
         if not (self._rehearsed and rollouts):
             return rollouts, advantages
         prompts = [self._starting_prompt(each, model) for each in rollouts]
-        added = rehearsals(rollouts, prompts, model, self._rehearsed)
+        added = rehearsals(rollouts, prompts, model, self._rehearsed, variety=bool(self._terms.variety))
         self._metrics["credit/rehearsed"] = float(np.mean([bool(each.tokens) for each in added]))
         weight = self._terms.rehearsal or 0
         batch = [with_response(own, each.tokens, model) for own, each in zip(rollouts, added, strict=True)]

@@ -9,11 +9,13 @@ import numpy as np
 
 from cort_jax.algorithms.credit.starting import StartingPrompt
 from cort_jax.algorithms.credit.strays import WholeForm, forms_of, needless, stray_tokens, unasked
+from cort_jax.algorithms.credit.variety import stock_of, stock_shares
 from cort_jax.algorithms.model import Model
 from cort_jax.data.rows import Criterion
 from cort_jax.data.turns import begun_turn
 from cort_jax.rewards.fitting import fit
 from cort_jax.rewards.rubric import RubricReward
+from cort_jax.rewards.sameness import StockPhrases
 from cort_jax.rollouts.rollout import Rollout
 from cort_jax.verifiers.thinking import visible_text
 
@@ -36,16 +38,25 @@ class Rehearsal(NamedTuple):
 
 
 def rehearsals(
-    rollouts: Sequence[Rollout], prompts: Sequence[StartingPrompt], model: Model, reward: RubricReward
+    rollouts: Sequence[Rollout],
+    prompts: Sequence[StartingPrompt],
+    model: Model,
+    reward: RubricReward,
+    *,
+    variety: bool,
 ) -> list[Rehearsal]:
-    """One for each rollout, from the starting model's answer to its item in `prompts`."""
+    """One for each rollout, from the starting model's answer to its item in `prompts`.
+
+    With `variety`, it teaches what is particular to each question, and not what the batch already repeats.
+    """
     # Past the longest sample, an answer would add more to the step's time than sampling took.
     longest = max(len(tokens) for rollout in rollouts for tokens in rollout.tokens)
     limit = min(_MOST_TOKENS, max(longest, _MOST_TOKENS // 4), rollouts[0].max_new_tokens)
     answers = model.policy.greedy(model.reference(), [each.tokens for each in prompts], limit)
+    stocks = stock_of(rollouts, model) if variety else [None] * len(rollouts)
     return [
-        _rehearsal(rollout, prompt.asked, answer, finished, model, reward)
-        for rollout, prompt, (answer, finished) in zip(rollouts, prompts, answers, strict=True)
+        _rehearsal(rollout, prompt.asked, *answer, stock, model, reward)
+        for rollout, prompt, answer, stock in zip(rollouts, prompts, answers, stocks, strict=True)
     ]
 
 
@@ -54,6 +65,7 @@ def _rehearsal(
     asked: Sequence[Criterion],
     answer: str,
     finished: bool,
+    stock: StockPhrases | None,
     model: Model,
     reward: RubricReward,
 ) -> Rehearsal:
@@ -71,7 +83,8 @@ def _rehearsal(
     samples = [rollout.texts[index] for index in best_first]
     # An answer with no thinking before it would teach a model that thinks to leave that out.
     thinks = any(visible_text(text) != text for text in (answer, *samples))
-    fitted = None if thinks else fit(reward, rollout.row, answer, finished, samples, is_short, asked)
+    ranking = stock.staleness if stock else None
+    fitted = None if thinks else fit(reward, rollout.row, answer, finished, samples, is_short, asked, ranking)
     own_forms = forms_of(answer)
     if fitted is None or not is_short(fitted.text):
         return Rehearsal([], np.zeros(0, np.float32), own_forms, set())
@@ -79,10 +92,14 @@ def _rehearsal(
     tokens = encoded(fitted.text)
     shares = np.full(len(tokens), _LATER_SHARE, np.float32)
     shares[: len(encoded(fitted.lead))] = 1
+    if stock and fitted.borrowed:
+        shares[token_span(fitted.text, fitted.borrowed, encoded)] = 1
     # The first token decides the form. If a plain one weighed less, forms would spread to every prompt.
     shares[:1] = _DICTATED_SHARE
     for part in fitted.dictated:
         shares[token_span(fitted.text, part, encoded)] = _DICTATED_SHARE
+    if stock:
+        shares *= 1 - stock_shares(stock, tokens, indent + fitted.text, model)
     settings = model.config.rollout
     if fitted.ends and not settings.stop and len(tokens) >= settings.min_new_tokens:
         stop = renderer.template.reply_ending(model.policy.files.stop_ids)

@@ -1,8 +1,9 @@
 """How alike the responses to different questions are, and which of their words only echo a question."""
 
 import difflib
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import regex
@@ -67,6 +68,51 @@ def sameness(
     ]
 
 
+class StockPhrases(NamedTuple):
+    """`share(phrase)` of the responses to other questions hold that phrase."""
+
+    share: Callable[[Phrase], float]
+    dictated: Dictated
+
+    def by_word(self, text: str) -> dict[int, float]:
+        """By where it starts in `text`, each word's largest share among its undictated phrases, unless 0."""
+        found = list(_WORD.finditer(text))
+        words = tuple(word[0].casefold() for word in found)
+        size = max(_SHORTEST_PHRASE, _phrase_size(words))
+        shares: dict[int, float] = {}
+        for start in _undictated_starts(words, size, self.dictated):
+            if share := self.share(words[start : start + size]):
+                for word in found[start : start + size]:
+                    shares[word.start()] = max(share, shares.get(word.start(), 0))
+        return shares
+
+    def staleness(self, text: str) -> float:
+        return max(self.by_word(text).values(), default=0)
+
+
+def stock_phrases(
+    groups: Sequence[Sequence[str]], questions: Sequence[Hashable], dictated: Sequence[Dictated]
+) -> list[StockPhrases]:
+    """For each group of responses. `questions` is equal for groups that answer the same."""
+    responses: dict[Hashable, list[Phrase]] = defaultdict(list)
+    for texts, question in zip(groups, questions, strict=True):
+        responses[question] += map(_words, texts)
+    everything = [words for own in responses.values() for words in own]
+
+    @functools.cache
+    def holders(size: int, *question: Hashable) -> Counter[Phrase]:
+        """Among the responses to one question, or to all."""
+        among = responses[question[0]] if question else everything
+        return Counter(phrase for words in among for phrase in _phrases(words, size))
+
+    def share(question: Hashable, phrase: Phrase) -> float:
+        held = holders(len(phrase))[phrase] - holders(len(phrase), question)[phrase]
+        return held and held / (len(everything) - len(responses[question]))
+
+    pairs = zip(questions, dictated, strict=True)
+    return [StockPhrases(functools.partial(share, question), own) for question, own in pairs]
+
+
 def without_echo(text: str, row: Row) -> str:
     """The text less each stretch that repeats the row's question, or much of it, word for word."""
     turns = [turn for turn in as_messages(row.base_prompt or row.prompt or "") if turn["role"] == "user"]
@@ -96,12 +142,16 @@ def _phrases(words: Phrase, size: int) -> set[Phrase]:
 
 def _chosen_phrases(words: Phrase, size: int, dictated: Dictated) -> set[Phrase]:
     """The phrases with no dictated word in them; or all, if the response has no other."""
+    starts = _undictated_starts(words, size, dictated)
+    return {words[start : start + size] for start in starts} or _phrases(words, size)
+
+
+def _undictated_starts(words: Phrase, size: int, dictated: Dictated) -> list[int]:
     is_dictated = [word in dictated.words for word in words]
     for start in range(len(words)):
         if words[start : start + _SHORTEST_PHRASE] in dictated.phrases:
             is_dictated[start : start + _SHORTEST_PHRASE] = [True] * _SHORTEST_PHRASE
-    starts = [start for start in range(len(words) - size + 1) if not any(is_dictated[start : start + size])]
-    return {words[start : start + size] for start in starts} or _phrases(words, size)
+    return [start for start in range(len(words) - size + 1) if not any(is_dictated[start : start + size])]
 
 
 def _texts_in(value: Any) -> Iterator[str]:
