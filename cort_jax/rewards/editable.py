@@ -8,9 +8,8 @@ from cort_jax.rewards.layouts import needed_layout
 from cort_jax.rewards.rubric import RubricReward
 from cort_jax.rewards.sentence_edits import FORMS, joined
 
-_A_QUESTION, _A_CRY = "Is that all?", "Yes, it is!"
-QUESTION_AND_CRY = f"{_A_QUESTION} {_A_CRY}"
-_A_STATEMENT = "There is no more to say about it."
+QUESTION_AND_CRY = "Is that all? Yes, it is!"
+_ASIDES = "Is that all#", "Is that all# Who can say#", "Is that all# Who can say# Will it rain#"
 _QUESTION = "Explain the weather."
 _PROSE = (
     "The weather changes from one day to the next. It is written about in ordinary English. Warm air rises "
@@ -33,13 +32,13 @@ def beyond_edits(reward: RubricReward, row: Row) -> list[Criterion]:
 
 
 def wants_a_sentence(reward: RubricReward, row: Row, criterion: Criterion) -> bool:
-    """Whether one more sentence in the writer's own words meets it: a question, or one with a keyword."""
-    test, phrases = reward.test_of(row, criterion), phrases_of([criterion])
-    if test(_PROSE) or test(joined(_PROSE, _A_STATEMENT)):  # mere length takes no particular words
-        return False
-    # A phrase that counts at only one end is an opening or a sign-off, which the criterion spells out.
-    anywhere = [each for each in (*phrases, " ".join(phrases)) if test(joined(each, _PROSE))]
-    return any(test(joined(_PROSE, each)) for each in (_A_QUESTION, _A_CRY, *anywhere))
+    """Whether added questions or exclamations meet it, where the same words as statements do not."""
+    test = reward.test_of(row, criterion)
+
+    def is_met(mark: str) -> bool:
+        return any(test(joined(_PROSE, each.replace("#", mark))) for each in _ASIDES)
+
+    return not is_met(".") and (is_met("?") or is_met("!"))
 
 
 def names_a_language(criterion: Criterion) -> bool:

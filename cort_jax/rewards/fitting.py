@@ -64,7 +64,7 @@ def fit(
         samples: The policy's own responses to the row, the best first.
         is_short: Whether a text is within the limit on tokens.
         asked: Criteria that no edit meets. Where the answer meets one, the fitted text keeps that.
-        staleness: With it, sampled sentences on the question's topic are tried first, the least stale first.
+        staleness: With it, sampled sentences are tried on the topic first, then by this; and no echo is.
     """
     written = edits.sentences_of(answer, finished=finished)
     sentences = _before_an_echo(written, asked, row)
@@ -178,6 +178,10 @@ class _Checks:
     def is_on_topic(self, text: str) -> bool:
         return bool(edits.stems(self.question) & edits.stems(text))
 
+    def _echoes(self, sentence: str) -> bool:
+        pairs = _word_pairs(sentence)
+        return len(pairs & _word_pairs(self.question)) > len(pairs) / 2
+
     def is_short(self, text: str) -> bool:
         return self._is_short(self.layout(text))
 
@@ -205,7 +209,8 @@ class _Checks:
             if edits.is_whole(each) and each not in self.question and self._gains(joined(body, each), body)
         ]
         if staleness := self._staleness:
-            sampled.sort(key=lambda each: (not self.is_on_topic(each), staleness(each)))
+            sampled = sorted(itertools.filterfalse(self._echoes, sampled), key=staleness)
+            sampled.sort(key=self.is_on_topic, reverse=True)
         return ["", *spelled, *sampled]
 
     def _gains(self, text: str, *others: str) -> bool:

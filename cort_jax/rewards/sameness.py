@@ -12,11 +12,13 @@ from cort_jax.data.rows import Criterion, Row
 from cort_jax.data.wording import as_messages
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_UNSPACED_SIGN = regex.compile(f"[{_UNSPACED}]")
 _WORD = regex.compile(rf"[{_UNSPACED}]|[\w--[{_UNSPACED}]]+", regex.V1)
 
 # A phrase is a tenth of its response, within these lengths, since long texts share short phrases by chance.
 _SHORTEST_PHRASE = 3
 _LONGEST_PHRASE = 8
+_LONGEST_STOCK_PHRASE = 4  # or a stock sentence would go unblamed in a long response
 
 # An echo is a run of the question's words that is this share of it, or is this long.
 _ECHO_SHARE = 0.8
@@ -78,7 +80,9 @@ class StockPhrases(NamedTuple):
         """By where it starts in `text`, each word's largest share among its undictated phrases, unless 0."""
         found = list(_WORD.finditer(text))
         words = tuple(word[0].casefold() for word in found)
-        size = max(_SHORTEST_PHRASE, _phrase_size(words))
+        size = min(_LONGEST_STOCK_PHRASE, max(_SHORTEST_PHRASE, _phrase_size(words)))
+        if len(_UNSPACED_SIGN.findall(text)) > len(words) / 2:  # a few such signs may be one word
+            size = _LONGEST_PHRASE
         shares: dict[int, float] = {}
         for start in _undictated_starts(words, size, self.dictated):
             if share := self.share(words[start : start + size]):

@@ -42,11 +42,17 @@ def test_a_repeated_question_and_dictated_words_are_no_stock():
     assert by_word(told, texts[0]) == [(word, 1) for word in ("and", "see", "you", "soon")]
 
 
-def test_a_long_response_may_share_short_phrases():
-    long = " ".join(f"w{n}" for n in range(80))
-    stock = stock_phrases([[""], [f"one of the {long}"]], "ab", [NOTHING] * 2)[0]
+def test_a_long_response_may_share_three_words_but_no_sentence():
+    long = " ".join(f"w{n}" for n in range(200))
+    stock = stock_phrases([[""], ["It is one of the two. Can you tell me?"]], "ab", [NOTHING] * 2)[0]
     assert stock.staleness("one of the best") == 1
-    assert stock.staleness("one of the " + long.replace("w", "v")) == 0
+    assert stock.staleness(f"one of the {long}") == 0
+    assert stock.staleness(f"{long} Can you tell me?") == 1
+
+
+def test_a_common_thai_word_is_no_phrase():
+    stock = stock_phrases([[""], ["วันนี้ฝนไม่ตก"]], "ab", [NOTHING] * 2)[0]
+    assert (stock.staleness("ฉันไม่ชอบกินปลา"), stock.staleness("วันนี้ฝนไม่ตก")) == (0, 1)
 
 
 def with_texts(model, rows, groups):
@@ -89,9 +95,12 @@ def test_the_first_token_of_each_stock_word_is_blamed_and_thinking_is_not(runs):
     ("variety", "ending", "weight"), [(0, "Is it so?", 1), (1, "Which task is yours?", 5)]
 )
 def test_rehearsal_borrows_the_freshest_sentence_on_the_topic(runs, monkeypatch, variety, ending, weight):
-    rows = [{"prompt": f"Task {name}.", "rubric": [ASK]} for name in "AB"]
+    rows = [{"prompt": f"Is task {name} done?", "rubric": [ASK]} for name in "AB"]
     setup, model, _ = loaded(runs.config("credit.rehearsal=5", f"credit.variety={variety}"), rows)
-    groups = [["Is it so? Can you name the task?", "Which task is yours?"], ["Can you name one?", "No."]]
+    groups = [
+        ["Is it so? So is task A done? Can you name the task?", "Which task is yours?"],
+        ["Can you name one?", "No."],
+    ]
     rollouts = with_texts(model, rows, groups)
     monkeypatch.setattr(model.policy, "greedy", lambda *_: [("The task is set.", True)] * 2)
     zeros = [[np.zeros(len(ids), np.float32) for ids in each.tokens] for each in rollouts]
@@ -118,7 +127,8 @@ def test_a_stock_phrase_of_the_starting_model_is_rehearsed_less(runs, monkeypatc
     ("criterion", "rows_with_it", "overrides", "variety"),
     [
         (ASK, 3, [], 1),
-        (check("keywords:existence", keywords=["warranty"]), 4, [], 1),
+        (check("keywords:existence", keywords=["team"]), 4, [], None),
+        (check("house:at_least", N=2, unit="question"), 4, [], 1),
         (ASK, 2, [], None),
         (ASK, 4, ["rollout.prompts=1"], None),
         (ASK, 4, ["credit.variety=0"], 0),
