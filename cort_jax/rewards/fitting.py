@@ -64,7 +64,7 @@ def fit(
         samples: The policy's own responses to the row, the best first.
         is_short: Whether a text is within the limit on tokens.
         asked: Criteria that no edit meets. Where the answer meets one, the fitted text keeps that.
-        staleness: With it, sampled sentences are tried on the topic first, then by this; and no echo is.
+        staleness: Orders the sampled endings. With it, those on the topic come first, and echoes go.
     """
     written = edits.sentences_of(answer, finished=finished)
     sentences = _before_an_echo(written, asked, row)
@@ -254,12 +254,11 @@ def _closed(bodies: Sequence[str], finished: bool, form: Form, checks: _Checks) 
             continue
         # An answer that was cut off would have gone on. Twice its length shows whether a criterion minds.
         unabridged = joined(bodies[-1] if finished else joined(bodies[-1], bodies[-1]), ending)
-        ended = functools.partial(_ended, lead=lead, ending=ending, is_spelled=found in checks.phrases)
         if not checks.all_met(unabridged):
             # A model cannot count words, so keep clear of both limits.
-            return ended(whole[(len(whole) - 1) // 2], checks)
+            return _ended(whole[(len(whole) - 1) // 2], lead, found, form, checks)
         if finished or ((ending or checks.layout_closes) and not checks.is_short(unabridged)):
-            return ended(whole[-1], checks)
+            return _ended(whole[-1], lead, found, form, checks)
         return Fitted(whole[-1].removesuffix(ending).rstrip(), False, lead)  # nothing asks it to end here
     # The policy has to find the rest, so leave it half the room that its best response took.
     room = len(checks.samples[0]) / 2 if checks.samples else 0
@@ -267,9 +266,10 @@ def _closed(bodies: Sequence[str], finished: bool, form: Form, checks: _Checks) 
     return Fitted(start.rstrip(), False, lead)
 
 
-def _ended(text: str, checks: _Checks, lead: str, ending: str, is_spelled: bool) -> Fitted:
+def _ended(text: str, lead: str, found: str, form: Form, checks: _Checks) -> Fitted:
+    ending = form(found)
     place = slice(len(text.removesuffix(ending).rstrip()), len(text))
-    if is_spelled:
+    if found in checks.phrases:
         return Fitted(text, True, lead, (place,))
     return Fitted(text, True, lead, borrowed=place if checks.is_on_topic(ending) else None)
 
