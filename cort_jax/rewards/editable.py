@@ -1,5 +1,6 @@
 """Tells the criteria that an edit of ordinary prose can meet from those that must be asked for."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -39,6 +40,14 @@ def wants_a_sentence(reward: RubricReward, row: Row, criterion: Criterion) -> bo
         return any(test(joined(_PROSE, each.replace("#", mark))) for each in _ASIDES)
 
     return not is_met(".") and (is_met("?") or is_met("!"))
+
+
+def wants_code(reward: RubricReward, row: Row, criterion: Criterion) -> bool:
+    """Whether it asks for JSON or a block of code. A stock text cannot have the keys that a check names."""
+    test = reward.test_of(row, criterion)
+    as_code = json.dumps({"answer": _PROSE}), f"```python\n{_PROSE}\n```"
+    is_prose_enough = test(_PROSE) or test(joined("An answer.", _PROSE))
+    return "json" in (criterion.check or "") or (not is_prose_enough and any(map(test, as_code)))
 
 
 def names_a_language(criterion: Criterion) -> bool:

@@ -10,7 +10,7 @@ from cort_jax.config import Config
 from cort_jax.data.rows import Row
 from cort_jax.models.spec import Spec
 from cort_jax.models.weights import parameter_count
-from cort_jax.rewards.editable import wants_a_sentence
+from cort_jax.rewards.editable import wants_a_sentence, wants_code
 from cort_jax.rewards.fitting import LEAST_CHECKED_SHARE
 from cort_jax.rewards.rubric import RubricReward
 
@@ -107,6 +107,8 @@ def _invites_a_stock_sentence(rubric: RubricReward, rows: Sequence[Row]) -> bool
         counts.update(own.keys())
         examples.update(own)
     common = [examples[key] for key, count in counts.items() if count > len(rows) / 2]
+    if any(each.weight > 0 and wants_code(rubric, row, each) for row, each in common):
+        return False  # its keys and keywords must recur
     return any(each.weight and wants_a_sentence(rubric, row, each) for row, each in common)
 
 

@@ -156,3 +156,20 @@ def test_auto_takes_it_where_one_sentence_would_serve_most_rows(criterion, rows_
 def test_a_batch_of_one_prompt_is_refused(runs):
     with pytest.raises(cort_jax.UserError, match=r"rollout\.prompts of 2 or more"):
         runs.train("credit.variety=1", "rollout.prompts=1")
+
+
+@pytest.mark.parametrize(
+    ("other", "variety"),
+    [
+        (check("detectable_format:json_format"), None),
+        (check("keywords:existence", keywords=["```python"]), None),
+        (check("detectable_format:title"), 1),
+    ],
+)
+def test_auto_leaves_it_out_where_the_question_stands_in_code(other, variety):
+    rows = load_rows([{"prompt": f"Task {n}.", "rubric": [ASK, other]} for n in range(4)])
+    assert with_recipe(load_config({}), rows, tools=False)[0].credit.variety == variety
+
+
+def test_the_studys_tickets_get_it():
+    assert with_recipe(load_config({}), load_rows("builtin:tickets"), tools=False)[0].credit.variety == 1
